@@ -1,0 +1,76 @@
+"""What gradsleuth tells the user, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
+Verdict = Literal["untested", "confirmed", "no-effect", "inconclusive"]
+CheckStatus = Literal["passed", "failed", "skipped"]
+Evidence = Mapping[str, str | int | float | bool | list[str] | list[int] | list[float] | None]
+
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of the user's source.
+
+    Lines count from 1. Columns count UTF-8 bytes from 0, as `ast` does, and the end is exclusive.
+    A span with `end_line` 0 stands for the whole of `line`.
+    """
+
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The figures behind a verdict: `before` and `after` from a re-run, or one direct `value`."""
+
+    measure: str
+    before: float | None = None
+    after: float | None = None
+    value: float | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, with its place, its evidence and its remedy."""
+
+    rule: str
+    severity: Severity
+    message: str
+    span: Span | None
+    seen: str
+    help: str
+    related: tuple[Span, ...] = ()
+    evidence: Evidence = field(default_factory=dict)
+    # The weight update at which the fault began, counted over the whole run.
+    step: int = 0
+    # The training run that it concerns, where a script holds several (`Fit.id`).
+    fit: int | None = None
+    ranks: tuple[int, ...] = ()
+    explains: tuple[str, ...] = ()
+    verdict: Verdict = "untested"
+    proof: Proof | None = None
+
+    @property
+    def file(self) -> str | None:
+        return self.span.file if self.span else None
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+
+@dataclass(frozen=True)
+class Check:
+    """What became of one rule. A skipped check says why."""
+
+    status: CheckStatus
+    reason: str = ""

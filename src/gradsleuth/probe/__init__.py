@@ -1,0 +1,1 @@
+"""Observes training from inside the user's process. It records, and never judges."""

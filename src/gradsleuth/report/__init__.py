@@ -1,0 +1,1 @@
+"""Renders a result. No thresholds live here."""
