@@ -1,0 +1,1 @@
+"""Execute the user's script without touching their files or the network."""
