@@ -1,0 +1,23 @@
+"""Clipping runs before backward, when there are no gradients."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+from toy import classes
+
+torch.manual_seed(0)
+x, y, x_val, y_val = classes()
+loader = DataLoader(TensorDataset(x, y), batch_size=32, shuffle=True)
+model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+for _ in range(8):
+    for inputs, labels in loader:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(inputs), labels)
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm=0.25)  # here
+        loss.backward()  # here
+        optimizer.step()
+model.eval()
+with torch.no_grad():
+    print("accuracy", (model(x_val).argmax(1) == y_val).float().mean().item())

@@ -1,0 +1,23 @@
+"""Gradients are clipped while GradScaler's factor is still in them."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from toy import classes
+
+torch.manual_seed(1)
+x, y, x_val, y_val = classes()
+model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+scaler = torch.amp.GradScaler("cpu")
+for _ in range(8):
+    for rows in torch.randperm(len(x)).split(32):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x[rows]), y[rows])
+        scaler.scale(loss).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # here
+        scaler.step(optimizer)  # here
+        scaler.update()
+model.eval()
+with torch.no_grad():
+    print("accuracy", (model(x_val).argmax(1) == y_val).float().mean().item())

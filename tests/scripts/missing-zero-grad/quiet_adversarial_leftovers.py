@@ -1,0 +1,23 @@
+"""The attack's backward adds to used gradients, which are cleared before the next step."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from toy import classes
+
+torch.manual_seed(2)
+x, y, x_val, y_val = classes()
+model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+for _ in range(8):
+    for rows in torch.randperm(len(x)).split(32):
+        clean = x[rows].requires_grad_()
+        F.cross_entropy(model(clean), y[rows]).backward()
+        attacked = (clean + 0.05 * clean.grad.sign()).detach()
+        loss = F.cross_entropy(model(attacked), y[rows])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+model.eval()
+with torch.no_grad():
+    print("accuracy", (model(x_val).argmax(1) == y_val).float().mean().item())
