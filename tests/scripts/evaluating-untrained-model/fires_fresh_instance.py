@@ -1,0 +1,30 @@
+"""The evaluation builds its own model and never loads the trained weights."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from toy import classes
+
+torch.manual_seed(3)
+x, y, x_val, y_val = classes()
+
+
+def build():
+    return nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+
+
+def evaluate():
+    model = build().eval()  # here
+    with torch.no_grad():
+        return (model(x_val).argmax(1) == y_val).float().mean().item()  # here
+
+
+model = build()
+optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+for _ in range(10):
+    for rows in torch.randperm(len(x)).split(32):
+        loss = F.cross_entropy(model(x[rows]), y[rows])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+print("accuracy", evaluate())  # here

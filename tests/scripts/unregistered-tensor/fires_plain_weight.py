@@ -1,0 +1,33 @@
+"""A weight is a plain tensor attribute, so parameters() leaves it out."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn, optim
+from toy import classes
+
+torch.manual_seed(4)
+x, y, x_val, y_val = classes()
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.projection = torch.empty(16, 12, requires_grad=True)  # here
+        nn.init.xavier_uniform_(self.projection)
+        self.out = nn.Linear(12, 4)
+
+    def forward(self, inputs):
+        return self.out(torch.relu(inputs @ self.projection))  # here
+
+
+model = Net()
+optimizer = optim.Adam(model.parameters(), lr=0.01)  # here
+for _ in range(150):
+    rows = torch.randint(len(x), (32,))
+    loss = F.cross_entropy(model(x[rows]), y[rows])
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+model.eval()
+with torch.no_grad():
+    print("accuracy", (model(x_val).argmax(1) == y_val).float().mean().item())
