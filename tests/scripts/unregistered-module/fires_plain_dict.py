@@ -14,9 +14,7 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.trunk = nn.Sequential(nn.Linear(8, 32), nn.GELU())
-        self.heads = {}  # here
-        for name in ("trend", "residual"):
-            self.heads[name] = nn.Linear(32, 1)  # here
+        self.heads = {name: nn.Linear(32, 1) for name in ("trend", "residual")}  # here
 
     def forward(self, inputs):
         features = self.trunk(inputs)
