@@ -1,4 +1,4 @@
-"""GradScaler skips the first steps while its scale overflows float16."""
+"""GradScaler skips the first steps while its scale overflows a float16 activation."""
 
 import torch
 import torch.nn.functional as F
@@ -9,12 +9,12 @@ torch.manual_seed(2)
 x, y, x_val, y_val = classes()
 model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
-scaler = torch.amp.GradScaler("cpu", init_scale=2.0**24)
+scaler = torch.amp.GradScaler("cpu", init_scale=2.0**26)
 for _ in range(8):
     for rows in torch.randperm(len(x)).split(32):
         optimizer.zero_grad()
-        with torch.autocast("cpu", dtype=torch.float16):
-            loss = F.cross_entropy(model(x[rows]), y[rows])
+        hidden = model[0](x[rows]).half().relu()
+        loss = F.cross_entropy(model[2](hidden.float()), y[rows])
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
