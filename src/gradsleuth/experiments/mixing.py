@@ -1,0 +1,139 @@
+"""Does one example's prediction depend on the other examples in its batch?
+
+Many sound models mix along their first axis: it may be time, or the nodes of a graph. So mixing is
+a fault only with evidence that the axis holds independent examples.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gradsleuth.experiments.dependence import MIN_EFFECT, Model, changed_at, only_comparison
+from gradsleuth.experiments.leak import find_shift
+from gradsleuth.experiments.losses import hard_labels
+from gradsleuth.experiments.tape import Inconclusive, Input, Op, Tape, View
+from gradsleuth.trace.experiments import Dependence
+
+MIN_ROWS = 4
+# Statistics of the batch, as in a hand-written BatchNorm, and passing messages along edges.
+_ON_PURPOSE = (
+    *("mean", "sum", "var", "std", "max", "min", "amax", "amin", "aminmax", "norm", "linalg"),
+    *(
+        "median",
+        "quantile",
+        "cdist",
+        "scatter",
+        "index",
+        "gather",
+        "sparse",
+        "cumsum",
+        "topk",
+        "sort",
+    ),
+)
+
+
+def check_batch_mixing(tape: Tape, weights: Sequence[Tensor]) -> Dependence:
+    try:
+        return _check(Model(tape, weights, only_comparison(tape)))
+    except Inconclusive as why:
+        return Dependence(
+            test="batch-mixing", status="inconclusive", summary=why.reason, place=why.place
+        )
+
+
+def _check(model: Model) -> Dependence:
+    comparison = model.comparison
+    labels = hard_labels(comparison.kind, comparison.target)
+    shape, known = _layout(model, labels)
+    rows = shape[0]
+    candidates = [g for g in model.inputs if rows in g.view.shape and not _is_lookup(model, g)]
+    if rows < MIN_ROWS or not candidates:
+        raise Inconclusive("no input has one row for each of several targets")
+    given = max(candidates, key=lambda g: model.value(g).numel())
+    value = model.value(given)
+    if (value == value.flatten()[0]).all():
+        raise Inconclusive(f"`{given.name}` holds a single value")
+
+    # Where two axes have the batch's length, either may be the batch.
+    effects = {}
+    for axis in (a for a, size in enumerate(value.shape) if size == rows):
+        moved = [
+            model.effect(given, changed_at(value, axis, half)).reshape(shape)
+            for half in _halves(rows)
+        ]
+        for out in (a for a, size in enumerate(shape) if size == rows):
+            kept = [
+                m.movedim(out, 0)[half] for m, half in zip(moved, _halves(rows)[::-1], strict=True)
+            ]
+            effects[axis, out] = max(float(part.max()) for part in kept)
+    effect = min(effects.values())
+    if effect < MIN_EFFECT:
+        summary = f"no row's output depends on other rows of `{given.name}`"
+        return Dependence(test="batch-mixing", status="passed", summary=summary, input=given.name)
+
+    axis = min(effects)[0]
+    culprit = model.where_it_spreads(given, changed_at(value, axis, slice(0, 1)), 1 / rows)
+    place = (culprit and culprit.place) or given.call
+    if not (known or _ignores_its_sequence(model, given, rows)):
+        raise Inconclusive("rows affect each other, but they may be the steps of a sequence", place)
+    if _is_on_purpose(model, labels, rows, culprit):
+        raise Inconclusive("rows affect each other, in a way that is often intended", place)
+    return Dependence(
+        test="batch-mixing",
+        status="failed",
+        summary=f"changing half the rows of `{given.name}` moves the other rows' outputs "
+        f"by {effect:.2g} of their spread",
+        place=place,
+        input=given.name,
+        effect=effect,
+        operation=culprit.name if culprit else "",
+        call=given.call,
+    )
+
+
+def _halves(rows: int) -> list[slice]:
+    return [slice(0, rows // 2), slice(rows // 2, rows)]
+
+
+def _layout(model: Model, labels: Tensor) -> tuple[tuple[int, ...], bool]:
+    """The targets' shape before any flattening, and whether its first axis is surely the batch."""
+    rows = model.comparison.rows
+    if rows is not None and torch.Size(rows.shape).numel() == labels.numel():
+        return rows.shape, rows.shuffled
+    shift = find_shift(model)
+    if shift is not None and len(shift.shape) > 1:
+        return shift.shape, shift.axis == 1
+    return tuple(labels.shape), False
+
+
+def _is_lookup(model: Model, given: Input) -> bool:
+    """Positions and masks are the same in every row, or say little about it."""
+    value = model.value(given)
+    return value.dtype == torch.bool or (value.ndim > 1 and bool((value == value[:1]).all()))
+
+
+def _ignores_its_sequence(model: Model, given: Input, rows: int) -> bool:
+    """With the two axes swapped, taking the last step throws away all the others."""
+    value = model.value(given)
+    if value.ndim < 2 or value.shape[0] != rows or value.shape[1] < 3:
+        return False
+    middle = changed_at(value, 1, slice(1, -1))
+    return not middle.equal(value) and float(model.effect(given, middle).max()) == 0
+
+
+def _is_on_purpose(model: Model, labels: Tensor, rows: int, culprit: Op | None) -> bool:
+    comparison = model.comparison
+    # Contrastive losses score rows against rows, and point each at its partner.
+    if comparison.kind == "classes" and labels.ndim == 1 and len(labels.unique()) == rows:
+        return True
+    if (labels == labels.flatten()[0]).all():
+        return True
+    if culprit is not None and any(part in _ON_PURPOSE for part in culprit.name.split("_")):
+        return True
+    if culprit is None or culprit.name not in ("mm", "addmm"):
+        return False
+    # An adjacency or a table of similarities, with a row and a column for each example.
+    shapes = [tuple(arg.shape) for arg in culprit.args if isinstance(arg, Tensor | View)]
+    return (rows, rows) in [*shapes, *(view.shape for view in culprit.outputs if view)]

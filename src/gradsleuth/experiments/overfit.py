@@ -1,0 +1,104 @@
+"""Try to fit one small batch. A model that cannot is broken, whatever the data."""
+
+import math
+import time
+
+import torch
+
+from gradsleuth.experiments.learners import Learner, Outcome
+from gradsleuth.experiments.losses import errors
+from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.trace.experiments import Overfit
+
+# Adam's, so that the answer is about the model and not the user's optimizer. Likeliest first.
+RATES = (3e-3, 3e-2, 3e-4, 0.3)
+STEPS = 300
+# The share of the constant prediction's error that a fit removes. Dropout keeps it below 1.
+FITTED = 0.9
+# Noise, penalties and bottlenecks all leave more than this within reach.
+STUCK = 0.5
+MIN_ROWS, MAX_ROWS = 10, 100
+# With fewer weights for each target value, a sound model may lack the capacity to memorise.
+WEIGHTS_PER_TARGET = 10
+
+
+def overfit(learner: Learner, steps: int = STEPS, deadline: float = math.inf) -> Overfit:
+    """Uses the learner's first batch."""
+    try:
+        return _overfit(learner, steps, deadline)
+    except Inconclusive as why:
+        return Overfit(status="inconclusive", summary=why.reason, place=why.place)
+
+
+def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
+    learner.reset()
+    first = learner.score(0)
+    if not math.isfinite(first.loss):
+        raise Inconclusive("the loss is not finite")
+    if first.call is not None and errors(first.call)[1] == 0:
+        raise Inconclusive("a constant fits this batch, since its targets are all alike")
+    best_loss, fitted, taken, rates = first.loss, -math.inf, 0, []
+    for rate in RATES:
+        learner.reset()
+        rates.append(rate)
+        optimizer = torch.optim.Adam(learner.parameters, lr=rate)
+        for taken in range(1, steps + 1):  # noqa: B007
+            if time.monotonic() > deadline:
+                raise Inconclusive(f"time ran out with the loss at {best_loss:.3g}")
+            optimizer.zero_grad()
+            outcome = learner.learn(0)
+            if not math.isfinite(outcome.loss):
+                break
+            best_loss, fitted = min(best_loss, outcome.loss), max(fitted, _fitted(first, outcome))
+            if fitted >= FITTED:
+                break
+            for parameter in learner.parameters:
+                if parameter.grad is not None and parameter.grad.is_sparse:
+                    parameter.grad = parameter.grad.to_dense()
+            optimizer.step()
+        if fitted >= FITTED:
+            break
+
+    rows = len(first.call.target) if first.call else None
+    doubt = _why_it_need_not_fit(learner, first, fitted)
+    figure = f"the loss went from {first.loss:.3g} to {best_loss:.3g}"
+    if fitted >= FITTED:
+        summary = f"one batch was fitted in {taken} steps: {figure}"
+    elif doubt:
+        summary = f"{figure} on one batch, which proves nothing: {doubt}"
+    else:
+        summary = (
+            f"one batch of {rows} rows cannot be fitted at any of {len(rates)} rates: {figure}"
+        )
+    return Overfit(
+        status="passed" if fitted >= FITTED else "inconclusive" if doubt else "failed",
+        summary=summary,
+        rows=rows,
+        steps=taken,
+        rates=tuple(rates),
+        first_loss=first.loss,
+        best_loss=best_loss,
+        fitted=fitted if first.call else None,
+    )
+
+
+def _fitted(first: Outcome, outcome: Outcome) -> float:
+    if outcome.call is not None:
+        error, of_constant = errors(outcome.call)
+        return 1 - error / of_constant if of_constant else 0.0
+    # With no baseline to go by, ask for a hundredfold fall.
+    vanished = first.loss > 0 and 0 <= outcome.loss <= first.loss / 100
+    return float(vanished)
+
+
+def _why_it_need_not_fit(learner: Learner, first: Outcome, fitted: float) -> str:
+    if first.call is None:
+        return "the least value of this loss is unknown"
+    target = first.call.target
+    if fitted >= STUCK:
+        return f"it removed {fitted:.0%} of the error, and noise or a penalty may hold the rest"
+    if not MIN_ROWS <= len(target) <= MAX_ROWS:
+        return f"the test needs {MIN_ROWS} to {MAX_ROWS} rows, and the batch has {len(target)}"
+    if sum(p.numel() for p in learner.parameters) < WEIGHTS_PER_TARGET * target.numel():
+        return "the model is too small to memorise it"
+    return ""

@@ -1,0 +1,61 @@
+"""The user's line behind an operation."""
+
+import functools
+import itertools
+import os
+import site
+import sys
+import sysconfig
+from types import CodeType, FrameType
+
+import torch
+
+from gradsleuth.trace.experiments import Place
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_LIBRARIES = (
+    _OURS,
+    _TORCH,
+    "<frozen",
+    *(path + os.sep for path in (sysconfig.get_path("stdlib"), *site.getsitepackages())),
+    site.getusersitepackages() + os.sep,
+)
+
+
+def user_place() -> Place | None:
+    """The innermost expression of the user's that is being executed."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    if frame is None:
+        return None
+    return _place(frame.f_code.co_filename, frame.f_code, frame.f_lasti)
+
+
+def asked_by_us(frame: FrameType | None) -> bool:
+    """Whether the code that called into torch at `frame` is gradsleuth's own."""
+    while frame is not None and frame.f_code.co_filename.startswith(_TORCH):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_filename.startswith(_OURS)
+
+
+def is_torchs(code: CodeType) -> bool:
+    return code.co_filename.startswith(_TORCH)
+
+
+def definition(code: CodeType) -> Place | None:
+    if code.co_filename.startswith(_LIBRARIES):
+        return None
+    return Place(code.co_filename, code.co_firstlineno)
+
+
+# Equal code objects can come from different files, so the file is a part of the key.
+@functools.lru_cache(maxsize=4096)
+def _place(file: str, code: CodeType, offset: int) -> Place:
+    line, end_line, column, end_column = next(
+        itertools.islice(code.co_positions(), offset // 2, None)
+    )
+    if line is None or end_line is None or column is None or end_column is None:
+        return Place(file, line or code.co_firstlineno)
+    return Place(file, line, column, end_line, end_column)

@@ -1,0 +1,205 @@
+"""Train briefly at smaller and larger learning rates, with clones of the user's optimizer."""
+
+import inspect
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.optim import Optimizer
+
+from gradsleuth.experiments.learners import Learner, Outcome
+from gradsleuth.experiments.losses import constant_loss, plain_loss
+from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.trace.experiments import RateSweep, Trial
+
+# Rates are tried at this many to a decade. Finer steps are lost in the noise of a short training.
+PER_DECADE = 2
+# No optimizer has a use for rates outside these.
+LEAST_RATE, GREATEST_RATE = 1e-7, 30.0
+# A rate works if it makes this share of the best rate's progress.
+WORKS = 0.8
+# Below this skill, the best rate has learnt too little to rank the others by.
+LEARNT = 0.1
+# The current rate fails only when it makes less than this share of the best rate's progress.
+FAILS = 0.5
+# With fewer batches, none can be spared to be held out.
+MIN_BATCHES_TO_HOLD_OUT = 8
+MAX_HELD_OUT = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the user turns gradients into an update."""
+
+    # Gives new optimizers for the learner's parameters, at the user's rates.
+    optimizers: Callable[[], Sequence[Optimizer]]
+    batches_per_step: int = 1
+    max_norm: float | None = None
+
+
+def sweep(learner: Learner, recipe: Recipe, steps: int, deadline: float = math.inf) -> RateSweep:
+    try:
+        return _Sweep(learner, recipe, steps, deadline).run()
+    except Inconclusive as why:
+        return RateSweep(status="inconclusive", summary=why.reason, place=why.place)
+
+
+class _Sweep:
+    def __init__(self, learner: Learner, recipe: Recipe, steps: int, deadline: float) -> None:
+        self._learner, self._recipe, self._steps, self._deadline = learner, recipe, steps, deadline
+        self._current = _fastest_rate(recipe.optimizers())
+        spare = learner.batches >= MIN_BATCHES_TO_HOLD_OUT
+        self._trained_on = learner.batches - min(learner.batches // 4, MAX_HELD_OUT) * spare
+        self._held_out = range(self._trained_on, learner.batches)
+        learner.reset()
+        first = [learner.score(batch) for batch in self._held_out or range(learner.batches)]
+        self._supervised = all(outcome.call for outcome in first)
+        self._first_loss = self._baseline = self._mean(first)
+        if not math.isfinite(self._first_loss):
+            raise Inconclusive("the loss is not finite")
+        if self._supervised:
+            calls = [outcome.call for outcome in first if outcome.call]
+            constant = constant_loss(calls[0].kind, [call.target for call in calls])
+            self._baseline = constant if constant > 0 else self._first_loss
+        if self._baseline == 0:
+            raise Inconclusive("the loss is already 0")
+
+    def run(self) -> RateSweep:
+        """Whole decades first, until both ends are clearly worse. Then the halves near the top."""
+        trials = {0: self._trial(0)}
+        for direction in (PER_DECADE, -PER_DECADE):
+            notch = direction
+            while self._allowed(notch, direction):
+                trials[notch] = self._trial(notch)
+                if self._past_the_best(trials, notch, direction):
+                    break
+                notch += direction
+        for notch in sorted(trials, key=lambda n: -trials[n].skill):
+            if self._progress(trials[notch]) >= FAILS * self._best_progress(trials) > 0:
+                for half in {notch - 1, notch + 1} - trials.keys():
+                    trials[half] = self._trial(half)
+        return self._conclude(trials)
+
+    def _allowed(self, notch: int, direction: int) -> bool:
+        rate = self._current * 10 ** (notch / PER_DECADE)
+        return rate <= GREATEST_RATE if direction > 0 else rate >= LEAST_RATE
+
+    def _past_the_best(self, trials: dict[int, Trial], notch: int, direction: int) -> bool:
+        trial, best = trials[notch], self._best_progress(trials)
+        if direction > 0 and trial.train_loss > self._first_loss + abs(self._first_loss):
+            return True
+        return best >= LEARNT and self._progress(trial) < FAILS * best
+
+    def _progress(self, trial: Trial) -> float:
+        """Skill beyond what the first weights, or a constant, already have."""
+        return trial.skill - max(self._skill(self._first_loss), 0.0)
+
+    def _best_progress(self, trials: dict[int, Trial]) -> float:
+        return max(self._progress(trial) for trial in trials.values())
+
+    def _skill(self, loss: float) -> float:
+        return (self._baseline - loss) / abs(self._baseline)
+
+    def _trial(self, notch: int) -> Trial:
+        factor = 10 ** (notch / PER_DECADE)
+        learner, recipe = self._learner, self._recipe
+        learner.reset()
+        torch.manual_seed(0)  # Each rate meets the same noise.
+        optimizers = recipe.optimizers()
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["lr"] * factor
+        diverged = Trial(self._current * factor, math.inf, None, -math.inf)
+        # One look at the end would be at the mercy of the last batch.
+        looks = {self._steps - 1 - i * (self._steps // 10) for i in range(3)}
+        late, held_out = [], []
+        for step in range(self._steps):
+            if time.monotonic() > self._deadline:
+                raise Inconclusive("time ran out before every rate was tried")
+            for parameter in learner.parameters:
+                parameter.grad = None
+            for part in range(recipe.batches_per_step):
+                outcome = learner.learn((step * recipe.batches_per_step + part) % self._trained_on)
+                if not math.isfinite(outcome.loss):
+                    return diverged
+                if step >= min(looks):
+                    late.append(self._sum(outcome))
+            if recipe.max_norm is not None:
+                torch.nn.utils.clip_grad_norm_(learner.parameters, recipe.max_norm)
+            for optimizer in optimizers:
+                optimizer.step()
+            if not all(parameter.sum().isfinite() for parameter in learner.parameters[-2:]):
+                return diverged
+            if step in looks and self._held_out:
+                held_out.append(self._mean([learner.score(batch) for batch in self._held_out]))
+        train = sum(total for total, _ in late) / max(sum(count for _, count in late), 1)
+        loss = statistics.fmean(held_out) if held_out else train
+        if not math.isfinite(loss + train):
+            return diverged
+        return Trial(self._current * factor, train, loss if held_out else None, self._skill(loss))
+
+    def _sum(self, outcome: Outcome) -> tuple[float, int]:
+        return plain_loss(outcome.call) if self._supervised and outcome.call else (outcome.loss, 1)
+
+    def _mean(self, outcomes: Sequence[Outcome]) -> float:
+        sums = [self._sum(outcome) for outcome in outcomes]
+        return sum(total for total, _ in sums) / max(sum(count for _, count in sums), 1)
+
+    def _conclude(self, trials: dict[int, Trial]) -> RateSweep:
+        ordered = tuple(trials[notch] for notch in sorted(trials))
+        top = max(trials, key=lambda notch: trials[notch].skill)
+        best = self._best_progress(trials)
+        if best < LEARNT:
+            return RateSweep(
+                status="inconclusive",
+                summary=f"no rate from {ordered[0].rate:.2g} to {ordered[-1].rate:.2g} "
+                f"learns much in {self._steps} steps",
+                current=self._current,
+                steps=self._steps,
+                baseline=self._baseline,
+                trials=ordered,
+            )
+        working = {notch for notch in trials if self._progress(trials[notch]) >= WORKS * best}
+        low = high = top
+        while low - 1 in working:
+            low -= 1
+        while high + 1 in working:
+            high += 1
+        fails = self._progress(trials[0]) < FAILS * best
+        span = f"{trials[low].rate:.2g} to {trials[high].rate:.2g}"
+        summary = (
+            f"rates from {span} work" if low < high else f"a rate of {trials[top].rate:.2g} works"
+        )
+        summary += f"; over {self._steps} steps {self._current:.2g} reaches a skill of "
+        summary += (
+            f"{max(trials[0].skill, 0):.2f}, and {trials[top].rate:.2g} of {trials[top].skill:.2f}"
+        )
+        return RateSweep(
+            status="failed" if fails else "passed",
+            summary=summary,
+            current=self._current,
+            best=trials[top].rate,
+            low=trials[low].rate,
+            high=trials[high].rate,
+            steps=self._steps,
+            baseline=self._baseline,
+            trials=ordered,
+        )
+
+
+def _fastest_rate(optimizers: Sequence[Optimizer]) -> float:
+    for optimizer in optimizers:
+        closure = inspect.signature(optimizer.step).parameters.get("closure")
+        if closure is not None and closure.default is closure.empty:
+            raise Inconclusive(
+                f"{type(optimizer).__name__} needs a closure, and picks its own steps"
+            )
+    rates = [
+        float(group.get("lr") or 0) for optimizer in optimizers for group in optimizer.param_groups
+    ]
+    if not max(rates) > 0:
+        raise Inconclusive("the optimizer has no positive learning rate to scale")
+    return max(rates)

@@ -1,0 +1,93 @@
+"""Remember which rows of a dataset the latest batches hold."""
+
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from gradsleuth.experiments.patches import patched, unrecorded
+from gradsleuth.experiments.tape import Rows
+
+# A step takes a few tensors from its dataset, and a loader's wrapper may fetch one batch ahead.
+RECENT_TENSORS = 24
+
+
+class Sampling:
+    """Batches are matched by value, since they are often cast, reshaped or moved before use."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[Any, Tensor]] = deque(maxlen=RECENT_TENSORS)
+
+    def saw_indexing(self, dataset: Tensor, index: Any, batch: Any) -> None:
+        """Take note of `dataset[index]`, if it picks whole rows."""
+        index = index[0] if isinstance(index, tuple) and index else index
+        if dataset.requires_grad or not isinstance(batch, Tensor):
+            return
+        picks_rows = isinstance(index, list) or getattr(index, "ndim", 0) == 1
+        if picks_rows and "bool" not in str(getattr(index, "dtype", "")):
+            self._remember(index, batch)
+
+    def rows_of(self, tensor: Tensor) -> Rows | None:
+        for index, batch in reversed(self._recent):
+            if batch.numel() == tensor.numel() and _same_values(batch, tensor):
+                indices = index if isinstance(index, list) else index.tolist()
+                if all(type(i) is int for i in indices):
+                    return Rows(tuple(indices), tuple(batch.shape))
+        return None
+
+    @contextmanager
+    def watching_loaders(self) -> Iterator[None]:
+        """Workers fetch ahead, so each iterator's index lists wait in line for their batches."""
+        waiting: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()
+
+        def reset(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+            waiting[iterator] = deque()
+            return original(iterator, *args, **kwargs)
+
+        def next_index(original: Any, iterator: Any) -> Any:
+            index = original(iterator)
+            if iterator._num_workers == 0:
+                waiting[iterator] = deque([index])
+            elif iterator in waiting and getattr(iterator, "_in_order", True):
+                waiting[iterator].append(index)
+            return index
+
+        def next_batch(original: Any, iterator: Any) -> Any:
+            batch = original(iterator)
+            if waiting.get(iterator) and isinstance(index := waiting[iterator].popleft(), list):
+                with unrecorded():
+                    for _, tensor in named_tensors("", batch):
+                        self._remember(index, tensor)
+            return batch
+
+        with ExitStack() as stack:
+            stack.enter_context(patched(_BaseDataLoaderIter, "_reset", reset))
+            stack.enter_context(patched(_BaseDataLoaderIter, "_next_index", next_index))
+            stack.enter_context(patched(_BaseDataLoaderIter, "__next__", next_batch))
+            yield
+
+    def _remember(self, index: Any, batch: Tensor) -> None:
+        plain = type(batch) is Tensor and batch.layout == torch.strided and not batch.is_nested
+        if plain and batch.ndim and len(batch) == len(index) > 1 and not batch.is_meta:
+            self._recent.append((index, batch))
+
+
+def named_tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    """The tensors in a batch, each with the expression that reaches it."""
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_tensors(f"{name}[{key!r}]", item)
+    elif isinstance(value, list | tuple):
+        for position, item in enumerate(value):
+            yield from named_tensors(f"{name}[{position}]", item)
+
+
+def _same_values(batch: Tensor, tensor: Tensor) -> bool:
+    return torch.equal(batch.flatten().to(tensor.dtype).to(tensor.device), tensor.flatten())
