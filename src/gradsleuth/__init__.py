@@ -1,3 +1,32 @@
-"""Tells you why your PyTorch training does not work."""
+"""Tells you why your PyTorch training does not work.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradsleuth.experiments.library import check, check_gradients, find_lr, overfit_batch
+    from gradsleuth.findings import Finding
+    from gradsleuth.integrations.watch import Watch as watch
 
 __version__ = "0.1.0"
+__all__ = ["Finding", "check", "check_gradients", "find_lr", "overfit_batch", "watch"]
+
+# Loaded on first use: the command line must not pay for importing torch.
+_HOMES = {
+    "Finding": ("findings", "Finding"),
+    "watch": ("integrations.watch", "Watch"),
+    **{
+        name: ("experiments.library", name)
+        for name in ("check", "check_gradients", "find_lr", "overfit_batch")
+    },
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, attribute = _HOMES[name]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["untested", "confirmed", "no-effect", "inconclusive"]
 CheckStatus = Literal["passed", "failed", "skipped"]
-Evidence = Mapping[str, str | int | float | bool | list[str] | list[int] | list[float] | None]
+# Values are numbers, text, booleans, None, or lists of those.
+Evidence = Mapping[str, Any]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 

@@ -1,0 +1,5 @@
+import sys
+
+from gradsleuth.cli import main
+
+sys.exit(main())

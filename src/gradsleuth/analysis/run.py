@@ -1,0 +1,186 @@
+"""One process's run, as the rules see it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from gradsleuth.analysis.store import SomeRecord, Store
+from gradsleuth.analysis.training import Training
+from gradsleuth.trace.base import Record
+from gradsleuth.trace.loop import Cycle, Objective, Pass, Tally, Window
+from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
+from gradsleuth.trace.models import Model, Optimizer, Param, Update
+from gradsleuth.trace.process import Crash, Header, ObserverFailed, Progress, Site
+
+SomeEvent = TypeVar("SomeEvent", bound=Record)
+
+
+@dataclass(frozen=True)
+class Seen(Generic[SomeEvent]):
+    """An event, how often it happened, and the first and last step at which it did."""
+
+    event: SomeEvent
+    count: int
+    first: int
+    last: int
+
+
+class Run:
+    """A snapshot: make a new one when the store has grown."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.header = next(iter(store.all(Header)), Header(0, 0.0))
+        self.progress = next(iter(store.all(Progress)), Progress())
+        # Every process of the job, this one included, by rank.
+        self.peers: Sequence[Run] = (self,)
+        # The exit status of the whole command, once it has ended. Negative for a signal.
+        self.status: int | None = None
+
+    def all(self, kind: type[SomeRecord]) -> list[SomeRecord]:
+        return self._store.all(kind)
+
+    def events(self, kind: type[SomeEvent]) -> list[Seen[SomeEvent]]:
+        return [
+            Seen(tally.event, tally.count, tally.first, tally.last)
+            for tally in self.all(Tally)
+            if isinstance(tally.event, kind)
+        ]
+
+    @property
+    def steps(self) -> int:
+        return self.progress.steps
+
+    @property
+    def complete(self) -> bool:
+        """Whether the script ran to its own end, so that its full length is known."""
+        return self.progress.ending == "exit"
+
+    @cached_property
+    def sites(self) -> dict[int, Site]:
+        return {site.id: site for site in self.all(Site)}
+
+    def place(self, site: int) -> tuple[str, int, int]:
+        """Equal for sites that differ only in who called them."""
+        found = self.sites.get(site)
+        return (found.file, found.line, found.column) if found else ("", 0, 0)
+
+    def via(self, site: int) -> str:
+        """The library that stood between the user's line and the event, if any."""
+        return self.sites[site].via if site in self.sites else ""
+
+    @cached_property
+    def models(self) -> dict[int, Model]:
+        return {model.id: model for model in self.all(Model)}
+
+    @cached_property
+    def params(self) -> dict[int, Param]:
+        return {param.id: param for param in sorted(self.all(Param), key=lambda p: p.id)}
+
+    @cached_property
+    def loaders(self) -> dict[int, Loader]:
+        return {loader.id: loader for loader in self.all(Loader)}
+
+    @cached_property
+    def optimizers(self) -> dict[int, Optimizer]:
+        return {optimizer.id: optimizer for optimizer in self.all(Optimizer)}
+
+    @cached_property
+    def holders(self) -> dict[int, list[Optimizer]]:
+        """For each parameter, the optimizers that hold it."""
+        holders = defaultdict(list)
+        for optimizer in self.optimizers.values():
+            for group in optimizer.groups:
+                for param in group.params:
+                    holders[param].append(optimizer)
+        return dict(holders)
+
+    @cached_property
+    def failures(self) -> dict[str, str]:
+        return {failure.observer: failure.error for failure in self.all(ObserverFailed)}
+
+    @cached_property
+    def crash(self) -> Crash | None:
+        """The exception that the script died of."""
+        crashes = self.all(Crash)
+        if not crashes or crashes[-1].step != self.steps:
+            return None
+        # A launcher such as `mp.spawn` catches the exception itself, and then fails.
+        return crashes[-1] if crashes[-1].uncaught or self.status else None
+
+    @cached_property
+    def trainings(self) -> list[Training]:
+        """Every optimizer that has stepped, and every set of weights updated by hand."""
+        stepped = [o for o in sorted(self.optimizers.values(), key=lambda o: o.id) if o.steps]
+        return [self._training(optimizer, stepped) for optimizer in stepped]
+
+    def training(self, fit: int | None) -> Training | None:
+        return next((training for training in self.trainings if training.id == fit), None)
+
+    @property
+    def main_training(self) -> Training | None:
+        return max(reversed(self.trainings), key=lambda t: t.steps, default=None)
+
+    def _training(self, optimizer: Optimizer, stepped: list[Optimizer]) -> Training:
+        fit = optimizer.id
+        ids = [param for group in optimizer.groups for param in group.params]
+        inputs = next((found for found in self.all(Inputs) if found.fit == fit), None)
+        cycles = [seen for seen in self.events(Cycle) if seen.event.fit == fit]
+        return Training(
+            optimizer=optimizer,
+            params=tuple(self.params[param] for param in ids if param in self.params),
+            windows=tuple(w for w in self.all(Window) if w.fit == fit),
+            scores=tuple(s for s in self.all(Score) if s.fit == fit),
+            updates=tuple(u for u in self.all(Update) if u.fit == fit),
+            activations=tuple(a for a in self.all(Activations) if a.fit == fit),
+            evaluations=tuple(e for e in self.all(Evaluation) if e.fit == fit),
+            inputs=inputs,
+            loader=self.loaders.get(inputs.loader) if inputs else None,
+            accumulation=max(cycles, key=lambda s: s.count).event.backwards if cycles else 1,
+            unsupervised=self._why_unsupervised(optimizer, stepped),
+        )
+
+    def _backward_sites(self, optimizer: Optimizer) -> set[int]:
+        return {s.event.backward_site for s in self.events(Cycle) if s.event.fit == optimizer.id}
+
+    def _why_unsupervised(self, optimizer: Optimizer, stepped: list[Optimizer]) -> str:
+        sites = self._backward_sites(optimizer)
+        objectives = [seen for seen in self.events(Objective) if seen.event.site in sites]
+        total = sum(seen.count for seen in objectives)
+        if 2 * sum(seen.count for seen in objectives if seen.event.other_terms) > total:
+            return "the loss is not a plain supervised one"
+        if any(seen.event.moving_targets for seen in objectives):
+            return "the targets come from a model"
+        for other in stepped:
+            together = max(other.first_step, optimizer.first_step) < min(
+                other.last_step, optimizer.last_step
+            )
+            if together and not self._backward_sites(other) & sites:
+                return "two optimizers take turns, as in a GAN"
+        if self._collects_its_data(optimizer):
+            return "the model collects its own data, as in reinforcement learning"
+        return ""
+
+    def _collects_its_data(self, optimizer: Optimizer) -> bool:
+        fates = defaultdict(set)
+        for evaluation in self.all(Evaluation):
+            if evaluation.fit == optimizer.id:
+                fates[evaluation.site].add(evaluation.fate)
+        rollouts = sum(
+            seen.count
+            for seen in self.events(Pass)
+            if seen.event.site in fates
+            and "scored" not in fates[seen.event.site]
+            and not self.loaders
+            and seen.first < optimizer.last_step
+        )
+        return 2 * rollouts >= optimizer.steps > 0 and rollouts > 0
+
+
+def runs_of(stores: Sequence[Store]) -> list[Run]:
+    runs = sorted(map(Run, stores), key=lambda run: (run.progress.rank, run.header.started))
+    for run in runs:
+        run.peers = runs
+    return runs

@@ -1,0 +1,154 @@
+"""One training run: an optimizer, its loss, its validation, and how well it learnt."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from gradsleuth.analysis.skill import Curve
+from gradsleuth.trace.loop import Window
+from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
+from gradsleuth.trace.models import Optimizer, Param, Update
+
+# Below this, a run that has learnt nothing yet may merely be short.
+MIN_STEPS_TO_JUDGE = 60
+# Below this skill, with its noise added, the model does no better than a constant.
+CHANCE_SKILL = 0.04
+# Constant targets, such as a GAN's, leave a baseline that only rounding keeps above zero.
+MIN_BASELINE = {"classes": 0.02, "binary": 0.005}
+# An evaluation with this share of its rows trained on is scoring the training set.
+TRAINED_SHARE = 0.9
+# A rate that grows by this factor, and steadily, is a range test that diverges on purpose.
+RANGE_TEST_GROWTH = 100.0
+
+
+@dataclass(frozen=True)
+class Training:
+    optimizer: Optimizer
+    params: tuple[Param, ...]
+    windows: tuple[Window, ...]
+    scores: tuple[Score, ...]
+    updates: tuple[Update, ...]
+    activations: tuple[Activations, ...]
+    evaluations: tuple[Evaluation, ...]
+    inputs: Inputs | None
+    loader: Loader | None
+    # Backward passes in the usual step.
+    accumulation: int
+    # Why skill says nothing about this run; empty if it does.
+    unsupervised: str
+
+    @property
+    def id(self) -> int:
+        return self.optimizer.id
+
+    @property
+    def steps(self) -> int:
+        return self.optimizer.steps
+
+    def step_of(self, fit_step: int) -> int:
+        """This optimizer's step, counted over the whole run."""
+        earlier = [window for window in self.windows if window.start <= fit_step]
+        return earlier[-1].step + fit_step - earlier[-1].start if earlier else fit_step
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        by_site = defaultdict(list)
+        for score in self.scores:
+            by_site[score.site].append(score)
+        curves = [Curve(tuple(scores)) for scores in by_site.values()]
+        return [c for c in curves if c.baseline > MIN_BASELINE.get(c.kind, 0.0)]
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        """The supervised loss that was learnt best: a run has failed only if all of them have."""
+        if self.unsupervised:
+            return None
+        return max(self.curves, key=lambda c: (not math.isnan(c.final), c.final), default=None)
+
+    @property
+    def skill(self) -> float | None:
+        return self.curve.final if self.curve else None
+
+    def poor(self, skill: float) -> bool:
+        """Whether the run had time to learn, and surely ended below this skill."""
+        curve = self.curve
+        if curve is None or self.steps < MIN_STEPS_TO_JUDGE or self.is_range_test:
+            return False
+        # A loss far above the baseline is noisy in proportion, and no less a failure for it.
+        hopeless = all(score.loss > score.baseline for score in curve.late)
+        return hopeless or curve.final + 2 * curve.noise < skill
+
+    @property
+    def at_chance(self) -> bool:
+        return self.poor(CHANCE_SKILL)
+
+    @property
+    def lost(self) -> bool:
+        """Whether the loss ended as NaN or Inf."""
+        return bool(self.windows) and all(not math.isfinite(w.loss) for w in self.windows[-2:])
+
+    @cached_property
+    def rates(self) -> list[tuple[Window, float]]:
+        """The largest learning rate of any group, along the run."""
+        return [(window, max(window.lr)) for window in self.windows if window.lr]
+
+    @cached_property
+    def peak_rate(self) -> float:
+        return max((rate for _, rate in self.rates), default=0.0)
+
+    @cached_property
+    def is_range_test(self) -> bool:
+        rates = [rate for _, rate in self.rates]
+        if len(rates) < 4 or rates[0] <= 0 or rates != sorted(rates):
+            return False
+        # A linear warm-up is past half its end by mid-way, and an exponential sweep is not near it.
+        return rates[-1] > RANGE_TEST_GROWTH * rates[0] and rates[len(rates) // 2] < rates[-1] / 4
+
+    @cached_property
+    def validations(self) -> list[Evaluation]:
+        """Scored evaluations on rows that were not trained on, from every line."""
+        return [
+            evaluation
+            for evaluation in self.evaluations
+            if evaluation.fate != "trained on"
+            and (evaluation.count or evaluation.script_loss is not None)
+            and not is_training_set(evaluation)
+        ]
+
+    @cached_property
+    def validation_series(self) -> list[Evaluation]:
+        """The validations of the line that made the most."""
+        by_line = defaultdict(list)
+        for evaluation in self.validations:
+            by_line[evaluation.site, evaluation.loader].append(evaluation)
+        return max(reversed(by_line.values()), key=len, default=[])
+
+    @property
+    def last_validation(self) -> Evaluation | None:
+        """The latest, if it came late enough to speak for the finished model."""
+        last = self.validations[-1] if self.validations else None
+        return last if last is not None and 2 * last.fit_step >= self.steps else None
+
+    @property
+    def steps_per_epoch(self) -> float | None:
+        inputs, groups = self.inputs, max(self.accumulation, 1)
+        if self.loader is not None and self.loader.length:
+            return self.loader.length / groups
+        if inputs is not None and inputs.whole and inputs.batch_rows:
+            return max(math.ceil(inputs.distinct_rows / inputs.batch_rows) / groups, 1)
+        return None
+
+
+def is_training_set(evaluation: Evaluation) -> bool:
+    return evaluation.rows > 0 and evaluation.trained_rows >= TRAINED_SHARE * evaluation.rows
+
+
+def validation_loss(evaluation: Evaluation) -> float | None:
+    return evaluation.loss if evaluation.script_loss is None else evaluation.script_loss
+
+
+def validation_skill(evaluation: Evaluation) -> float | None:
+    if evaluation.loss is None or not evaluation.baseline:
+        return None
+    return 1 - evaluation.loss / evaluation.baseline

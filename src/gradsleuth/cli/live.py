@@ -1,0 +1,50 @@
+"""Follows a run's traces, prints findings as they become certain, and stops a doomed run."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from gradsleuth.analysis.folder import Traces
+from gradsleuth.config import Config
+from gradsleuth.judge import judge
+from gradsleuth.launch.process import request_stop
+from gradsleuth.report.terminal import Terminal
+
+# Judging takes a core from the training, so it is kept to this share of the time.
+MAX_BUSY_SHARE = 0.002
+MAX_PAUSE_S = 30.0
+
+
+class Live:
+    def __init__(self, folder: Path, config: Config, terminal: Terminal, root: str) -> None:
+        self.traces = Traces(folder)
+        self.asked_to_stop = False
+        self._folder, self._config, self._terminal, self._root = folder, config, terminal, root
+        self._shown: set[tuple[str, str | None, int | None]] = set()
+        self._endings: list[str] = []
+        self._unjudged = False
+        self._next = 0.0
+
+    def poll(self) -> list[str]:
+        """How each watched process has ended; empty text for one that goes on."""
+        if self.traces.read():
+            self._unjudged = True
+            self._endings = [run.progress.ending for run in self.traces.runs()]
+        # The report is about to follow a run that has ended.
+        if self._unjudged and not all(self._endings) and time.monotonic() >= self._next:
+            started = time.process_time()
+            self._judge()
+            pause = 0 if self._config.stop_on else (time.process_time() - started) / MAX_BUSY_SHARE
+            self._unjudged, self._next = False, time.monotonic() + min(pause, MAX_PAUSE_S)
+        return self._endings
+
+    def _judge(self) -> None:
+        result = replace(judge(self.traces.runs(), self._config, live=True), root=self._root)
+        for finding in result.findings:
+            key = (finding.rule, finding.file, finding.line)
+            if finding.severity != "note" and key not in self._shown:
+                self._shown.add(key)
+                self._terminal.live(finding, result)
+        if self._config.stop_on and result.reaches(self._config.stop_on):
+            self.asked_to_stop = True
+            request_stop(self._folder)

@@ -1,0 +1,69 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+
+from gradsleuth import __version__
+
+_LEVELS = ("error", "warning")
+_TARGET_USAGE = "%(prog)s [OPTIONS] (script.py | -m module | command) [ARGS...]"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gradsleuth",
+        description="Tells you why your PyTorch training does not work.",
+        epilog="Start with: gradsleuth run train.py",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"gradsleuth {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=purpose, description=purpose, usage=usage, allow_abbrev=False
+        )
+
+    run = command("run", "watch a script as it trains; say what is wrong, and where", _TARGET_USAGE)
+    _add_target(run)
+    _add_reporting(run)
+    run.add_argument("--steps", type=positive, metavar="N", help="stop after N weight updates")
+    run.add_argument("--stop-on", choices=_LEVELS, help="stop as soon as such a finding is certain")
+    run.add_argument("--run-dir", type=Path, metavar="DIR", help="save the run in this folder")
+
+    report = command("report", "show a saved run again")
+    report.add_argument("run", nargs="?", help="its name or folder (default: the latest)")
+    _add_reporting(report)
+
+    explain = command("explain", "show a rule's page; with no name, list the rules")
+    explain.add_argument("rule", nargs="?", help="a rule or a family")
+    explain.add_argument("--markdown", action="store_true", help="print the whole reference")
+    return parser
+
+
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    parser.add_argument("target", nargs=argparse.REMAINDER, help="what to run, and its arguments")
+
+
+def _add_reporting(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-v", "--verbose", action="store_true", help="also show the data, layers and every check")
+    add("--select", action="append", metavar="NAMES", help="only these rules or families")
+    add("--ignore", action="append", metavar="NAMES", help="not these rules or families")
+    add("--fail-on", choices=_LEVELS, help="exit with 1 on such a finding, or if nothing trained")
+    add("--json", type=Path, metavar="PATH", help="write the result as JSON")
+
+
+def target_of(arguments: argparse.Namespace) -> list[str]:
+    """The script or command, with all that follows it."""
+    target: list[str] = arguments.target
+    if arguments.module is not None:
+        return ["-m", *arguments.module, *target]
+    return target[1:] if target[:1] == ["--"] else target
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

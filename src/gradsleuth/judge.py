@@ -1,0 +1,109 @@
+"""From runs to a result: apply the rules, fold their findings, and hide what the user asked to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gradsleuth import triage
+from gradsleuth.analysis.run import Run
+from gradsleuth.config import Config, comment_hides, ignored_by, unknown_rule
+from gradsleuth.findings import Check, Finding, Span
+from gradsleuth.result import Result
+from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.rules.rule import NotChecked, Rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.process import SourceFile
+
+# With nothing worse to report, advice beyond this many notes is noise.
+MAX_NOTES = 2
+BUG = "a bug in gradsleuth stopped it:"
+# Every rule rests on these hooks.
+_CORE = ("forward", "backward", "step", "optimizers")
+
+
+def code_of(run: Run) -> Code:
+    sites = run.sites.values()
+    return Code(
+        {source.path: source.text for source in run.all(SourceFile)},
+        {s.id: Span(s.file, s.line, s.column, s.end_line, s.end_column) for s in sites},
+        {site.id: site.caller for site in sites},
+    )
+
+
+def judge(runs: Sequence[Run], config: Config, live: bool = False) -> Result:
+    """With `live`, only the rules whose findings are final on sight are applied."""
+    rules = [rule for rule in catalogue().values() if rule.live or not live]
+    found: list[Finding] = []
+    checks = {rule.name: Check("skipped", "no training was seen") for rule in rules}
+    texts: dict[str, str] = {}
+    for run in runs:
+        code = code_of(run)
+        texts |= code.texts
+        ranks = (run.progress.rank,) if run.progress.world_size > 1 else ()
+        for rule in rules:
+            findings, check = _apply(rule, run, code)
+            found += (replace(finding, ranks=finding.ranks or ranks) for finding in findings)
+            if checks[rule.name].status == "skipped" or check.status == "failed":
+                checks[rule.name] = check
+    code = Code(texts)
+    shown = [
+        finding
+        for finding in triage.fold(f for f in found if config.selects(f.rule))
+        if not config.ignores(finding.rule) and not _hidden_by_comment(finding, code)
+    ]
+    shown = triage.rank(shown, list(catalogue()))
+    if all(finding.severity == "note" for finding in shown):
+        shown = shown[:MAX_NOTES]
+    for rule in rules:
+        if not config.selects(rule.name) or config.ignores(rule.name):
+            checks[rule.name] = Check("skipped", "switched off in the settings")
+    places = {(finding.rule, finding.span) for finding in shown}
+    hidden = sum((finding.rule, finding.span) not in places for finding in triage.fold(found))
+    return Result(tuple(shown), checks, runs, code, hidden, (*_failures(runs), *_typos(code)))
+
+
+def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
+    for need in (*_CORE, *rule.needs):
+        if need in run.failures:
+            return [], Check("skipped", f"gradsleuth's watch on {need} failed")
+    if rule.whole_run and not run.complete:
+        return [], Check("skipped", "it needs the run's full length, and the run was cut short")
+    try:
+        findings = rule(run, code)
+    except NotChecked as reason:
+        return [], Check("skipped", str(reason))
+    except Exception as error:
+        return [], Check("skipped", f"{BUG} {type(error).__name__}: {error}")
+    if findings:
+        return findings, Check("failed")
+    return [], Check("passed") if run.steps else Check("skipped", "no training was seen")
+
+
+def _hidden_by_comment(finding: Finding, code: Code) -> bool:
+    for span in filter(None, (finding.span, *finding.related)):
+        if "gradsleuth" not in code.texts.get(span.file, "").lower():
+            continue
+        # A formatter may spread the statement out, and leave the comment on its last line.
+        statement = code.statement(span)
+        simple = statement is not None and not hasattr(statement, "body")
+        first, last = (statement.lineno, statement.end_lineno) if statement and simple else (0, 0)
+        comments = code.comments(span.file)
+        lines = range(first or span.line, max(last or 0, span.end_line, span.line) + 1)
+        if any(comment_hides(comments.get(line, ""), finding.rule) for line in lines):
+            return True
+    return False
+
+
+def _failures(runs: Sequence[Run]) -> Iterable[str]:
+    failures = {name: error for run in runs for name, error in run.failures.items()}
+    for name, error in failures.items():
+        yield (
+            f"gradsleuth's watch on {name} failed ({error}), so the checks that need it were not "
+            "made. The training was not affected."
+        )
+
+
+def _typos(code: Code) -> Iterable[str]:
+    for file, text in code.texts.items():
+        for line, comment in code.comments(file).items() if "gradsleuth" in text else ():
+            for problem in filter(None, map(unknown_rule, ignored_by(comment) or ())):
+                yield f"{file}:{line}: {problem}"

@@ -1,0 +1,67 @@
+"""Runs the user's command to its end, or halts it."""
+
+import contextlib
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradsleuth.errors import UsageError
+from gradsleuth.launch.signals import relayed_to
+from gradsleuth.trace.plan import RELEASE, STOP
+
+POLL_S = 0.25
+# Once one process has halted, the other ranks get this long to write what they saw.
+HALT_GRACE_S = 3.0
+
+
+@dataclass(frozen=True)
+class Ending:
+    # Negative for a signal. Meaningless if we halted it.
+    status: int
+    halted: bool
+
+
+def start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    try:
+        # The script keeps every descriptor that the shell gave us, as in `--data <(zcat ...)`.
+        return subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def request_stop(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        (folder / STOP).touch()
+
+
+def follow(
+    child: subprocess.Popen[bytes], folder: Path, poll: Callable[[], Sequence[str]]
+) -> Ending:
+    """Wait for the child. `poll` is called now and then, and gives each watched process's ending."""
+    ended = threading.Event()
+
+    def wait() -> None:
+        child.wait()
+        ended.set()
+
+    # A thread's wait returns the moment that the child ends, where a timed one would sleep on.
+    threading.Thread(target=wait, daemon=True).start()
+    first_halt: float | None = None
+    with relayed_to(child):
+        while not ended.wait(POLL_S):
+            endings = poll()
+            if "stop" not in endings:
+                continue
+            first_halt = first_halt or time.monotonic()
+            if all(endings) or time.monotonic() > first_halt + HALT_GRACE_S:
+                # SIGKILL, since any signal that it could catch might make it save a checkpoint.
+                child.kill()
+                ended.wait()
+    halted = first_halt is not None or "stop" in poll()
+    if (folder / STOP).exists():
+        with contextlib.suppress(OSError):
+            (folder / RELEASE).touch()
+    return Ending(child.returncode, halted)

@@ -1,0 +1,84 @@
+"""Passes signals and the exit status between the user and the script, as if we were not there."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import NoReturn
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+# How long a signal to the whole process group may take to reach another member.
+GROUP_DELAY_S = 0.2
+
+
+class _Bystander:
+    """An idle process in our group, which dies of any signal that is sent to the whole group.
+
+    The terminal and job schedulers signal the group, so the script has had that signal already,
+    and a second one would cut its checkpoint short. `kill` signals us alone.
+    """
+
+    def __init__(self) -> None:
+        self._process = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes] | None:
+        program = shutil.which("cat") if os.name == "posix" else None
+        if program is None:
+            return None
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen([program], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+
+    def got(self, number: int) -> bool:
+        if self._process is None:
+            return number == signal.SIGINT
+        try:
+            status = self._process.wait(GROUP_DELAY_S)
+        except subprocess.TimeoutExpired:
+            return False
+        self.close()
+        self._process = self._start()
+        return status == -number
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.communicate()
+
+
+@contextlib.contextmanager
+def relayed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    bystander = _Bystander()
+
+    def relay(number: int, frame: FrameType | None) -> None:
+        if not bystander.got(number):
+            child.send_signal(number)
+
+    numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+    # Under `nohup` the script has inherited our indifference, and we keep ours.
+    heeded = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+    previous = {number: signal.signal(number, relay) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        bystander.close()
+
+
+def exit_like(status: int) -> NoReturn:
+    """End as the script did: with its status, or of its signal."""
+    if status < 0 and sys.platform != "win32":
+        import resource
+
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        # The script's own core dump is the one of interest.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError, ValueError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)

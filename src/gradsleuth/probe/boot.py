@@ -1,0 +1,27 @@
+"""Starts the probe in a launched process, straight after it imports torch."""
+
+import contextlib
+import pkgutil
+from pathlib import Path
+
+from wrapt import register_post_import_hook
+
+from gradsleuth.trace.plan import FAILED, TORCH_SEEN, Plan, read_plan
+
+
+def boot(folder: str) -> None:
+    plan = read_plan(Path(folder))
+    for prelude in plan.preludes:
+        pkgutil.resolve_name(prelude)(plan)
+    register_post_import_hook(lambda _: _attach(Path(folder), plan), "torch")
+
+
+def _attach(folder: Path, plan: Plan) -> None:
+    try:
+        (folder / TORCH_SEEN).touch()
+        from gradsleuth.probe.session import attach_to_process
+
+        attach_to_process(folder, plan)
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            (folder / FAILED).write_text(f"{type(error).__name__}: {error}", encoding="utf-8")

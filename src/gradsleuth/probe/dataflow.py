@@ -1,0 +1,242 @@
+"""Follows ops through a TorchFunctionMode, noting how each tensor was made.
+
+The mode is on only from the forward pass of a deep step to its backward, and for a few ops after
+an evaluated forward pass. It is never on inside a module that runs without grad, where it would
+switch off the Transformer fast path, nor in a process that uses torch.compile.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from gradsleuth.probe import seams
+from gradsleuth.probe.events import Forward, Op
+from gradsleuth.probe.registry import ParamState
+from gradsleuth.probe.tensors import first_tensor, tensors_in
+
+if TYPE_CHECKING:
+    from gradsleuth.probe.state import Probe
+
+NAME = "dataflow"
+MODEL_OUTPUT = "model output"
+# Ops followed per deep step. A loop that never reaches backward must not be slowed for ever.
+MAX_OPS = 20_000
+# Enough to get from a model's output to its comparison with the labels.
+TAIL_OPS = 48
+
+EXITS = frozenset({"item", "numpy", "tolist", "array", "float", "format"})
+# They take only a shape, a dtype or a device from their input.
+_TEMPLATES = frozenset({"size", "dim", "numel", "len", "stride", "is_contiguous", "grad", "_base"})
+_SECOND_IS_TEMPLATE = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})
+_PROPERTIES = frozenset({"data", "T", "mT", "H", "mH", "real"})
+
+
+@dataclass(slots=True, eq=False)
+class Made:
+    """How a tensor came to be. It holds no tensor."""
+
+    name: str
+    site: int
+    parents: tuple[Made, ...] = ()
+    params: tuple[ParamState, ...] = ()
+    layer_site: int = 0
+    shape: tuple[int, ...] = ()
+    input_shape: tuple[int, ...] = ()
+    grad: bool = False
+    # An input required grad and the output does not.
+    cut: bool = False
+    grad_mode: bool = True
+    floating: bool = True
+    # The forward pass whose output it is, or derives from.
+    source: Forward | None = None
+    dim: int | None = None
+    # A constant operand, and a scalar result.
+    constant: float | None = None
+    value: float | None = None
+    operands: int = 0
+
+
+def ancestry(*ends: Made, follow: Callable[[Made], bool] = lambda _: True) -> Iterator[Made]:
+    seen, stack = set(ends), list(ends)
+    while stack:
+        yield (made := stack.pop())
+        for parent in made.parents:
+            if parent not in seen and follow(parent):
+                seen.add(parent)
+                stack.append(parent)
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self, flow: Dataflow) -> None:
+        super().__init__()
+        self.flow = flow
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if seams.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        flow = self.flow
+        # torch lifts a mode off the stack while it runs, so it cannot be moved until it returns.
+        flow.busy += 1
+        try:
+            result = func(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        finally:
+            flow.busy -= 1
+        if flow.allowance > 0:
+            flow.saw(func, args, kwargs, result)
+        return result
+
+
+_handler = _Mode.__torch_function__
+_handler.__code__ = _handler.__code__.replace(co_filename=seams.WRAPPER_FILE)
+
+
+class Dataflow:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._mode = _Mode(self)
+        self._thread: int | None = None
+        self._made: dict[int, tuple[weakref.ref[torch.Tensor], Made]] = {}
+        self._budget = MAX_OPS
+        self.busy = 0
+        self.allowance = 0
+        # Every op of the deep step so far, each with the autograd sequence number after it.
+        self.ops: list[tuple[int, Made]] = []
+        # Whether a deep step's forward pass has begun and its backward has not.
+        self.tracing = False
+        # How many ops the last deep step had.
+        self.size = 0
+        # The last backward went through no module.
+        self.moduleless = False
+
+    @property
+    def usable(self) -> bool:
+        return NAME not in self._probe.failed and not seams.compiler_was_used()
+
+    def trace(self) -> None:
+        if self._budget > 0 and self.usable:
+            self.tracing, self.allowance = True, self._budget
+            self.enter()
+
+    def tail(self) -> None:
+        # Only the main thread is sure to come by again and take the mode off.
+        if not self.tracing and threading.current_thread() is threading.main_thread():
+            self.allowance = TAIL_OPS if self.usable else 0
+        self.enter()
+
+    def enter(self) -> None:
+        if self._thread is None and not self.busy and self.allowance > 0:
+            try:
+                seams.insert_mode(self._mode)
+                self._thread = threading.get_ident()
+            except Exception as error:
+                self._probe.fail(NAME, error)
+
+    def leave(self) -> None:
+        if self._thread is not None and not self.busy and self._thread == threading.get_ident():
+            self._thread = None
+            seams.remove_mode(self._mode)
+
+    def resume(self) -> None:
+        if self.tracing:
+            self.enter()
+
+    def close(self) -> None:
+        """End a deep step's trace, at its backward."""
+        self.size = len(self.ops) or self.size
+        self.ops, self.tracing, self.allowance, self._budget = [], False, 0, MAX_OPS
+
+    def reset(self) -> None:
+        if self._made and not self.tracing and not self._probe.sampler.credit:
+            self.forget()
+
+    def forget(self) -> None:
+        self._made = {}
+
+    def made(self, tensor: torch.Tensor | None) -> Made | None:
+        entry = self._made.get(id(tensor))
+        return entry[1] if entry is not None and entry[0]() is tensor else None
+
+    def mark_output(self, forward: Forward, given: torch.Tensor | None, output: Any) -> None:
+        for tensor in tensors_in(output):
+            made = self.made(tensor)
+            if made is None:
+                parent = self.made(given)
+                made = Made(MODEL_OUTPUT, forward.site, (parent,) if parent else ())
+                made.grad, made.grad_mode = tensor.requires_grad, forward.grad
+                self._remember(tensor, made)
+            made.source = forward
+
+    def _remember(self, tensor: torch.Tensor, made: Made) -> None:
+        if not isinstance(tensor, torch.nn.Parameter):
+            if len(self._made) > 2 * MAX_OPS:
+                self.forget()
+            self._made[id(tensor)] = (weakref.ref(tensor), made)
+
+    def saw(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        try:
+            name = getattr(func, "__name__", "")
+            if name == "__get__":
+                name = getattr(func.__self__, "__name__", "")
+                if name not in _PROPERTIES:
+                    return
+            if name in _TEMPLATES or not seams.is_real():
+                return
+            with seams.no_function_modes(), seams.no_dispatch_modes():
+                self._note(name, args, kwargs, result)
+        except Exception as error:
+            self.allowance = 0
+            self._probe.fail(NAME, error)
+
+    def _note(self, raw_name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        probe, name = self._probe, raw_name.strip("_")
+        output = args[0] if name == "setitem" else first_tensor(result)
+        if output is None and name not in EXITS:
+            return
+        self.allowance -= 1
+        inputs = list(tensors_in((args, kwargs)))
+        if name.endswith("_like") or name.startswith("new_"):
+            inputs = inputs[1:]
+        elif name in _SECOND_IS_TEMPLATE:
+            inputs = inputs[:1]
+        parents = tuple(made for t in inputs if (made := self.made(t)) is not None)
+        module = probe.local.module
+        made = Made(
+            name,
+            probe.sites.here(sys._getframe(2)),
+            parents,
+            tuple(s for t in inputs if t.is_leaf and (s := probe.registry.find(t)) is not None),
+            grad=output is not None and output.requires_grad,
+            grad_mode=torch.is_grad_enabled(),
+            floating=output is None or output.is_floating_point(),
+            source=next((p.source for p in parents if p.source is not None), None),
+            operands=len(inputs),
+        )
+        made.cut = not made.grad and (
+            any(t.requires_grad for t in inputs) or (raw_name == "detach_" and bool(parents))
+        )
+        if module is not None and type(module).__module__.startswith("torch."):
+            made.layer_site = probe.registry.info(module).site
+        if output is not None and not output.is_nested:
+            made.shape = tuple(output.shape)
+            made.input_shape = tuple(inputs[0].shape) if inputs and not inputs[0].is_nested else ()
+        if self.tracing:
+            self._budget -= 1
+            self.ops.append((seams.next_sequence_nr(), made))
+        probe.emit("on_op", Op(name, args, kwargs, inputs, output, made))
+        for tensor in (output,) if output is result or name == "setitem" else tensors_in(result):
+            if tensor is not None:
+                self._remember(tensor, made)

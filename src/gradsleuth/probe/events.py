@@ -1,0 +1,188 @@
+"""What the hooks tell the observers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from msgspec.structs import replace
+
+from gradsleuth.probe.tensors import Number
+from gradsleuth.trace.measures import Activations, Loader, Score
+
+if TYPE_CHECKING:
+    from gradsleuth.probe.dataflow import Made
+    from gradsleuth.probe.fits import Fit
+    from gradsleuth.probe.registry import ModelState
+    from gradsleuth.probe.state import Probe
+
+
+@dataclass(slots=True, eq=False)
+class LoaderState:
+    record: Loader
+    epochs: int = 0
+    batches: int = 0
+    waited: float = 0.0
+    handover: float = 0.0
+    elapsed: float = 0.0
+    # When the latest batch came, until a forward pass has taken it.
+    arrived: float = 0.0
+    device: str = ""
+
+    def snapshot(self) -> Loader:
+        return replace(
+            self.record,
+            epochs=self.epochs,
+            batches=self.batches,
+            waited=self.waited,
+            handover=self.handover,
+            elapsed=self.elapsed,
+            device=self.device,
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Forward:
+    """A call of a module from outside any other. It outlives the call, so it holds no tensor."""
+
+    model: ModelState
+    site: int
+    step: int
+    grad: bool
+    training: bool
+    # The loader that gave the latest batch, and that batch's place in its epoch.
+    loader: LoaderState | None
+    batch: int
+    # Dropout and BatchNorm layers that ran: those that were on, and those off on a gradient's path.
+    layers_on: frozenset[str] = frozenset()
+    layers_off: frozenset[str] = frozenset()
+    functional_dropout_site: int = 0
+    has_graph: bool = False
+    used: bool = False
+    loss_site: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """The tensors of a forward pass. Observers must not keep it."""
+
+    module: torch.nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    input: torch.Tensor | None
+    output: Any = None
+
+
+@dataclass(slots=True, eq=False)
+class Loss:
+    """A call of one of torch's losses. Observers must not keep it."""
+
+    name: str
+    site: int
+    prediction: torch.Tensor
+    target: torch.Tensor
+    options: dict[str, Any]
+    built_site: int = 0
+    result: torch.Tensor | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Backward:
+    site: int
+    # The loss before any GradScaler multiplied it.
+    value: Number | None
+    scaled: bool
+    deep: bool
+    # The forward passes that it went through. Complete once it has run.
+    forwards: list[Forward] = field(default_factory=list)
+    # Set once any optimizer has stepped on its gradients.
+    used: bool = False
+    counted: bool = False
+    # Measured on its forward pass, and written once it is known whose step it serves.
+    scores: list[Score] = field(default_factory=list)
+    activations: Activations | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    fit: Fit
+    site: int
+    deep: bool
+    sampled: bool
+    # The backward passes since this optimizer's last step that reached its parameters.
+    backwards: list[Backward] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    """One torch function, seen on a deep step or just after an evaluated forward pass."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[torch.Tensor]
+    output: torch.Tensor | None
+    made: Made
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
+class Observer:
+    """Hears the events whose methods it overrides. An exception switches it off, and only it."""
+
+    name = ""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+
+    def before_forward(self, forward: Forward, call: Call) -> None: ...
+
+    def after_forward(self, forward: Forward, call: Call) -> None: ...
+
+    def on_loss(self, loss: Loss) -> None: ...
+
+    def on_op(self, op: Op) -> None: ...
+
+    def prepare_backward(self) -> None:
+        """The last moment before a backward pass is counted."""
+
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None: ...
+
+    def after_backward(self, backward: Backward) -> None: ...
+
+    def before_step(self, step: Step) -> None:
+        """With a closure, the step's forward and backward passes are still to come."""
+
+    def after_step(self, step: Step) -> None: ...
+
+    def on_skipped_step(self, fit: Fit) -> None: ...
+
+    def on_zero_grad(self, site: int) -> None: ...
+
+    def before_rescale(self) -> None:
+        """Gradients are about to be clipped or unscaled."""
+
+    def on_clip(self, site: int, empty: bool) -> None: ...
+
+    def on_unscale(self) -> None: ...
+
+    def on_swap(self) -> None:
+        """torch is about to swap two tensors, and refuses if either has a weak reference."""
+
+    def on_scheduler(self, scheduler: Any) -> None: ...
+
+    def on_scheduler_step(self, scheduler: Any, metric: Any, rates: list[float]) -> None:
+        """`rates` are the learning rates before the call."""
+
+    def on_epoch(self, loader: Any, number: int) -> None: ...
+
+    def on_batch(self, batch: Any) -> None: ...
+
+    def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
+        """`subject` is the `Call`, the `Loss` or the loss tensor; None outside those."""
+
+    def on_flush(self) -> None: ...
+
+    def on_finish(self) -> None: ...

@@ -1,0 +1,212 @@
+"""Training runs: one for each optimizer, and one for weights that are updated by hand."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gradsleuth.probe.registry import ParamState
+from gradsleuth.probe.sampling import Pace
+from gradsleuth.trace.models import Group, Optimizer
+
+if TYPE_CHECKING:
+    from gradsleuth.probe.state import Probe
+
+BY_HAND = "by hand"
+# Later ones are counted, and their loops checked, under an earlier one's record.
+MAX_FITS = 48
+# Optimizers whose gradients are followed at once. Beyond it the longest idle one is let go.
+MAX_LIVE = 12
+# A line's third optimizer for the same weights continues the second's record.
+SEPARATE_REBUILDS = 2
+
+
+@dataclass(slots=True, eq=False)
+class Fit:
+    kind: str
+    site: int
+    optimizer: weakref.ref[torch.optim.Optimizer] | None
+    params: list[ParamState]
+    built_step: int
+    backwards_before: int
+    pace: Pace = field(default_factory=Pace)
+    id: int = 0
+    groups: tuple[Group, ...] = ()
+    steps: int = 0
+    step_site: int = 0
+    first_step: int = 0
+    last_step: int = 0
+    adaptive: bool = False
+    stateful: bool = False
+    hooked: bool = False
+    continues: bool = False
+    generation: int = 0
+    loads: int = 0
+    zero_grad_site: int = 0
+    skipped: int = 0
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        optimizer = self.optimizer and self.optimizer()
+        return optimizer.param_groups if optimizer is not None else []
+
+    def record(self) -> Optimizer:
+        return Optimizer(
+            id=self.id,
+            kind=self.kind,
+            site=self.site,
+            groups=self.groups,
+            step_site=self.step_site,
+            steps=self.steps,
+            built_step=self.built_step,
+            first_step=self.first_step,
+            last_step=self.last_step,
+            adaptive=self.adaptive,
+            stateful=self.stateful,
+            hooked=self.hooked,
+            rebuilt=self.generation,
+            continues=self.continues,
+            zero_grad_site=self.zero_grad_site,
+            skipped=self.skipped,
+        )
+
+
+class Fits:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._by_optimizer: dict[int, Fit] = {}
+        self._last_from: dict[int, Fit] = {}
+        self.recorded: list[Fit] = []
+        # Those whose gradients are being followed.
+        self.live: list[Fit] = []
+
+    def of(self, optimizer: Any, site: int = 0) -> Fit:
+        """The fit of an optimizer, or of a framework's wrapper around one."""
+        while id(optimizer) not in self._by_optimizer:
+            inner = vars(optimizer).get("optimizer") or vars(optimizer).get("_optimizer")
+            if not isinstance(inner, torch.optim.Optimizer):
+                return self.add(optimizer, site)
+            optimizer = inner
+        return self._by_optimizer[id(optimizer)]
+
+    def add(self, optimizer: torch.optim.Optimizer, site: int) -> Fit:
+        probe, key = self._probe, id(optimizer)
+        params = [probe.registry.param(p) for g in optimizer.param_groups for p in g["params"]]
+        fit = Fit(type(optimizer).__name__, site, None, params, probe.step, probe.backwards)
+        fit.loads = sum(state.loads for state in params)
+        previous = self._last_from.get(site)
+        if site and previous is not None and _replaces(fit, previous, optimizer):
+            fit.generation = previous.generation + 1
+            if fit.generation >= SEPARATE_REBUILDS:
+                previous.generation, fit = fit.generation, previous
+        self._last_from[site] = self._by_optimizer[key] = fit
+        fit.optimizer = weakref.ref(optimizer)
+        weakref.finalize(optimizer, self._by_optimizer.pop, key, None).atexit = False
+        if not fit.id:
+            self.announce(fit)
+            probe.sampler.started(fit.pace)
+        self.follow(fit)
+        return fit
+
+    def by_hand(self, params: list[ParamState], site: int) -> Fit:
+        """A fit that stays unrecorded until its weights are seen to change."""
+        fit = Fit(BY_HAND, site, None, params, self._probe.step, self._probe.backwards - 1)
+        self.follow(fit)
+        return fit
+
+    def follow(self, fit: Fit) -> None:
+        if fit not in self.live:
+            alive = [f for f in self.live if f.optimizer is None or f.optimizer() is not None]
+            alive.sort(key=lambda f: max(f.last_step, f.built_step))
+            self.live = [*alive[1 - MAX_LIVE :], fit]
+
+    def drop(self, fit: Fit) -> None:
+        self.live = [other for other in self.live if other is not fit]
+
+    def announce(self, fit: Fit) -> None:
+        fit.continues = any(state.trained for state in fit.params)
+        if len(self.recorded) >= MAX_FITS:
+            fit.pace.muted = True
+            fit.id = next((f for f in self.recorded if f.site == fit.site), self.recorded[-1]).id
+            return
+        self.recorded.append(fit)
+        fit.id = len(self.recorded)
+        self._read_groups(fit)
+        self.changed(fit)
+
+    def changed(self, fit: Fit) -> None:
+        if not fit.pace.muted:
+            self._probe.recorder.update(fit, fit.record)
+
+    def stepping(self, fit: Fit, site: int) -> None:
+        if not fit.id:
+            self.announce(fit)
+        self.follow(fit)
+        if fit.steps == 0:
+            fit.first_step, fit.step_site = self._probe.step, site
+        if fit.pace.deep and not fit.pace.muted:
+            self._read_groups(fit)
+            if fit.steps == 0:
+                self._probe.registry.owners_of(fit.params)
+            for state in fit.params:
+                state.trained = state.trained or state.record.trainable
+                if state.model is not None:
+                    state.model.fit = fit
+
+    def stepped(self, fit: Fit) -> None:
+        fit.steps += 1
+        fit.last_step, fit.backwards_before = self._probe.step, self._probe.backwards
+        self.changed(fit)
+
+    def _read_groups(self, fit: Fit) -> None:
+        registry = self._probe.registry
+        optimizer = fit.optimizer and fit.optimizer()
+        if optimizer is None:
+            fit.groups = (Group(0.0, tuple(state.id for state in fit.params)),)
+            return
+        fit.params, groups = [], []
+        for group in optimizer.param_groups:
+            states = [registry.param(param) for param in group["params"]]
+            for state, param in zip(states, group["params"], strict=True):
+                if not state.id:
+                    registry.announce(param)
+            fit.params += states
+            groups.append(_group(group, states, fit.kind))
+        # A scheduler rewrites the rate, so the first reading of each group is the one to keep.
+        if fit.steps == 0 or [g.params for g in groups] != [g.params for g in fit.groups]:
+            fit.groups = tuple(groups)
+        fit.adaptive = "eps" in optimizer.param_groups[0]
+        fit.stateful = any(
+            isinstance(value, torch.Tensor)
+            for state in optimizer.state.values()
+            if isinstance(state, dict)
+            for value in state.values()
+        )
+
+
+def as_float(value: object) -> float:
+    """An optimizer's setting. One that lives on a device reads as 0, to spare a wait."""
+    if isinstance(value, torch.Tensor):
+        return float(value) if value.is_cpu and value.numel() == 1 else 0.0
+    return float(value) if isinstance(value, int | float) else 0.0
+
+
+def _group(group: dict[str, Any], states: list[ParamState], kind: str) -> Group:
+    return Group(
+        lr=as_float(group.get("initial_lr", group.get("lr"))),
+        params=tuple(state.id for state in states),
+        weight_decay=as_float(group.get("weight_decay")),
+        momentum=as_float(group.get("momentum")),
+        eps=as_float(group.get("eps")),
+        decoupled=bool(group.get("decoupled_weight_decay", "AdamW" in kind)),
+    )
+
+
+def _replaces(new: Fit, old: Fit, optimizer: torch.optim.Optimizer) -> bool:
+    return (
+        old.steps > 0
+        and (new.params, new.loads) == (old.params, old.loads)
+        and [g.lr for g in old.groups] == [as_float(g.get("lr")) for g in optimizer.param_groups]
+    )

@@ -1,0 +1,1 @@
+"""The patches. Each turns calls into torch into events for the observers."""

@@ -1,0 +1,145 @@
+"""Backward passes, and what is done to gradients afterwards."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradsleuth.probe import seams
+from gradsleuth.probe.events import Backward
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import first_tensor, tensors_in
+
+
+class BackwardCall(Hook):
+    name = "backward"
+
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        # Tensor.backward calls torch.autograd.backward.
+        return None if probe is None or probe.backward else Hook.before(self, args, kwargs)
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        loss = first_tensor(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
+        if loss is None or not seams.is_real():
+            return None
+        probe.flow.leave()
+        unscaled, probe.local.unscaled = probe.local.unscaled, None
+        if unscaled is not None:
+            loss = unscaled
+        backward = Backward(
+            probe.sites.here(), probe.number(loss), unscaled is not None, probe.sampler.credit > 0
+        )
+        probe.emit("prepare_backward")
+        probe.note_backward(backward)
+        probe.emit("before_backward", backward, loss)
+        probe.backward = backward
+        return backward, loss
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        backward, probe.backward = token[0], None
+        probe.emit("after_backward", backward)
+        probe.flow.close()
+        probe.sampler.backward_done()
+        # With no module to announce the next forward pass, its ops are followed from here.
+        probe.flow.moduleless = not backward.forwards
+        if probe.flow.moduleless and probe.sampler.credit and probe.local.step is None:
+            probe.flow.trace()
+        probe.tick()
+
+    def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
+        probe.backward = None
+        probe.emit("on_error", "backward", error, token[1])
+        probe.flow.close()
+
+
+class GradCall(BackwardCall):
+    """`torch.autograd.grad`, where it stands in for backward."""
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        inputs = list(tensors_in(argument(args, kwargs, 1, "inputs")))
+        if argument(args, kwargs, 4, "create_graph") or not probe.sites.called_by_user():
+            return None
+        if not inputs or not all(tensor.is_leaf for tensor in inputs):
+            return None
+        # A gradient for the input alone is an attack or a saliency map.
+        if probe.registry.models and probe.registry.find(inputs[0]) is None:
+            return None
+        return super().enter(probe, args, kwargs)
+
+
+class ClipCall(Hook):
+    name = "clipping"
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        if not seams.is_real() or probe.flow.busy:
+            return None
+        probe.flow.leave()
+        probe.emit("before_rescale")
+        given = argument(args, kwargs, 0, "parameters")
+        if inspect.isgenerator(given):
+            return probe.sites.here(), inspect.getgeneratorstate(given) == inspect.GEN_CLOSED
+        if isinstance(given, Iterator):
+            return probe.sites.here(), None
+        return probe.sites.here(), isinstance(given, list | tuple) and not given
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        site, empty = token
+        if empty is None:
+            # With nothing to clip, torch returns a zero that it makes on the CPU.
+            empty = type(result) is torch.Tensor and result.is_cpu and result.item() == 0
+        probe.emit("on_clip", site, empty)
+        probe.flow.resume()
+
+
+class Scale(Hook):
+    name = "scaler"
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        loss = argument(*token, 1, "outputs")
+        if isinstance(loss, torch.Tensor) and result is not loss:
+            probe.local.unscaled = loss
+
+
+class Unscale(Hook):
+    name = "scaler"
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool:
+        probe.emit("before_rescale")
+        return True
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        probe.emit("on_unscale")
+
+
+class ScalerStep(Hook):
+    """A step that the scaler skips fires no hook, and its gradients are dropped on purpose."""
+
+    name = "scaler"
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        fit = probe.fits.of(argument(args, kwargs, 1, "optimizer"))
+        return fit, fit.steps
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        fit, steps = token
+        if fit.steps == steps:
+            probe.skip_step(fit)
+
+
+seams.hide_from_compiler(BackwardCall.before)
+
+
+def install(patches: seams.Patches, outlet: Outlet) -> None:
+    patches.wrap(torch.Tensor, "backward", BackwardCall(outlet))
+    patches.wrap(torch.autograd, "backward", BackwardCall(outlet))
+    patches.wrap(torch.autograd, "grad", GradCall(outlet))
+    for owner in (nn.utils, nn.utils.clip_grad):
+        patches.wrap(owner, "clip_grad_norm_", ClipCall(outlet))
+        patches.wrap(owner, "clip_grad_value_", ClipCall(outlet))
+    patches.wrap(torch.amp.GradScaler, "scale", Scale(outlet))
+    patches.wrap(torch.amp.GradScaler, "unscale_", Unscale(outlet))
+    patches.wrap(torch.amp.GradScaler, "step", ScalerStep(outlet))

@@ -1,0 +1,242 @@
+"""Module calls, losses and functional dropout."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from gradsleuth.probe import seams
+from gradsleuth.probe.events import Call, Forward, Loss
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import tensors_in
+
+LOSSES = (
+    "cross_entropy",
+    "nll_loss",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "mse_loss",
+    "l1_loss",
+    "smooth_l1_loss",
+    "huber_loss",
+)
+DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
+# A function mode makes these leave their fused inference kernels, which changes their output.
+_FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_MODE_DEPENDENT = (seams.DROPOUT, seams.BATCH_NORM, nn.RNNBase)
+_NOT_DATA = ("mask", "label", "type", "position", "target")
+
+DROPOUT, BATCH_NORM = "Dropout", "BatchNorm"
+
+
+class ModuleCall(Hook):
+    name = "forward"
+
+    def __init__(self, outlet: Outlet) -> None:
+        super().__init__(outlet)
+        self._ordinary: set[type] = set()
+
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        if probe is None:
+            return None
+        local = probe.local
+        if local.forward is not None and not local.detailed and type(args[0]) in self._ordinary:
+            return None
+        return Hook.before(self, args, kwargs)
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        module, local = args[0], probe.local
+        if not seams.is_real() or local.in_loader or seams.is_replica(module):
+            if local.forward is None:
+                probe.flow.leave()
+            return None
+        if isinstance(module, seams.LOSS) and not seams.own(module, "_modules"):
+            local.loss_module = module
+            return self._leave_loss, None
+        if local.forward is not None:
+            return self._enter_part(probe, local.forward, module, args)
+        return self._enter_root(probe, module, args[1:], kwargs)
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        token[0](probe, token[1], result, None)
+
+    def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
+        token[0](probe, token[1], None, error)
+
+    def _leave_loss(self, probe: Probe, *_: Any) -> None:
+        probe.local.loss_module = None
+
+    def _enter_part(self, probe: Probe, forward: Forward, module: nn.Module, args: Args) -> Any:
+        local = probe.local
+        if isinstance(module, _MODE_DEPENDENT):
+            _note_mode(forward, module, args[1:])
+        else:
+            self._ordinary.add(type(module))
+        if not local.detailed:
+            return None
+        outer, local.module = local.module, module
+        suspends = _has_fast_path(module) and not _has_fast_path(outer)
+        if suspends:
+            probe.flow.leave()
+        return self._leave_part, (outer, suspends)
+
+    def _leave_part(self, probe: Probe, state: Any, *_: Any) -> None:
+        probe.local.module, suspended = state
+        if suspended:
+            probe.flow.resume()
+
+    def _enter_root(self, probe: Probe, module: nn.Module, args: Args, kwargs: Kwargs) -> Any:
+        local, flow = probe.local, probe.flow
+        site = probe.sites.here()
+        model = probe.registry.model_of(module, site)
+        if model is None:
+            if _has_fast_path(module):
+                flow.leave()
+            return None
+        call = Call(module, args, kwargs, _main_input(args, kwargs))
+        grad = torch.is_grad_enabled()
+        forward = Forward(model, site, probe.step, grad, module.training, local.loader, local.batch)
+        if isinstance(module, _MODE_DEPENDENT):
+            _note_mode(forward, module, args)
+        flow.leave()
+        probe.emit("before_forward", forward, call)
+        if grad and probe.sampler.credit and not _has_fast_path(module):
+            flow.trace()
+            local.detailed = True
+        local.forward, local.module = forward, module
+        return self._leave_root, (forward, call)
+
+    def _leave_root(self, probe: Probe, state: Any, result: Any, error: Any) -> None:
+        local, (forward, call) = probe.local, state
+        local.forward = local.module = None
+        local.detailed = False
+        if error is not None:
+            probe.flow.leave()
+            probe.emit("on_error", "forward", error, call)
+            return
+        call.output = result
+        if probe.sampler.credit:
+            probe.flow.mark_output(forward, call.input, result)
+        probe.emit("after_forward", forward, call)
+        probe.flow.resume()
+        if not forward.grad:
+            probe.tick()
+
+
+def _has_fast_path(module: nn.Module | None) -> bool:
+    return isinstance(module, _FAST_PATH) and not module.training
+
+
+def _main_input(args: Args, kwargs: Kwargs) -> torch.Tensor | None:
+    if args and type(args[0]) is torch.Tensor:
+        return args[0]
+    named = args[0] if args and type(args[0]) is dict else kwargs
+    likely = [v for k, v in named.items() if not any(word in str(k) for word in _NOT_DATA)]
+    plain = [t for t in tensors_in([likely, args]) if not t.is_nested]
+    return max(plain, key=torch.Tensor.numel, default=None)
+
+
+def _note_mode(forward: Forward, module: nn.Module, args: Args) -> None:
+    if isinstance(module, seams.BATCH_NORM):
+        kind, matters = BATCH_NORM, module.track_running_stats
+    elif isinstance(module, nn.RNNBase):
+        kind, matters = DROPOUT, module.dropout > 0 and module.num_layers > 1
+    else:
+        kind, matters = DROPOUT, getattr(module, "p", 0) > 0
+    if not matters:
+        return
+    if module.training:
+        if kind not in forward.layers_on:
+            forward.layers_on |= {kind}
+    # A frozen part that is kept in eval mode on purpose has no gradient passing through.
+    elif forward.grad and any(t.requires_grad for t in (*tensors_in(args), *module.parameters())):
+        forward.layers_off |= {kind}
+
+
+class DropoutCall(Hook):
+    name = "functional dropout"
+
+    def __init__(self, outlet: Outlet, on_by_default: bool) -> None:
+        super().__init__(outlet)
+        self._on_by_default = on_by_default
+
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        # nn.Dropout passes all four arguments by position, and has been noted already.
+        if probe is None or probe.local.forward is None or len(args) == 4:
+            return None
+        return Hook.before(self, args, kwargs)
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        forward = probe.local.forward
+        if forward is None or not seams.is_real() or probe.flow.busy:
+            return
+        if not argument(args, kwargs, 1, "p", 0.5) > 0:
+            return
+        if not argument(args, kwargs, 2, "training", self._on_by_default):
+            if forward.grad and argument(args, kwargs, 0, "input").requires_grad:
+                forward.layers_off |= {DROPOUT}
+        elif forward.training:
+            forward.layers_on |= {DROPOUT}
+        elif not forward.functional_dropout_site and probe.sites.called_by_user():
+            owner = forward.model.ref()
+            if owner is not None and not any(module.training for module in owner.modules()):
+                forward.functional_dropout_site = probe.sites.here()
+
+
+class LossCall(Hook):
+    name = "loss"
+
+    def __init__(self, outlet: Outlet, function: Callable[..., Any]) -> None:
+        super().__init__(outlet)
+        self._function_name = function.__name__
+        self._names = tuple(inspect.signature(function).parameters)
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Loss | None:
+        local = probe.local
+        if local.in_loss or not seams.is_real():
+            return None
+        options = dict(zip(self._names, args, strict=False)) | kwargs
+        prediction, target = options.pop("input", None), options.pop("target", None)
+        if not isinstance(prediction, torch.Tensor) or not isinstance(target, torch.Tensor):
+            return None
+        loss = Loss(self._function_name, probe.sites.here(), prediction, target, options)
+        if local.loss_module is not None:
+            loss.built_site = probe.registry.info(local.loss_module).site
+        local.in_loss = True
+        return loss
+
+    def leave(self, probe: Probe, token: Loss, result: Any) -> None:
+        probe.local.in_loss = False
+        token.result = result
+        probe.emit("on_loss", token)
+
+    def abort(self, probe: Probe, token: Loss, error: BaseException) -> None:
+        probe.local.in_loss = False
+        probe.emit("on_error", "loss", error, token)
+
+
+class Compile(Hook):
+    name = "compile"
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        probe.flow.leave()
+        probe.flow.close()
+
+
+for _function in (ModuleCall.before, DropoutCall.before):
+    seams.hide_from_compiler(_function)
+
+
+def install(patches: seams.Patches, outlet: Outlet) -> None:
+    patches.wrap(nn.Module, "__call__", ModuleCall(outlet))
+    patches.wrap(torch, "compile", Compile(outlet))
+    for name in LOSSES:
+        patches.wrap(functional, name, LossCall(outlet, getattr(functional, name)))
+    for name in DROPOUTS:
+        patches.wrap(functional, name, DropoutCall(outlet, on_by_default=name != "alpha_dropout"))

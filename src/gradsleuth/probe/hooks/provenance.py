@@ -1,0 +1,185 @@
+"""Where modules and their weights come from: construction, init, copies and checkpoints."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradsleuth.probe import seams
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.sites import frames_from
+from gradsleuth.probe.state import Probe
+from gradsleuth.trace.loop import BuiltInForward, Saved
+from gradsleuth.trace.models import Load
+
+INITS = (
+    "uniform_",
+    "normal_",
+    "trunc_normal_",
+    "constant_",
+    "ones_",
+    "zeros_",
+    "xavier_uniform_",
+    "xavier_normal_",
+    "kaiming_uniform_",
+    "kaiming_normal_",
+    "orthogonal_",
+)
+# Restoring weights every round, as federated training does, must not grow the trace.
+MAX_LOADS = 64
+_WEIGHTED = (
+    nn.Linear,
+    nn.modules.conv._ConvNd,
+    nn.Embedding,
+    nn.RNNBase,
+    nn.RNNCellBase,
+    nn.MultiheadAttention,
+)
+
+
+class Provenance(Hook):
+    name = "provenance"
+
+
+class ModuleBuilt(Provenance):
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        module, forward = args[0], probe.local.forward
+        info = probe.registry.info(module)
+        info.site, info.class_site = probe.sites.builder(module)
+        # Hub libraries fill in weights without `load_state_dict`, under this name by convention.
+        if info.site and probe.sites.records[info.site].via:
+            callers = frames_from(sys._getframe())
+            info.pretrained = any(f.f_code.co_name == "from_pretrained" for f in callers)
+        if forward is not None and isinstance(module, _WEIGHTED):
+            probe.count(BuiltInForward(info.site, type(module).__name__, forward.site))
+
+
+class ModuleRestored(Provenance):
+    """Unpickling and deep copies build a module without `__init__`."""
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        info = probe.registry.info(token[0][0])
+        info.site = probe.sites.here()
+        callers = frames_from(sys._getframe())
+        info.pretrained = not any(f.f_code.co_name == "deepcopy" for f in callers)
+
+
+class ParameterCopied(Provenance):
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        registry = probe.registry
+        original = registry.param(token[0][0])
+        registry.revise(
+            registry.param(result), pretrained=original.trained or original.record.pretrained
+        )
+        if original.trained:
+            probe.count(Saved())
+        elif original.model is None:
+            registry.revise(original, optional=True)
+
+
+class Initialised(Provenance):
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        tensor = argument(args, kwargs, 0, "tensor")
+        if type(tensor) not in (nn.Parameter, torch.Tensor) or not seams.is_real():
+            return
+        registry = probe.registry
+        if not probe.sites.called_by_user():
+            registry.init_sites.pop(tensor.data_ptr(), None)
+        elif isinstance(tensor, nn.Parameter):
+            registry.revise(registry.param(tensor), init_site=probe.sites.here())
+        else:
+            registry.init_sites[tensor.data_ptr()] = probe.sites.here()
+
+
+class Loaded(Provenance):
+    def __init__(self, outlet: Outlet) -> None:
+        super().__init__(outlet)
+        self._written = 0
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        module, offered = token[0][0], argument(*token, 1, "state_dict")
+        missing, unexpected = (getattr(result, f"{n}_keys", []) for n in ("missing", "unexpected"))
+        absent = set(missing)
+        for name, param in module.named_parameters():
+            if name not in absent:
+                state = probe.registry.param(param)
+                state.loads += 1
+                probe.registry.revise(state, pretrained=True)
+        if not isinstance(offered, Mapping) or self._written >= MAX_LOADS:
+            return
+        self._written += 1
+        matched = len(offered) - len(unexpected)
+        probe.write(
+            Load(
+                site=probe.sites.here() if probe.sites.called_by_user() else 0,
+                step=probe.step,
+                module=id(module),
+                strict=bool(argument(*token, 2, "strict", True)),
+                offered=len(offered),
+                wanted=matched + len(missing),
+                matched=matched,
+                unexpected=str(unexpected[0]) if unexpected else "",
+                missing=str(missing[0]) if missing else "",
+            )
+        )
+
+
+class StateRead(Provenance):
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        if not kwargs.get("prefix"):
+            probe.count(Saved())
+
+
+class ModeSet(Provenance):
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        # `train` calls itself on every child, and one look at the stack serves them all.
+        if probe.local.setting_mode or argument(args, kwargs, 1, "mode", True):
+            return None
+        probe.local.setting_mode = True
+        return args[0]
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        probe.local.setting_mode = False
+        site = probe.sites.here()
+        for module in token.modules():
+            info = probe.registry.info(module)
+            info.eval_site, info.evaluated = site, False
+
+    def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
+        probe.local.setting_mode = False
+
+
+class Swap(Hook):
+    """`Module.to` swaps some kinds of tensor, and torch refuses if one has a weak reference."""
+
+    name = "swap"
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        probe.emit("on_swap")
+        probe.flow.forget()
+        held = [(s, t) for t in (*args, *kwargs.values()) if (s := probe.registry.find(t))]
+        for state, _ in held:
+            state.ref = None
+        return held
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        for state, tensor in token:
+            probe.registry.hold(state, tensor)
+
+    def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
+        self.leave(probe, token, None)
+
+
+def install(patches: seams.Patches, outlet: Outlet) -> None:
+    patches.wrap(torch.utils, "swap_tensors", Swap(outlet))
+    patches.wrap(nn.Module, "__init__", ModuleBuilt(outlet))
+    patches.wrap(nn.Module, "__setstate__", ModuleRestored(outlet))
+    patches.wrap(nn.Module, "load_state_dict", Loaded(outlet))
+    patches.wrap(nn.Module, "state_dict", StateRead(outlet))
+    patches.wrap(nn.Module, "train", ModeSet(outlet))
+    patches.wrap(nn.Parameter, "__deepcopy__", ParameterCopied(outlet))
+    patches.wrap(nn.Parameter, "__reduce_ex__", StateRead(outlet))
+    for name in INITS:
+        patches.wrap(nn.init, name, Initialised(outlet))

@@ -1,0 +1,96 @@
+"""Describes the values that a loss was given."""
+
+import math
+
+import torch
+from msgspec.structs import replace
+
+from gradsleuth.probe import terms
+from gradsleuth.probe.dataflow import Made
+from gradsleuth.probe.events import Loss
+from gradsleuth.probe.tensors import host, readable, sample, summarise
+from gradsleuth.trace.measures import LossSample
+
+CLASS_LOSSES = ("cross_entropy", "nll_loss", "classes by hand")
+# Row tests look at the first rows of a larger tensor, which rules out testing the batch axis.
+MAX_ELEMENTS = 1 << 18
+# torch's BCE clamps p(1 - p) here, so the gradient of a smaller probability is lost.
+BCE_CLAMP = 1e-12
+_RANGES = {
+    "sigmoid": (0.0, 1.0),
+    "softmax": (0.0, 1.0),
+    "tanh": (-1.0, 1.0),
+    "relu": (0.0, math.inf),
+    "softplus": (0.0, math.inf),
+    "exp": (0.0, math.inf),
+    "log_softmax": (-math.inf, 0.0),
+}
+# A target this near the range, in standard deviations of the targets, is as good as reached.
+RANGE_MARGIN = 0.25
+
+
+def describe(loss: Loss, step: int, made: Made | None, raised: bool = False) -> LossSample | None:
+    prediction, target = readable(loss.prediction), readable(loss.target)
+    if prediction is None or target is None:
+        return None
+    facts = LossSample(
+        site=loss.site,
+        step=step,
+        name=loss.name,
+        prediction=summarise(prediction),
+        target=summarise(target),
+        origin=terms.origin(made),
+        built_site=loss.built_site,
+        raised=raised,
+    )
+    if loss.name in CLASS_LOSSES:
+        return _class_facts(facts, prediction, target, loss.options.get("ignore_index", -100))
+    if loss.name == "binary_cross_entropy" and prediction.shape == target.shape:
+        p, y = host(sample(prediction)), host(sample(target))
+        wrong = ((p >= 1) & (y < 0.5)) | ((p < BCE_CLAMP) & (y > 0.5))
+        facts = replace(facts, saturated_wrong=wrong.float().mean().item())
+    if facts.origin.op in _RANGES:
+        (low, high), values = _RANGES[facts.origin.op], host(sample(target))
+        margin = RANGE_MARGIN * facts.target.std
+        outside = (values < low - margin) | (values > high + margin)
+        facts = replace(facts, unreachable=outside.float().mean().item())
+    return facts
+
+
+def _class_facts(
+    facts: LossSample, prediction: torch.Tensor, target: torch.Tensor, ignored: object
+) -> LossSample:
+    tolerance = 1e-3 if prediction.element_size() >= 4 else 2e-2
+    values, axes = _first_rows(prediction)
+    if facts.prediction.low >= 0 and facts.prediction.high <= 1:
+        facts = replace(facts, probability_axes=_summing_to_one(values, axes, tolerance))
+    elif facts.prediction.high <= tolerance:
+        facts = replace(
+            facts, log_probability_axes=_summing_to_one(values.exp(), axes, 10 * tolerance)
+        )
+    if target.is_floating_point():
+        values, axes = _first_rows(target)
+        facts = replace(
+            facts,
+            target_axes=_summing_to_one(values, axes, 2e-2),
+            whole_targets=bool((values == values.round()).all()),
+        )
+        if target.dim() >= 2:
+            sums = values.sum(1)
+            return replace(facts, target_sums=(sums.min().item(), sums.max().item()))
+    elif prediction.dim() >= 2 and isinstance(ignored, int):
+        labels = sample(target).cpu().long()
+        outside = ((labels < 0) | (labels >= prediction.shape[1])) & (labels != ignored)
+        return replace(facts, out_of_range=outside.float().mean().item())
+    return facts
+
+
+def _first_rows(tensor: torch.Tensor) -> tuple[torch.Tensor, range]:
+    if tensor.numel() <= MAX_ELEMENTS or tensor.dim() < 2:
+        return host(tensor), range(tensor.dim())
+    rows = max(MAX_ELEMENTS * len(tensor) // tensor.numel(), 1)
+    return host(tensor[:rows]), range(1, tensor.dim())
+
+
+def _summing_to_one(values: torch.Tensor, axes: range, tolerance: float) -> tuple[int, ...]:
+    return tuple(axis for axis in axes if (values.sum(axis) - 1).abs().max().item() <= tolerance)

@@ -1,0 +1,1 @@
+"""Each observer turns events into one kind of record."""

@@ -1,0 +1,40 @@
+"""The observers, in the order in which they hear each event."""
+
+from gradsleuth.probe.events import Observer
+from gradsleuth.probe.observers.by_hand import ByHand
+from gradsleuth.probe.observers.census import Census
+from gradsleuth.probe.observers.clipping import Clipping
+from gradsleuth.probe.observers.crashes import Crashes
+from gradsleuth.probe.observers.evaluations import Evaluations
+from gradsleuth.probe.observers.graphs import Graphs
+from gradsleuth.probe.observers.inputs import Feeds
+from gradsleuth.probe.observers.layers import Layers
+from gradsleuth.probe.observers.ledger import Ledger
+from gradsleuth.probe.observers.losses import Losses
+from gradsleuth.probe.observers.modes import Modes
+from gradsleuth.probe.observers.non_finite import FirstNonFinite
+from gradsleuth.probe.observers.objective import Objectives
+from gradsleuth.probe.observers.schedulers import Schedulers
+from gradsleuth.probe.observers.series import Series
+from gradsleuth.probe.observers.updates import Updates
+
+# ByHand closes a pending step before anyone hears of what follows it. Ledger narrows a step's
+# backward passes to those that it used. Objectives annotates ops for the observers after it.
+OBSERVERS: tuple[type[Observer], ...] = (
+    ByHand,
+    Graphs,
+    Ledger,
+    Clipping,
+    Modes,
+    Objectives,
+    Losses,
+    Layers,
+    Census,
+    Updates,
+    Feeds,
+    Evaluations,
+    Series,
+    Schedulers,
+    FirstNonFinite,
+    Crashes,
+)

@@ -1,0 +1,97 @@
+"""Sees weight updates that no optimizer announces, by comparing values between backward passes."""
+
+import torch
+
+from gradsleuth.probe import graph
+from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
+from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import readable, sample
+
+WITNESSES = 3
+WITNESS_ELEMENTS = 64
+
+
+class ByHand(Observer):
+    name = "updates by hand"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._fit: Fit | None = None
+        self._open: Step | None = None
+        self._values: torch.Tensor | None = None
+        self._moving = False
+
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        if backward.deep:
+            self._find_weights(backward, loss)
+        if self._fit is not None and self._values is None:
+            self._values = self._read(self._fit)
+
+    def after_backward(self, backward: Backward) -> None:
+        fit = self._fit
+        if fit is not None and self.probe.local.step is None:
+            if backward.deep and not fit.steps:
+                hooked = (f for f in self.probe.fits.recorded if f.hooked)
+                fit.hooked = any(state in fit.params for f in hooked for state in f.params[:1])
+            self._open = self.probe.begin_step(fit, backward.site)
+
+    def before_step(self, step: Step) -> None:
+        fit = self._fit
+        if fit is None or step.fit is fit:
+            return
+        if fit.steps == 0 or not set(step.fit.params).isdisjoint(fit.params):
+            self._let_go()
+
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        self._settle()
+
+    def prepare_backward(self) -> None:
+        self._settle()
+
+    def on_zero_grad(self, site: int) -> None:
+        self._settle()
+
+    def on_finish(self) -> None:
+        self._settle()
+
+    def _settle(self) -> None:
+        if self._open is None:
+            return
+        now = self._read(self._open.fit)
+        if now is not None and self._values is not None:
+            self._moving = now.shape != self._values.shape or not torch.equal(now, self._values)
+        if self._moving:
+            step, self._open, self._values = self._open, None, None
+            self.probe.end_step(step)
+
+    def _read(self, fit: Fit) -> torch.Tensor | None:
+        """A few of the weights. Where they cannot be read now, the last verdict stands."""
+        spaced = fit.params[:: max(len(fit.params) // WITNESSES, 1)]
+        weights = [w for state in spaced if (w := readable(state.tensor())) is not None]
+        if not weights or not self.probe.can_read(weights[0]):
+            return None
+        return torch.cat([sample(weight, WITNESS_ELEMENTS).cpu() for weight in weights])
+
+    def _find_weights(self, backward: Backward, loss: torch.Tensor) -> None:
+        probe = self.probe
+        if probe.local.step is not None:
+            return
+        leaves = graph.leaves(loss)
+        states = [state for leaf in leaves if (state := probe.registry.find(leaf)) is not None]
+        stepped = {s for f in probe.fits.live if f.optimizer and f.steps for s in f.params}
+        if not stepped.isdisjoint(states):
+            return
+        if self._fit is not None and not set(self._fit.params).isdisjoint(states):
+            return
+        if not states and not probe.registry.models:
+            states = [probe.registry.announce(leaf) for leaf in leaves if leaf is not loss]
+        if states:
+            self._let_go()
+            self._fit = probe.fits.by_hand(sorted(states, key=lambda s: s.id), backward.site)
+
+    def _let_go(self) -> None:
+        if self._fit is not None:
+            self.probe.fits.drop(self._fit)
+        self._fit = self._open = self._values = None
+        self._moving = False

@@ -1,0 +1,196 @@
+"""On deep steps, notes for every parameter whether it ran, got a gradient and has changed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradsleuth.probe import cuts, graph
+from gradsleuth.probe.dataflow import Made, ancestry
+from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
+from gradsleuth.probe.registry import ModelState, ParamState
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import host, readable, sample
+
+ELEMENTS = 128
+# Rows this alike, relative to their size, are one unit repeated.
+SYMMETRY_TOLERANCE = 1e-4
+# Passes without grad from one line that a deep step follows, in case they lead to the loss.
+FOLLOWED_PASSES = 2
+# Unrelated samples of this many weights correlate by 0.09, give or take as much.
+UNRELATED = 0.4
+MIN_CORRELATED_ELEMENTS = 48
+
+
+@dataclass(slots=True)
+class _Values:
+    first: torch.Tensor
+    # Sparse updates may miss the sample, but not this.
+    first_sum: float
+    last: torch.Tensor
+
+
+class Census(Observer):
+    name = "parameters"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._values: dict[ParamState, _Values] = {}
+        self._known: set[ModelState] = set()
+        self._with_grad: dict[ModelState, None] = {}
+        self._without_grad: dict[Forward, list[ParamState]] = {}
+        self._passes: dict[int, int] = {}
+        self._idle_passes = 0
+        self._reached: set[ParamState] = set()
+        self._loss: Made | None = None
+
+    def after_forward(self, forward: Forward, call: Call) -> None:
+        probe, model = self.probe, forward.model
+        if model.muted:
+            return
+        if model not in self._known:
+            self._known.add(model)
+            probe.registry.survey(model)
+            self._look(model.params)
+        elif not probe.step:
+            # A loop that never steps, or steps unseen, has no deep steps to go by.
+            self._idle_passes += 1
+            if self._idle_passes & (self._idle_passes - 1) == 0:
+                self._look(model.params)
+        if not probe.sampler.credit:
+            return
+        if forward.grad:
+            self._with_grad[model] = None
+        elif self._passes.get(forward.site, 0) < FOLLOWED_PASSES:
+            self._passes[forward.site] = self._passes.get(forward.site, 0) + 1
+            found = map(probe.registry.find, call.module.parameters())
+            self._without_grad[forward] = [state for state in found if state is not None]
+            probe.flow.tail()
+
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        if backward.deep:
+            found = map(self.probe.registry.find, graph.leaves(loss))
+            self._reached = {state for state in found if state is not None}
+            self._loss = self.probe.flow.made(loss)
+
+    def after_backward(self, backward: Backward) -> None:
+        if backward.deep:
+            self._count()
+
+    def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
+        if phase == "backward" and self.probe.sampler.credit and not subject.requires_grad:
+            self._count()
+
+    def after_step(self, step: Step) -> None:
+        if step.deep and not step.fit.pace.muted:
+            self._look([state for state in step.fit.params if state.model not in self._known])
+
+    def on_finish(self) -> None:
+        self._look(list(self._values))
+
+    def _count(self) -> None:
+        registry, ops = self.probe.registry, [made for _, made in self.probe.flow.ops]
+        lineage = set(ancestry(self._loss)) if self._loss is not None else set()
+        sources = {made.source for made in lineage}
+        ran = {s for made in ops if made.grad or made in lineage for s in made.params}
+        frozen = {
+            state: forward.site
+            for forward, states in self._without_grad.items()
+            if forward in sources or not (self._with_grad or self._reached)
+            for state in states
+        }
+        models = {*self._with_grad, *(s.model for s in frozen if s.model is not None)}
+        for model in models:
+            registry.survey(model)
+        states = {*self._reached, *ran, *(state for model in models for state in model.params)}
+        self._look([state for state in states if state.id])
+        reached = {s for s in states if s in self._reached or _has_gradient(s)}
+        severed = cuts.find(ops, lineage, {s for s in ran - reached if s.record.trainable})
+        for state in states:
+            record = state.record
+            if state in reached:
+                changes = {"ran": record.ran + 1, "reached": record.reached + 1}
+                registry.revise(state, looks=record.looks + 1, **changes)
+            elif state in ran or state in frozen:
+                default = (cuts.NO_GRAD, frozen[state]) if state in frozen else ("", 0)
+                cut, site = severed.get(state, default)
+                registry.revise(
+                    state, looks=record.looks + 1, ran=record.ran + 1, cut=cut, cut_site=site
+                )
+            elif ops and state.model is not None and not state.model.record.opaque:
+                registry.revise(state, looks=record.looks + 1)
+        self._with_grad, self._without_grad, self._passes = {}, {}, {}
+        self._reached, self._loss = set(), None
+
+    def _look(self, states: list[ParamState]) -> None:
+        revise = self.probe.registry.revise
+        for state in states:
+            record, values = state.record, self._values.get(state)
+            settled = record.changed and not record.symmetric
+            if values is not None and (settled or not record.trainable):
+                continue
+            if (weight := readable(state.tensor())) is None or not weight.is_floating_point():
+                continue
+            now = host(sample(weight, ELEMENTS))
+            if values is None:
+                self._values[state] = _Values(now, _total(weight), now)
+            elif not record.changed:
+                same = _equal(now, values.first) and _total(weight) == values.first_sum
+                revise(state, changed=not same)
+            if values is None or record.symmetric:
+                revise(state, symmetric=_is_symmetric(weight), symmetric_step=self.probe.step)
+
+    def remember(self, states: list[ParamState], samples: list[torch.Tensor]) -> None:
+        """Keep the latest trained values, to compare with after their model is gone."""
+        for state, values in zip(states, samples, strict=True):
+            if state in self._values:
+                self._values[state].last = values
+
+    def unlike(self, model: ModelState) -> int:
+        """A trained model of the same layout that this one, which is as it was built, is not."""
+        trainable = [state for state in model.params if state.record.trainable]
+        if model.fit is not None or any(s.trained or s.loads for s in model.params):
+            return 0
+        if trainable and all(state.record.pretrained for state in trainable):
+            return 0
+        trained = [m for m in self.probe.registry.models if m.fit is not None]
+        twins = [m for m in trained if m.record.layout == model.record.layout]
+        if not twins or any(self._shares_training(model, twin) for twin in twins):
+            return 0
+        return twins[-1].id
+
+    def _shares_training(self, model: ModelState, twin: ModelState) -> bool:
+        for ours, theirs in zip(model.params, twin.params, strict=True):
+            values, weight = self._values.get(theirs), readable(ours.tensor())
+            if values is None or weight is None or not theirs.record.changed:
+                continue
+            now = host(sample(weight, ELEMENTS))
+            if _equal(now, values.first) or len(now) < MIN_CORRELATED_ELEMENTS:
+                continue
+            if now.shape != values.last.shape or _correlation(now, values.last) > UNRELATED:
+                return True
+        return not any(state.record.changed for state in twin.params)
+
+
+def _has_gradient(state: ParamState) -> bool:
+    param = state.tensor()
+    return param is not None and param.grad is not None
+
+
+def _equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and torch.equal(first, second)
+
+
+def _total(weight: torch.Tensor) -> float:
+    return weight.sum(dtype=torch.float32).item()
+
+
+def _correlation(first: torch.Tensor, second: torch.Tensor) -> float:
+    return torch.cosine_similarity(first - first.mean(), second - second.mean(), dim=0).item()
+
+
+def _is_symmetric(weight: torch.Tensor) -> bool:
+    if weight.dim() < 2 or len(weight) < 4:
+        return False
+    rows = host(weight[:8].reshape(min(len(weight), 8), -1)[:, : 8 * ELEMENTS])
+    return bool((rows - rows[0]).abs().max() <= SYMMETRY_TOLERANCE * rows.abs().max())

@@ -1,0 +1,115 @@
+"""What was at hand when an exception came out of torch."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from gradsleuth.probe.events import Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.loss_facts import describe
+from gradsleuth.probe.sites import USER
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import dtype_name, tensors_in
+from gradsleuth.trace.process import Crash, Operand
+
+# A batch-size search may catch thousands.
+MAX_CAUGHT = 32
+MAX_MESSAGE = 600
+_MIXED = re.compile(r"device|dtype|type|Tensor")
+
+
+class Crashes(Observer):
+    name = "crashes"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._caught = 0
+        self._forward: Forward | None = None
+        self._step_site = 0
+        self._last: tuple[int, Crash] | None = None
+
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        self._forward = forward
+
+    def after_step(self, step: Step) -> None:
+        self._step_site = step.site
+
+    def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
+        probe, forward = self.probe, self._forward
+        if not isinstance(error, Exception):
+            return
+        known = self._last is not None and self._last[0] == id(error)
+        if known and self._last is not None:
+            if phase == "other" and not self._last[1].uncaught:
+                self._write(error, replace(self._last[1], uncaught=True))
+            return
+        self._caught += 1
+        if phase != "other" and self._caught > MAX_CAUGHT:
+            return
+        if isinstance(subject, Loss):
+            made = probe.flow.made(subject.prediction)
+            if (facts := describe(subject, probe.step, made, raised=True)) is not None:
+                probe.write(facts)
+        message = str(error)[:MAX_MESSAGE]
+        mixed = _MIXED.search(message) is not None
+        crash = Crash(
+            step=probe.step,
+            site=probe.sites.of_traceback(error.__traceback__) or probe.sites.here(),
+            phase=phase,
+            kind=type(error).__name__,
+            message=message.encode(errors="replace").decode(),
+            call_site=forward.site if forward else 0,
+            model=forward.model.id if forward else 0,
+            operands=tuple(self._operands(error, subject)) if mixed else (),
+            step_site=self._step_site if phase == "backward" else 0,
+            uncaught=phase == "other",
+        )
+        self._write(error, crash)
+
+    def _write(self, error: BaseException, crash: Crash) -> None:
+        self._last, self.probe.crashed = (id(error), crash), True
+        self.probe.write(crash)
+        self.probe.recorder.hurry()
+
+    def _operands(self, error: BaseException, subject: Any) -> Iterator[Operand]:
+        if isinstance(subject, Loss):
+            yield _operand("prediction", "input", subject.prediction)
+            yield _operand("target", "target", subject.target)
+        elif isinstance(subject, Call):
+            for index, tensor in enumerate(tensors_in((subject.args, subject.kwargs))):
+                yield _operand(str(index), "input", tensor)
+            yield from self._held_by(subject.module)
+        # The frame has ended, so reading its variables changes nothing.
+        traceback, innermost = error.__traceback__, None
+        while traceback is not None:
+            if self.probe.sites.package(traceback.tb_frame.f_code) is USER:
+                innermost = traceback.tb_frame
+            traceback = traceback.tb_next
+        for name, value in list(innermost.f_locals.items())[:256] if innermost else ():
+            if issubclass(type(value), torch.Tensor):
+                yield _operand(name, "local", value)
+
+    def _held_by(self, model: torch.nn.Module) -> Iterator[Operand]:
+        seen = set()
+        for path, module in model.named_modules():
+            info = self.probe.registry.info(module)
+            attributes = ((k, v) for k, v in vars(module).items() if isinstance(v, torch.Tensor))
+            for role, held, site in (
+                ("parameter", module.named_parameters(recurse=False), info.site),
+                ("buffer", module.named_buffers(recurse=False), info.site),
+                ("attribute", attributes, info.class_site or info.site),
+            ):
+                for name, tensor in held:
+                    operand = _operand(f"{path}.{name}".lstrip("."), role, tensor, site)
+                    # One parameter of each kind tells as much as all of them.
+                    if (
+                        key := (role, operand.device, operand.dtype)
+                    ) not in seen or role == "attribute":
+                        seen.add(key)
+                        yield operand
+
+
+def _operand(name: str, role: str, tensor: torch.Tensor, site: int = 0) -> Operand:
+    return Operand(name, role, str(tensor.device), dtype_name(tensor), site)

@@ -1,0 +1,149 @@
+"""What each model is fed in training: the scale of its inputs, and hashes of its rows."""
+
+import functools
+import heapq
+import time
+from dataclasses import dataclass, field
+
+import torch
+
+from gradsleuth.probe.events import Call, Forward, Observer, Step
+from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.registry import ModuleInfo
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import merged, readable, summarise
+from gradsleuth.trace.measures import Inputs, Summary
+
+# Hashing stops at either bound, or once this many batches in a row have brought nothing new.
+MAX_ROWS = 100_000
+MAX_ELEMENTS = 16 << 20
+SETTLED_BATCHES = 12
+ROW_ELEMENTS = 1024
+SKETCH = 32
+MAX_PENDING = 64
+SUMMARY_BATCHES = 32
+
+
+@dataclass(slots=True, eq=False)
+class Feed:
+    """The training inputs of one module that is called on data."""
+
+    fit: Fit
+    site: int = 0
+    loader: int = 0
+    summary: Summary | None = None
+    summaries: int = 0
+    batch_rows: int = 0
+    hashes: set[int] = field(default_factory=set)
+    rows: int = 0
+    twins: int = 0
+    elements: int = 0
+    quiet_batches: int = 0
+    unread: list[torch.Tensor] = field(default_factory=list)
+
+    @property
+    def whole(self) -> bool:
+        return self.quiet_batches >= SETTLED_BATCHES
+
+    @property
+    def hashing(self) -> bool:
+        return not self.whole and self.rows < MAX_ROWS and self.elements < MAX_ELEMENTS
+
+    def read(self) -> None:
+        unread, self.unread = self.unread, []
+        for hashes in unread:
+            known, batch = len(self.hashes), set(hashes.tolist())
+            self.hashes |= batch
+            self.rows, self.twins = self.rows + len(hashes), self.twins + len(hashes) - len(batch)
+            self.quiet_batches = self.quiet_batches + 1 if len(self.hashes) == known else 0
+
+    def record(self) -> Inputs:
+        return Inputs(
+            fit=self.fit.id,
+            site=self.site,
+            loader=self.loader,
+            summary=self.summary or Summary((), ""),
+            batch_rows=self.batch_rows,
+            rows=self.rows,
+            distinct_rows=len(self.hashes),
+            whole=self.whole,
+            twins=self.twins / max(self.rows, 1),
+            sketch=tuple(heapq.nsmallest(SKETCH, self.hashes)),
+        )
+
+
+class Feeds(Observer):
+    name = "inputs"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._feeds: dict[ModuleInfo, Feed] = {}
+        self._pending: list[
+            tuple[Forward, ModuleInfo, int, torch.Tensor | None, Summary | None]
+        ] = []
+        self._described: dict[Fit, Feed] = {}
+
+    def feed_of(self, module: torch.nn.Module) -> Feed | None:
+        return self._feeds.get(self.probe.registry.info(module))
+
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        given, loader, probe = call.input, forward.loader, self.probe
+        if given is None or not forward.grad or given.requires_grad:
+            return
+        if loader is not None and loader.arrived:
+            loader.handover += time.perf_counter() - loader.arrived
+            loader.arrived, loader.device = 0.0, given.device.type
+        info = probe.registry.info(call.module)
+        feed = self._feeds.get(info)
+        hashing = feed is None or feed.hashing or probe.sampler.credit > 0
+        if not hashing and not probe.sampler.sampled:
+            return
+        data = readable(given)
+        if data is None or data.dim() == 0 or forward.model.muted:
+            return
+        described = probe.sampler.sampled and (feed is None or feed.summaries < SUMMARY_BATCHES)
+        summary = summarise(data) if described or probe.sampler.credit else None
+        # Validation with grad on comes this way too, and must not push training batches out.
+        self._pending = self._pending[1 - MAX_PENDING :]
+        self._pending.append(
+            (forward, info, data.numel(), row_hashes(data) if hashing else None, summary)
+        )
+
+    def after_step(self, step: Step) -> None:
+        if not self._pending:
+            return
+        pending, self._pending = self._pending, []
+        for forward, info, elements, hashes, summary in pending:
+            if not forward.used or step.fit.pace.muted:
+                continue
+            feed = self._feeds.get(info)
+            if feed is None or (step.fit.steps == 0 and step.fit.built_step > feed.fit.first_step):
+                loader = forward.loader.record.id if forward.loader else 0
+                feed = self._feeds[info] = Feed(step.fit, forward.site, loader)
+            if summary is not None:
+                feed.summary = merged(feed.summary, feed.summaries, summary)
+                feed.summaries += 1
+                feed.batch_rows = max(feed.batch_rows, summary.shape[0])
+            if hashes is not None and feed.hashing:
+                feed.unread.append(hashes)
+                feed.elements += min(elements, len(hashes) * ROW_ELEMENTS)
+                if self.probe.can_read(hashes):
+                    feed.read()
+            if self._described.setdefault(step.fit, feed) is feed and feed.fit is step.fit:
+                self.probe.recorder.update(feed, feed.record)
+
+
+def row_hashes(data: torch.Tensor) -> torch.Tensor:
+    """One integer per row, on the data's device. Unlike floats, it is the same in any batch."""
+    rows = data.reshape(len(data), -1)
+    rows = rows[:, :: rows.shape[1] // ROW_ELEMENTS | 1]
+    bits = rows.float().contiguous().view(torch.int32) if rows.is_floating_point() else rows
+    return (bits.long() * _multipliers(rows.shape[1], rows.device)).sum(1)
+
+
+@functools.lru_cache(maxsize=64)
+def _multipliers(count: int, device: torch.device) -> torch.Tensor:
+    # SplitMix64's mixing. Drawing random numbers would disturb the script's generator.
+    mixed = torch.arange(1, count + 1, device=device) * -0x61C8864680B583EB
+    mixed = (mixed ^ (mixed >> 30)) * -0x40A7B892E31B1A47
+    return (mixed ^ (mixed >> 27)) | 1

@@ -1,0 +1,56 @@
+"""Steps that learn from a model in eval mode, and passes under autocast."""
+
+import torch
+
+from gradsleuth.probe import seams
+from gradsleuth.probe.events import Call, Forward, Observer, Step
+from gradsleuth.probe.state import Probe
+from gradsleuth.trace.loop import Autocast, EvalModeStep
+
+
+class Modes(Observer):
+    name = "modes"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._autocast: tuple[int, torch.device, torch.dtype] | None = None
+
+    def after_forward(self, forward: Forward, call: Call) -> None:
+        if not forward.training and not forward.grad and (owner := forward.model.ref()) is not None:
+            self.probe.registry.info(owner).evaluated = True
+        if forward.grad and self.probe.sampler.credit and call.input is not None:
+            device = call.input.device
+            if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
+                device.type
+            ):
+                self._autocast = (forward.site, device, torch.get_autocast_dtype(device.type))
+
+    def after_step(self, step: Step) -> None:
+        if not step.backwards:
+            return
+        last = step.backwards[-1]
+        if self._autocast is not None:
+            (site, device, dtype), self._autocast = self._autocast, None
+            name, native = str(dtype).removeprefix("torch."), seams.has_native(device, dtype)
+            self.probe.count(Autocast(site, device.type, name, native, last.scaled))
+        if any(forward.layers_off for forward in last.forwards):
+            self._note_eval_mode(step, [f for f in last.forwards if f.model.fit is step.fit])
+
+    def _note_eval_mode(self, step: Step, forwards: list[Forward]) -> None:
+        for model in dict.fromkeys(forward.model for forward in forwards):
+            own, owner = [f for f in forwards if f.model is model], model.ref()
+            if owner is None or owner.training or any(f.layers_on or f.training for f in own):
+                continue
+            if off := [forward for forward in own if forward.layers_off]:
+                info = self.probe.registry.info(owner)
+                self.probe.count(
+                    EvalModeStep(
+                        fit=step.fit.id,
+                        model=model.id,
+                        site=off[-1].site,
+                        eval_site=info.eval_site,
+                        layers=" and ".join(sorted({k for f in off for k in f.layers_off})),
+                        whole=not any(forward.training for forward in forwards),
+                        after_evaluation=info.evaluated,
+                    )
+                )

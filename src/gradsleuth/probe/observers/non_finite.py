@@ -1,0 +1,204 @@
+"""Dates the first NaN or Inf, and names the op that made it.
+
+A forward pass leaves its evidence in the graph, which is still whole when the loss is read. A
+backward pass leaves none, so the few ops that can make a NaN there are watched on every step.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from gradsleuth.probe import hazards
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.observers.series import MAX_UNREAD
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import Number, all_finite, gradient_values, readable
+from gradsleuth.trace.loop import NonFinite
+
+MAX_REPORTS = 8
+REPORTED_INDICES = 8
+
+
+@dataclass(slots=True)
+class _Pass:
+    """One backward pass, with sums that a NaN or Inf would show in."""
+
+    when: NonFinite
+    loss: Number | None
+    # Per watched op, in the order in which they ran: the gradient that came in and that went out.
+    watched: list[tuple[hazards.Hazard, Number, Number]] = field(default_factory=list)
+    gradient: Number | None = None
+    step_site: int = 0
+    fit: Fit | None = None
+
+
+class FirstNonFinite(Observer):
+    name = "non-finite"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._maps: dict[int, hazards.GraphMap] = {}
+        self._unread: list[_Pass] = []
+        # The passes of the latest step, and of the one under way, whose losses were finite.
+        self._stepped: list[_Pass] = []
+        self._current: list[_Pass] = []
+        self._data: dict[str, tuple[int, torch.Tensor]] = {}
+        self._forward: Forward | None = None
+        self._reports = 0
+        self._lost = False
+
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        if forward.grad and call.input is not None and not call.input.requires_grad:
+            self._data["inputs"], self._forward = (forward.site, call.input), forward
+
+    def on_loss(self, loss: Loss) -> None:
+        if loss.prediction.requires_grad and not loss.target.requires_grad:
+            self._data["targets"] = (loss.site, loss.target)
+
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        forward, probe, value = self._forward, self.probe, backward.value
+        loader = forward.loader.record.id if forward and forward.loader else 0
+        batch = forward.batch if forward else -1
+        entry = _Pass(
+            NonFinite(probe.step, "unknown", backward.site, batch=batch, loader=loader), value
+        )
+        if backward.deep and probe.flow.ops:
+            self._maps[backward.site] = hazards.GraphMap.of(loss, probe.flow.ops)
+        if isinstance(value, float) or len(self._unread) >= MAX_UNREAD:
+            self._read()
+        if not isinstance(value, float):
+            self._unread.append(entry)
+        elif math.isfinite(value):
+            self._lost = False
+        else:
+            self._report(lambda: self._explain(entry, loss, value))
+        self._data = {}
+        self._current = [*self._current[-MAX_UNREAD:], entry]
+        known = self._maps.get(backward.site)
+        # GradScaler overflows on purpose, and skips that step.
+        if known is not None and known.hazards and not backward.scaled and not self._lost:
+            for hazard, node in known.nodes_in(loss):
+                node.register_hook(self._watcher(entry, hazard))
+
+    def _watcher(self, entry: _Pass, hazard: hazards.Hazard) -> Any:
+        def watch(outgoing: Any, incoming: Any) -> None:
+            try:
+                entry.watched.append((hazard, _total(incoming), _total(outgoing)))
+            except Exception as error:
+                self.probe.fail(self.name, error)
+
+        return watch
+
+    def after_step(self, step: Step) -> None:
+        if not self._current:
+            return
+        self._stepped, self._current = self._current, []
+        last = self._stepped[-1]
+        last.fit, last.step_site = step.fit, step.site
+        # A NaN in backward spreads towards the input, so the first layer's gradient shows it.
+        for state in step.fit.params[:2][::-1]:
+            param = state.tensor()
+            if param is not None and (values := gradient_values(param)) is not None:
+                last.gradient = values.sum()
+                break
+
+    def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
+        # BCELoss refuses a NaN, so that backward is never reached.
+        prediction = readable(subject.prediction) if isinstance(subject, Loss) else None
+        if prediction is not None and not all_finite(prediction):
+            entry = _Pass(NonFinite(self.probe.step, "unknown", subject.site), None)
+            self._report(lambda: self._explain(entry, subject.prediction, math.nan))
+
+    def on_finish(self) -> None:
+        self._read()
+        if not self._lost and self._stepped and self._broken_weight(self._stepped[-1].fit):
+            self._report(lambda: self._blame_step(self._stepped))
+
+    def _report(self, find: Any) -> None:
+        if not self._lost and self._reports < MAX_REPORTS:
+            self._reports += 1
+            self.probe.write(find())
+            self.probe.recorder.hurry()
+        self._lost = True
+
+    def _read(self) -> None:
+        """Go through the passes whose losses were left on their device."""
+        unread, self._unread = self._unread, []
+        for index, entry in enumerate(unread):
+            if entry.loss is not None and not math.isfinite(float(entry.loss)):
+                before = unread[max(index - 1, 0) : index]
+                self._report(lambda: self._blame_backward(before) or entry.when)  # noqa: B023
+                return
+
+    def _explain(self, entry: _Pass, output: torch.Tensor, value: float) -> NonFinite:
+        if self._stepped and self._broken_weight(self._stepped[-1].fit) is not None:
+            return self._blame_step(self._stepped)
+        fits = [fit for fit in self.probe.fits.live if fit.id]
+        found = replace(entry.when, value=_name(value), fit=fits[-1].id if fits else 0)
+        known = self._maps.get(found.site) or next(iter(self._maps.values()), hazards.GraphMap())
+        if self.probe.flow.ops:
+            known = hazards.GraphMap.of(output, self.probe.flow.ops)
+        origin = known.first_non_finite(output)
+        if origin is not None and origin.data is None:
+            found = replace(found, phase="forward", op=origin.op, site=origin.site or found.site)
+            if origin.certain:
+                return found
+        suspects = dict(self._data)
+        if origin is not None and origin.data is not None:
+            role, given = origin.role, self._data.get(origin.role)
+            fresh = given is None or (data := readable(given[1])) is None or all_finite(data)
+            suspects = {role: (origin.site or found.site, origin.data) if fresh else suspects[role]}
+        for role, (site, tensor) in suspects.items():
+            if (data := readable(tensor)) is not None and not all_finite(data):
+                return _in_data(replace(found, phase="data", site=site, role=role, op=""), data)
+        return found
+
+    def _broken_weight(self, fit: Fit | None) -> int | None:
+        for state in fit.params if fit is not None else ():
+            if (weight := readable(state.tensor())) is not None and not all_finite(weight):
+                return state.id
+        return None
+
+    def _blame_step(self, passes: list[_Pass]) -> NonFinite:
+        last = passes[-1]
+        found = self._blame_backward(passes) or replace(
+            last.when, phase="step", site=last.step_site, op=last.fit.kind if last.fit else ""
+        )
+        param = self._broken_weight(last.fit) or 0
+        return replace(found, fit=last.fit.id if last.fit else 0, param=param)
+
+    def _blame_backward(self, passes: list[_Pass]) -> NonFinite | None:
+        for entry in passes:
+            found = replace(entry.when, phase="backward")
+            for hazard, incoming, outgoing in entry.watched:
+                if math.isfinite(float(incoming)) and not math.isfinite(value := float(outgoing)):
+                    site = hazard.site or found.site
+                    return replace(found, op=hazard.op, site=site, value=_name(value))
+            if entry.gradient is not None and not math.isfinite(float(entry.gradient)):
+                return found
+        return None
+
+
+def _total(gradients: Any) -> Number:
+    values = [g.sum(dtype=torch.float32) for t in gradients if (g := readable(t)) is not None]
+    return sum(values[1:], values[0]) if values else 0.0
+
+
+def _name(value: float) -> str:
+    return "nan" if math.isnan(value) else "inf"
+
+
+def _in_data(found: NonFinite, data: torch.Tensor) -> NonFinite:
+    bad = ~data.isfinite().cpu()
+    places = bad.nonzero() if bad.dim() else bad.new_zeros(1, 1, dtype=torch.long)
+    rows, columns = (places[:, axis].unique()[:REPORTED_INDICES].tolist() for axis in (0, -1))
+    return replace(
+        found,
+        value="nan" if data.isnan().any() else "inf",
+        rows=tuple(rows),
+        columns=tuple(columns) if data.dim() > 1 else (),
+    )

@@ -1,0 +1,111 @@
+"""The loss and the learning rate of every step, in windows that widen as the run grows."""
+
+import math
+from dataclasses import dataclass, field
+
+from gradsleuth.probe.events import Observer, Step
+from gradsleuth.probe.fits import Fit, as_float
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import Number
+from gradsleuth.trace.loop import Window
+
+# Windows hold one step up to here, and then grow by one step for each as many again.
+RESOLUTION = 250
+# Losses left on a device are read at the latest after this many steps, with one wait.
+MAX_UNREAD = 256
+# A loss this many times the recent level asks for a deep step.
+JUMP = 4.0
+MAX_GROUPS = 8
+
+
+@dataclass(slots=True)
+class _Track:
+    unread: list[tuple[int, int, Number | None, int, tuple[float, ...] | None]] = field(
+        default_factory=list
+    )
+    # The last step of the window that steps now fall into.
+    end: int = 0
+    start: int = 0
+    first_step: int = 0
+    steps: int = 0
+    total: float = 0.0
+    low: float = math.inf
+    high: float = -math.inf
+    high_batch: int = -1
+    level: float = math.nan
+
+
+class Series(Observer):
+    name = "series"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._tracks: dict[Fit, _Track] = {}
+
+    def after_step(self, step: Step) -> None:
+        fit = step.fit
+        if fit.pace.muted:
+            return
+        track = self._tracks.get(fit) or self._tracks.setdefault(fit, _Track())
+        values = [b.value for b in step.backwards if b.value is not None]
+        value = values[0] if len(values) == 1 else _mean(values)
+        forwards = step.backwards[-1].forwards if step.backwards else ()
+        rates = None
+        if fit.steps >= track.end:
+            track.end, rates = fit.steps + 1 + fit.steps // RESOLUTION, _rates(fit)
+        batch = forwards[0].batch if forwards else -1
+        track.unread.append((fit.steps, self.probe.step, value, batch, rates))
+        if value is None or isinstance(value, float) or len(track.unread) >= MAX_UNREAD:
+            self._read(fit, track)
+
+    def on_flush(self) -> None:
+        if self.probe.sampler.sampled:
+            for fit, track in self._tracks.items():
+                self._read(fit, track)
+
+    def on_finish(self) -> None:
+        for fit, track in self._tracks.items():
+            self._read(fit, track)
+            if track.steps:
+                self._write(fit, track, _rates(fit))
+
+    def _read(self, fit: Fit, track: _Track) -> None:
+        unread, track.unread = track.unread, []
+        for fit_step, step, number, batch, rates in unread:
+            value = math.nan if number is None else float(number)
+            if not track.steps:
+                track.start, track.first_step = fit_step, step
+            track.steps += 1
+            track.total += value
+            track.low = min(track.low, value)
+            if value > track.high:
+                track.high, track.high_batch = value, batch
+            if value > JUMP * track.level > 0:
+                self.probe.sampler.look_closer(fit.pace)
+            track.level = 0.9 * track.level + 0.1 * value if track.level == track.level else value
+            if rates is not None:
+                self._write(fit, track, rates)
+
+    def _write(self, fit: Fit, track: _Track, rates: tuple[float, ...]) -> None:
+        self.probe.write(
+            Window(
+                fit=fit.id,
+                start=track.start,
+                steps=track.steps,
+                step=track.first_step,
+                loss=track.total / track.steps,
+                low=track.low,
+                high=track.high,
+                lr=rates,
+                high_batch=track.high_batch,
+            )
+        )
+        track.steps, track.total, track.low, track.high = 0, 0.0, math.inf, -math.inf
+
+
+def _mean(values: list[Number]) -> Number | None:
+    return sum(values[1:], values[0]) / len(values) if values else None
+
+
+def _rates(fit: Fit) -> tuple[float, ...]:
+    return tuple(as_float(group.get("lr")) for group in fit.param_groups()[:MAX_GROUPS])

@@ -1,0 +1,262 @@
+"""Every private torch API that the probe leans on, and the one way in which it patches.
+
+tests/probe/test_seams.py has a canary for each. One that is gone raises where it is used, which
+switches off only the observer that needed it.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, Protocol
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_C: Any = torch._C
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+
+# `warnings` and `logging` look through frames whose file name has these words in it, so a warning
+# that passes a wrapper still names the line that it names without us.
+WRAPPER_FILE = "<gradsleuth: importlib._bootstrap>"
+
+
+def _optional(owner: object, name: str, answer: object) -> Callable[..., Any]:
+    return getattr(owner, name, lambda *_: answer)
+
+
+_eval_frame = getattr(getattr(_C, "_dynamo", None), "eval_frame", None)
+set_eval_frame = _optional(_eval_frame, "set_eval_frame", None)
+_graph_task = _optional(_C, "_current_graph_task_id", -1)
+_transforms_active = _optional(_C, "_are_functorch_transforms_active", False)
+_jit_tracing = _optional(_C, "_is_tracing", False)
+_dispatch_modes = _optional(_C, "_len_torch_dispatch_stack", 0)
+no_function_modes = getattr(_C, "DisableTorchFunction", nullcontext)
+
+
+def in_backward() -> bool:
+    return bool(_graph_task() != -1)
+
+
+def is_real() -> bool:
+    """Whether ops now compute on real values: no tracer, transform, recompute or graph capture."""
+    return not (
+        _graph_task() != -1
+        or _transforms_active()
+        or _jit_tracing()
+        or torch.compiler.is_compiling()
+        or (torch.cuda._initialized and torch.cuda.is_current_stream_capturing())
+    )
+
+
+_NOTHING = nullcontext()
+
+
+def no_dispatch_modes() -> AbstractContextManager[object]:
+    """Hides our own ops from a FLOP counter or a tape, if one is listening."""
+    return _C._DisableTorchDispatch() if _dispatch_modes() else _NOTHING
+
+
+def next_sequence_nr() -> int:
+    return int(_C._autograd._get_sequence_nr())
+
+
+def sequence_nr(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def version(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def norms(tensors: list[torch.Tensor]) -> list[float]:
+    wide = [t if t.element_size() >= 4 else t.float() for t in tensors if t.numel() < 1 << 16]
+    if tensors and len(wide) == len(tensors) and len({(t.device, t.dtype) for t in wide}) == 1:
+        return list(torch.stack(torch._foreach_norm(wide)).tolist())
+    # Asking for the wider dtype spares a float32 copy of each large 16-bit tensor.
+    return [
+        torch.linalg.vector_norm(t, dtype=None if t.element_size() >= 4 else torch.float32).item()
+        for t in tensors
+    ]
+
+
+def local_shard(tensor: torch.Tensor) -> torch.Tensor:
+    """A DTensor's own part. Any op on the whole might start a collective."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def saved_tensors(node: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """What a graph node keeps for backward, leaving alone whatever a hook would recompute."""
+    for attribute in _saved_names(type(node)):  # type: ignore[arg-type]
+        with suppress(RuntimeError, AttributeError):
+            raw = getattr(node, attribute)
+            if raw.unpack_hook is None:
+                value = getattr(node, attribute.removeprefix("_raw"))
+                if isinstance(value, torch.Tensor):
+                    yield attribute.removeprefix("_raw_saved_"), value
+
+
+def saved_number(node: Any, name: str) -> float | None:
+    """A plain number that a graph node keeps. A tensor of that name is left packed."""
+    value = (
+        None if hasattr(type(node), f"_raw_saved_{name}") else getattr(node, f"_saved_{name}", None)
+    )
+    return float(value) if isinstance(value, int | float) else None
+
+
+@functools.cache
+def _saved_names(kind: type) -> tuple[str, ...]:
+    return tuple(name for name in dir(kind) if name.startswith("_raw_saved_"))
+
+
+def compiler_was_used() -> bool:
+    backends = getattr(sys.modules.get("torch._dynamo.eval_frame"), "cached_backends", {})
+    return any(map(callable, backends.values()))
+
+
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """The model inside DistributedDataParallel, DataParallel or torch.compile."""
+    while True:
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+            module = module.module
+        elif (inner := own(module, "_modules").get("_orig_mod")) is not None:
+            module = inner
+        else:
+            return module
+
+
+def own(module: torch.nn.Module, table: str) -> Any:
+    """A module's own `_modules`, `_parameters` or `_buffers`, even before it is initialised."""
+    found = vars(module).get(table, {})
+    return found if isinstance(found, dict) else dict(found.items())
+
+
+def is_opaque(module: torch.nn.Module) -> bool:
+    return (
+        isinstance(module, torch.jit.ScriptModule)
+        or "_orig_mod" in own(module, "_modules")
+        or vars(module).get("_compiled_call_impl") is not None
+    )
+
+
+def is_replica(module: torch.nn.Module) -> bool:
+    return "_is_replica" in vars(module)
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def lasting_node(tensor: torch.Tensor) -> Any:
+    """A graph node that backward must pass. A view's own is dropped by an in-place op on it."""
+    return base_of(tensor).grad_fn or tensor.grad_fn
+
+
+def child_schedulers(scheduler: object) -> list[Any]:
+    return list(getattr(scheduler, "_schedulers", ()))
+
+
+def has_native(device: torch.device, dtype: torch.dtype) -> bool | None:
+    """Whether the hardware computes in a 16-bit dtype, or torch has to convert."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= (8 if dtype is torch.bfloat16 else 7)
+    if device.type != "cpu" or not hasattr(torch.cpu, "get_capabilities"):
+        return None
+    wanted = "bf16" if dtype is torch.bfloat16 else "fp16"
+    return any(has is True for name, has in torch.cpu.get_capabilities().items() if wanted in name)
+
+
+BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
+DROPOUT = torch.nn.modules.dropout._DropoutNd
+LOSS = torch.nn.modules.loss._Loss
+LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def insert_mode(mode: TorchFunctionMode) -> None:
+    """Put a mode beneath the user's, whose `with` blocks pop whatever is on top."""
+    stack = _pop_modes()
+    # torch insists that a default device stays at the very bottom.
+    floor = sum(type(other).__name__ == "DeviceContext" for other in stack)
+    for other in [*stack[:floor], mode, *stack[floor:]]:
+        _C._push_on_torch_function_stack(other)
+
+
+def remove_mode(mode: TorchFunctionMode) -> None:
+    for other in _pop_modes():
+        if other is not mode:
+            _C._push_on_torch_function_stack(other)
+
+
+def _pop_modes() -> list[TorchFunctionMode]:
+    return [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())][::-1]
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Keep torch.compile from taking this function for a frame of the user's."""
+    module: Any = _eval_frame
+    if hasattr(module, "set_code_exec_strategy"):
+        action = module._FrameAction
+        strategy = module._FrameExecStrategy(action.SKIP, action.DEFAULT)
+        module.set_code_exec_strategy(function.__code__, strategy)
+    elif hasattr(module, "skip_code"):
+        module.skip_code(function.__code__)
+
+
+class Around(Protocol):
+    """Callbacks around a patched call. None may raise. A token of None means: not watched."""
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def after(self, token: Any, result: Any) -> None: ...
+    def failed(self, token: Any, error: BaseException) -> None: ...
+
+
+def _wrapper_for(original: Callable[..., Any], around: Around) -> Callable[..., Any]:
+    before, after, failed = around.before, around.after, around.failed
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        token = before(args, kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            # A bare `raise` does not add this frame back, so the traceback is as without us.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            if token is not None:
+                failed(token, error)
+            raise
+        if token is not None:
+            after(token, result)
+        return result
+
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=WRAPPER_FILE)
+    hide_from_compiler(wrapper)
+    functools.update_wrapper(wrapper, original)
+    wrapper.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
+    return wrapper
+
+
+class Patches:
+    """Wraps attributes, and puts them back."""
+
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], object]] = []
+
+    def wrap(self, owner: object, name: str, around: Around) -> None:
+        original = vars(owner)[name]
+        wrapper = _wrapper_for(original, around)
+        setattr(owner, name, wrapper)
+
+        def undo() -> None:
+            # Whoever has patched over ours still calls it, so it stays, and does nothing.
+            if vars(owner).get(name) is wrapper:
+                setattr(owner, name, original)
+
+        self._undo.append(undo)
+
+    def on_removal(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def remove(self) -> None:
+        while self._undo:
+            self._undo.pop()()

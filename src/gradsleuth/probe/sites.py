@@ -1,0 +1,171 @@
+"""Finds the user's line behind an event."""
+
+import inspect
+import itertools
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType, TracebackType
+
+from gradsleuth.trace.base import Record
+from gradsleuth.trace.process import Site, SourceFile
+
+# Enough callers to tell two uses of a helper apart, and to find a `no_grad` around it.
+MAX_USER_FRAMES = 5
+# Code that is generated without end must not grow the trace without end.
+MAX_SITES = 20_000
+MAX_SOURCE_CHARACTERS = 4 << 20
+
+USER = "<user>"
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_PYTHON = tuple(
+    os.path.join(resolve(sysconfig.get_path(name)), "")
+    for name in ("stdlib", "platstdlib")
+    for resolve in (os.path.abspath, os.path.realpath)
+)
+_SCRIPTS = sysconfig.get_path("scripts")
+
+
+def _package_of(path: str) -> str:
+    """`USER`, the name of an installed library, or "" for Python, torch and ourselves."""
+    if path.startswith("<"):
+        return USER if path.startswith(("<ipython-input", "<cell")) else ""
+    parts = path.replace("\\", "/").split("/")
+    for marker in ("site-packages", "dist-packages"):
+        if marker in parts[:-1]:
+            name = parts[parts.index(marker) + 1].removesuffix(".py")
+            return "" if name in ("torch", "gradsleuth", "typing_extensions", "wrapt") else name
+    torch_folder = os.path.dirname(getattr(sys.modules.get("torch"), "__file__", None) or _OURS)
+    if path.startswith((_OURS, torch_folder + os.sep, *_PYTHON)) or "torchinductor_" in path:
+        return ""
+    return "" if os.path.dirname(path) == _SCRIPTS else USER
+
+
+class Sites:
+    def __init__(self, write: Callable[[Record], None]) -> None:
+        self._write = write
+        self._packages: dict[str, str] = {}
+        self._ids: dict[tuple[object, ...], int] = {}
+        # Keys hold a code object's address, which is quick to hash. This keeps it from reuse.
+        self._codes: list[CodeType] = []
+        self._files: set[str] = set()
+        self._start_folder = os.getcwd()
+        self.records: dict[int, Site] = {}
+
+    def package(self, code: CodeType) -> str:
+        path = code.co_filename
+        if (package := self._packages.get(path)) is None:
+            package = self._packages[path] = _package_of(path)
+        return package
+
+    def here(self, frame: FrameType | None = None) -> int:
+        """The innermost line of the user's at or above a frame."""
+        frame = start = frame or sys._getframe(1)
+        packages = self._packages
+        key: list[object] = [""]
+        while frame is not None:
+            code = frame.f_code
+            package = packages.get(code.co_filename)
+            if package is None:
+                package = self.package(code)
+            if package is USER:
+                key += (id(code), frame.f_lasti)
+                if len(key) > 2 * MAX_USER_FRAMES:
+                    break
+            elif package and key == [""]:
+                key[0] = package
+            frame = frame.f_back
+        site = self._ids.get(tuple(key))
+        if site is None:
+            site = self._chain((f.f_code, f.f_lasti) for f in frames_from(start))
+        return site
+
+    def of_traceback(self, traceback: TracebackType | None) -> int:
+        entries = []
+        outer = traceback.tb_frame.f_back if traceback else None
+        while traceback is not None:
+            entries.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+            traceback = traceback.tb_next
+        return self._chain([*entries[::-1], *((f.f_code, f.f_lasti) for f in frames_from(outer))])
+
+    def builder(self, instance: object) -> tuple[int, int]:
+        """The line that is building an object, and a line inside its class's own `__init__`."""
+        own = {
+            getattr(inspect.unwrap(init), "__code__", None)
+            for kind in type(instance).__mro__
+            if (init := vars(kind).get("__init__")) is not None
+        }
+        inside = 0
+        for frame in frames_from(sys._getframe(1)):
+            is_user = self.package(frame.f_code) is USER
+            if frame.f_code.co_name == "__init__" and frame.f_code in own:
+                own.remove(frame.f_code)
+                inside = self.here(frame) if is_user else inside
+            elif is_user or self.package(frame.f_code):
+                return self.here(frame), inside
+        return 0, inside
+
+    def called_by_user(self) -> bool:
+        """Whether the patched function now running was called straight from the user's code."""
+        for frame in frames_from(sys._getframe(1)):
+            if not frame.f_code.co_filename.startswith((_OURS, "<gradsleuth")):
+                return self.package(frame.f_code) is USER
+        return False
+
+    def _chain(self, stack: Iterable[tuple[CodeType, int]]) -> int:
+        via, places = "", []
+        for code, offset in stack:
+            package = self.package(code)
+            if package is USER:
+                places.append((code, offset))
+            elif not places and not via:
+                via = package
+        return self._site(via, places[:MAX_USER_FRAMES])
+
+    def _site(self, via: str, places: list[tuple[CodeType, int]]) -> int:
+        key = (via, *(part for code, offset in places for part in (id(code), offset)))
+        if key in self._ids or len(self._ids) >= MAX_SITES:
+            return self._ids.get(key, 0)
+        if not places:
+            return self._ids.setdefault(key, 0)
+        caller = self._site("", places[1:])
+        code, offset = places[0]
+        self._codes.append(code)
+        position = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
+        line, end_line, column, end_column = position
+        site = Site(
+            id=len(self.records) + 1,
+            file=self._snapshot(code.co_filename),
+            line=line or code.co_firstlineno,
+            column=column or 0,
+            end_line=(end_line or 0) if column is not None else 0,
+            end_column=end_column or 0,
+            function=code.co_qualname,
+            caller=caller,
+            via=via,
+        )
+        self._ids[key], self.records[site.id] = site.id, site
+        self._write(site)
+        return site.id
+
+    def _snapshot(self, filename: str) -> str:
+        """Save a file's text with the run, since the user may edit it while the run goes on."""
+        path = filename
+        if not filename.startswith("<"):
+            path = os.path.normpath(os.path.join(self._start_folder, filename))
+        name = os.fsencode(path).decode(errors="replace")
+        if path not in self._files:
+            self._files.add(path)
+            linecache.checkcache(path)
+            text = "".join(linecache.getlines(path))
+            if len(text) <= MAX_SOURCE_CHARACTERS:
+                self._write(SourceFile(name, text))
+        return name
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

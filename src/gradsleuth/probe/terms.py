@@ -1,0 +1,118 @@
+"""Reads the structure of a loss from the ops that made it."""
+
+from collections.abc import Iterator
+
+from gradsleuth.probe.dataflow import Made, ancestry
+from gradsleuth.trace.measures import Origin
+
+RESHAPES = frozenset({"view", "reshape"})
+_CASTS = frozenset({"to", "float", "double", "half", "bfloat16", "type", "type_as", "clone"})
+_REARRANGING = (
+    _CASTS
+    | RESHAPES
+    | {"contiguous", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "movedim"}
+    | {"t", "T", "mT", "view_as", "reshape_as", "getitem", "cat", "stack", "split", "chunk"}
+)
+_TRANSPARENT = _REARRANGING | {"dropout", "clamp", "clip"}
+SUMS = frozenset({"add", "radd", "iadd", "sub", "rsub", "isub", "subtract", "neg"})
+PRODUCTS = frozenset({"mul", "rmul", "imul", "multiply"})
+QUOTIENTS = frozenset({"div", "truediv", "itruediv", "divide", "true_divide"})
+DIFFERENCES = frozenset({"sub", "rsub", "subtract"})
+SQUARES = frozenset({"pow", "square", "norm", "linalg_norm", "linalg_vector_norm"})
+_REDUCTIONS = frozenset({"mean", "sum", "sqrt"})
+# What may stand between an elementwise comparison and the loss. A kernel's exp or a nearest
+# neighbour's min may not: those compare all pairs on purpose.
+ELEMENTWISE = (
+    _REARRANGING
+    | SUMS
+    | PRODUCTS
+    | QUOTIENTS
+    | SQUARES
+    | _REDUCTIONS
+    | {"abs", "where", "maximum", "max"}
+)
+_MAX_TERMS = 256
+
+
+def terms(loss: Made) -> Iterator[tuple[Made, float]]:
+    """The scalars that a loss is a weighted sum of, each with the size of its weight."""
+    pending = [(loss, 1.0)]
+    for _ in range(_MAX_TERMS):
+        if not pending:
+            return
+        made, weight = pending.pop()
+        parents = [parent for parent in made.parents if parent.grad]
+        factor = _factor(made, parents)
+        if factor is None or not parents:
+            yield made, weight
+        else:
+            pending += [(parent, weight * factor) for parent in parents]
+
+
+def _factor(made: Made, parents: list[Made]) -> float | None:
+    if made.name in SUMS or made.name in _CASTS or made.name in ("stack", "squeeze", "view"):
+        return 1.0
+    if made.constant and made.name in PRODUCTS:
+        return abs(made.constant)
+    if made.constant and made.name in QUOTIENTS:
+        return 1 / abs(made.constant)
+    if made.name in ("sum", "mean") and parents and parents[0].name == "stack":
+        return 1.0 if made.name == "sum" else 1 / max(len(parents[0].parents), 1)
+    return None
+
+
+def plain_paths(term: Made) -> Iterator[tuple[Made, str]]:
+    """Ops that reach a term with no weighting or masking on the way.
+
+    Each comes with "squared" or "absolute" if the way passed such an op.
+    """
+    pending = [(term, "")]
+    for _ in range(_MAX_TERMS):
+        if not pending:
+            return
+        made, kind = pending.pop()
+        yield made, kind
+        parents = [parent for parent in made.parents if parent.grad]
+        squares_itself = len(parents) == 2 and parents[0] is parents[1]
+        if made.name in SQUARES or (made.name in PRODUCTS and squares_itself):
+            kind = kind or "squared"
+        elif made.name == "abs":
+            kind = kind or "absolute"
+        elif made.name in PRODUCTS | QUOTIENTS:
+            if made.constant is None:
+                continue
+        elif made.name not in _REARRANGING | _REDUCTIONS | SUMS or (kind and made.name in SUMS):
+            continue
+        pending += [(parent, kind) for parent in dict.fromkeys(parents)]
+
+
+def is_penalty(term: Made) -> bool:
+    """Whether a term is made of the weights alone."""
+    return all(made.source is None and made.name != "linear" for made in ancestry(term))
+
+
+def origin(made: Made | None) -> Origin:
+    prefix, scrambled, direct = "", 0, True
+    while made is not None and made.parents:
+        if made.name == "log" and not prefix:
+            prefix = "log of "
+        elif made.name not in _TRANSPARENT and not (prefix and made.name in SUMS):
+            break
+        if made.name in RESHAPES and _scrambles(made):
+            scrambled = made.site
+        direct = direct and made.name in _CASTS
+        made = made.parents[0]
+    if made is None:
+        return Origin()
+    op = prefix + made.name
+    return Origin(op, made.site, made.layer_site, made.dim, made.shape, scrambled, direct)
+
+
+def _scrambles(reshape: Made) -> bool:
+    """Whether a reshape stands where a transpose is needed to bring the classes to axis 1."""
+    before, after, source = reshape.input_shape, reshape.shape, reshape.parents[0].name
+    if len(before) < 3 or len(after) < 2 or before[1] == before[-1] or 1 in before[1:]:
+        return False
+    if source == "linear":
+        return len(after) >= 3 and after[:2] == (before[0], before[-1])
+    return source.startswith("conv") and len(after) == 2 and after[1] == before[1]

@@ -1,0 +1,70 @@
+"""The result as strict JSON."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from gradsleuth.findings import Finding, Span
+from gradsleuth.report.text import column_of, shown_path
+from gradsleuth.result import Result
+from gradsleuth.trace.base import FORMAT
+
+
+def render_json(result: Result) -> str:
+    document = {
+        "format": FORMAT,
+        "steps": result.steps,
+        "findings": [_finding(finding, result) for finding in result.findings],
+        "checks": {name: check.status for name, check in result.checks.items()},
+        "skipped": {n: c.reason for n, c in result.checks.items() if c.status == "skipped"},
+        "hidden": result.hidden,
+        "problems": result.problems,
+        "status": result.status,
+        "ending": result.ending,
+    }
+    return json.dumps(_strict(document), indent=2, allow_nan=False) + "\n"
+
+
+def _finding(finding: Finding, result: Result) -> dict[str, Any]:
+    document = {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "message": finding.message,
+        **_place(finding.span, result),
+        "related": [_place(span, result) for span in finding.related],
+        "seen": finding.seen,
+        "evidence": finding.evidence,
+        "explains": finding.explains,
+        "help": finding.help,
+        "step": finding.step + 1,
+        "ranks": finding.ranks,
+        "verdict": finding.verdict,
+    }
+    if finding.proof is not None:
+        document["proof"] = {k: v for k, v in asdict(finding.proof).items() if v is not None}
+    return document
+
+
+def _place(span: Span | None, result: Result) -> dict[str, Any]:
+    if span is None:
+        return {"file": None, "line": None, "column": None, "label": ""}
+    line = "".join(result.code.lines(span.file)[span.line - 1 : span.line])
+    return {
+        "file": shown_path(span.file, result.root),
+        "line": span.line,
+        "column": column_of(span, line),
+        "label": span.label,
+    }
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or Inf, and null would erase the evidence, so they become text."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return value

@@ -1,0 +1,28 @@
+"""Makes the user's text safe and short to show."""
+
+import os
+import unicodedata
+
+from gradsleuth.findings import Span
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no escape sequence or direction mark takes effect."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        else character
+        for character in text
+    )
+
+
+def shown_path(file: str, root: str) -> str:
+    inside = root and file.startswith(os.path.join(root, ""))
+    return os.path.relpath(file, root) if inside else file
+
+
+def column_of(span: Span, line: str) -> int:
+    """A span's start in characters from 1, as editors count."""
+    return len(line.encode(errors="replace")[: span.column].decode(errors="ignore")) + 1

@@ -1,0 +1,47 @@
+"""All that a report shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import SEVERITIES, Check, Finding
+from gradsleuth.source.code import Code
+
+
+@dataclass(frozen=True)
+class Result:
+    # Causes only, the most important first.
+    findings: tuple[Finding, ...]
+    checks: Mapping[str, Check]
+    # One for each process that trained, by rank.
+    runs: Sequence[Run]
+    code: Code
+    # Findings that settings or comments hid.
+    hidden: int = 0
+    # What kept us from seeing or checking, each as a sentence.
+    problems: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    status: int | None = None
+    # The folder from which the script was started. Paths inside it are shown relative to it.
+    root: str = ""
+
+    @property
+    def main_run(self) -> Run | None:
+        return max(self.runs, key=lambda run: run.steps, default=None)
+
+    @property
+    def steps(self) -> int:
+        return self.main_run.steps if self.main_run else 0
+
+    @property
+    def ending(self) -> str:
+        """One of "exit", "crash", "interrupt" and "stop"; empty if it was killed or goes on."""
+        return self.main_run.progress.ending if self.main_run else ""
+
+    def reaches(self, level: str) -> bool:
+        """Whether there is a finding of this severity or a worse one."""
+        return any(f.severity in SEVERITIES[: _position(level) + 1] for f in self.findings)
+
+
+def _position(level: str) -> int:
+    return [str(severity) for severity in SEVERITIES].index(level)

@@ -1,0 +1,76 @@
+"""What a rule is, and the words in which one is written."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding, Severity, Span
+from gradsleuth.source.code import Code
+
+Check = Callable[[Run, Code], Iterable[Finding]]
+
+
+class NotChecked(Exception):
+    """Raised by a rule that had nothing to go by. Its text says why."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    family: str
+    page: str
+    check: Check
+    # The probe's observers and hooks without which it might cry wolf, or pass for lack of evidence.
+    needs: tuple[str, ...]
+    # What it finds is final on sight, and so is printed while the script runs.
+    live: bool
+    # It judges the run against its full length, and so says nothing of one that was cut short.
+    whole_run: bool
+
+    @property
+    def summary(self) -> str:
+        return self.page.partition("\n\n")[0].replace("\n", " ")
+
+    def __call__(self, run: Run, code: Code) -> list[Finding]:
+        return [replace(finding, rule=self.name) for finding in self.check(run, code)]
+
+
+def rule(*needs: str, live: bool = False, whole_run: bool = False) -> Callable[[Check], Rule]:
+    """Make a rule of a function, named after it, in the family of its package."""
+
+    def make(check: Check) -> Rule:
+        name, family = check.__name__.replace("_", "-"), check.__module__.split(".")[-2]
+        return Rule(name, family, inspect.getdoc(check) or "", check, needs, live, whole_run)
+
+    return make
+
+
+def finding(
+    severity: Severity,
+    message: str,
+    *spans: Span | None,
+    seen: str,
+    help: str,
+    step: int = 0,
+    fit: int | None = None,
+    **evidence: Any,
+) -> Finding:
+    """The first span that is known is the finding's place, and the others are related to it."""
+    places: dict[tuple[str, int, int], Span] = {}
+    for span in filter(None, spans):
+        places.setdefault((span.file, span.line, span.column), span)
+    primary, *related = places.values() or [None]
+    return Finding(
+        "",
+        severity,
+        message,
+        primary,
+        seen,
+        help,
+        tuple(filter(None, related)),
+        evidence,
+        step,
+        fit,
+    )

@@ -1,0 +1,195 @@
+"""Answers questions about the user's source, as it was saved with the run."""
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from gradsleuth.findings import Span
+
+SomeNode = TypeVar("SomeNode", bound=ast.AST)
+
+# A longer expression would swamp the message that quotes it.
+MAX_QUOTE = 48
+_NEWLINE = re.compile(r"\r\n|\r|\n")
+_NO_GRAD = re.compile(r"\b(no_grad|inference_mode|set_grad_enabled)\b")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+def span_of(file: str, node: ast.expr | ast.stmt | ast.keyword, label: str = "") -> Span:
+    end = (node.end_lineno or 0, node.end_col_offset or 0)
+    return Span(file, node.lineno, node.col_offset, *end, label)
+
+
+def labelled(span: Span | None, label: str) -> Span | None:
+    return span and replace(span, label=label)
+
+
+class Code:
+    """Every method takes None for a span that is not known, and then gives its default."""
+
+    def __init__(
+        self,
+        texts: Mapping[str, str],
+        sites: Mapping[int, Span] | None = None,
+        callers: Mapping[int, int] | None = None,
+    ) -> None:
+        self.texts = texts
+        self._sites = sites or {}
+        self._callers = callers or {}
+        self._trees: dict[str, ast.Module | None] = {}
+        self._lines: dict[str, list[str]] = {}
+
+    def at(self, site: int, label: str = "") -> Span | None:
+        return labelled(self._sites.get(site), label)
+
+    def stack(self, site: int) -> Iterator[Span]:
+        """A site, and then the user's lines that led to it."""
+        seen = set()
+        while site in self._sites and site not in seen:
+            seen.add(site)
+            yield self._sites[site]
+            site = self._callers.get(site, 0)
+
+    def lines(self, file: str) -> list[str]:
+        if file not in self._lines:
+            self._lines[file] = _NEWLINE.split(self.texts.get(file, ""))
+        return self._lines[file]
+
+    def tree(self, file: str) -> ast.Module | None:
+        if file not in self._trees:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._trees[file] = ast.parse(self.texts.get(file, ""))
+            except (SyntaxError, ValueError, RecursionError):
+                self._trees[file] = None
+        return self._trees[file]
+
+    def path_to(self, span: Span | None) -> list[ast.AST]:
+        """The nodes that hold a span, outermost first."""
+        node: ast.AST | None = self.tree(span.file) if span else None
+        path = []
+        while node is not None and span is not None:
+            path.append(node)
+            node = next((child for child in _placed(node) if _holds(child, span)), None)
+        return path
+
+    def enclosing(self, span: Span | None, kind: type[SomeNode]) -> SomeNode | None:
+        return next((n for n in reversed(self.path_to(span)) if isinstance(n, kind)), None)
+
+    def call(self, span: Span | None) -> ast.Call | None:
+        return self.enclosing(span, ast.Call)
+
+    def statement(self, span: Span | None) -> ast.stmt | None:
+        return self.enclosing(span, ast.stmt)
+
+    def loops(self, span: Span | None) -> list[ast.For | ast.While]:
+        """The loops around a span within its own function, outermost first."""
+        loops: list[ast.For | ast.While] = []
+        for node in self.path_to(span):
+            if isinstance(node, _SCOPES):
+                loops = []
+            elif isinstance(node, ast.For | ast.While):
+                loops.append(node)
+        return loops
+
+    def quote(self, span: Span | None, node: ast.AST | None, default: str = "") -> str:
+        """A node of the span's file as the user wrote it, if that is short."""
+        text = (
+            ast.get_source_segment(self.texts.get(span.file, ""), node) if span and node else None
+        )
+        return text if text and len(text) <= MAX_QUOTE and "\n" not in text else default
+
+    def callee(self, span: Span | None, default: str) -> str:
+        """`model` in `model(x)`, and in `model.forward(x)`."""
+        call = self.call(span)
+        return self.quote(span, call and call.func, default).removesuffix(".forward")
+
+    def receiver(self, span: Span | None, method: str, default: str) -> str:
+        """`optimizer` in `optimizer.step()`."""
+        call = self.call(span)
+        if call is None or not isinstance(call.func, ast.Attribute) or call.func.attr != method:
+            return default
+        return self.quote(span, call.func.value, default)
+
+    def assigned(self, span: Span | None, default: str) -> str:
+        """`optimizer` in `optimizer = SGD(...)`."""
+        statement = self.statement(span)
+        if isinstance(statement, ast.Assign):
+            return self.quote(span, statement.targets[0], default)
+        if isinstance(statement, ast.AnnAssign):
+            return self.quote(span, statement.target, default)
+        return default
+
+    def argument(self, span: Span | None, position: int | None, *names: str) -> ast.expr | None:
+        call = self.call(span)
+        if call is None:
+            return None
+        for keyword in call.keywords:
+            if keyword.arg in names:
+                return keyword.value
+        if position is None or any(isinstance(a, ast.Starred) for a in call.args[: position + 1]):
+            return None
+        return call.args[position] if position < len(call.args) else None
+
+    def narrowed(self, span: Span | None, node: ast.expr | None) -> Span | None:
+        """The span of a part, where there is one, with the label of the whole."""
+        return span_of(span.file, node, span.label) if span and node else span
+
+    def attribute_assignment(self, span: Span | None, attribute: str) -> Span | None:
+        """Where the class around a span sets `self.attribute`."""
+        owner = self.enclosing(span, ast.ClassDef)
+        for node in ast.walk(owner) if owner and span else ():
+            targets = node.targets if isinstance(node, ast.Assign) else []
+            targets = [node.target] if isinstance(node, ast.AnnAssign) else targets
+            names = (part for target in targets for part in ast.walk(target))
+            if any(isinstance(part, ast.Attribute) and part.attr == attribute for part in names):
+                assert span is not None and isinstance(node, ast.stmt)
+                return span_of(span.file, node, span.label)
+        return span
+
+    def no_grad_around(self, site: int) -> Span | None:
+        """The `with` item or decorator that switches grad off at a site, or at one of its callers."""
+        for span in self.stack(site):
+            for node in reversed(self.path_to(span)):
+                switches = (
+                    [i.context_expr for i in node.items] if isinstance(node, ast.With) else []
+                )
+                if isinstance(node, ast.FunctionDef):
+                    switches = node.decorator_list
+                for switch in switches:
+                    if _NO_GRAD.search(ast.unparse(switch)):
+                        return span_of(span.file, switch)
+        return None
+
+    def comments(self, file: str) -> dict[int, str]:
+        found = {}
+        try:
+            for token in tokenize.generate_tokens(io.StringIO(self.texts.get(file, "")).readline):
+                if token.type == tokenize.COMMENT:
+                    found[token.start[0]] = token.string
+        except (tokenize.TokenError, SyntaxError):
+            pass
+        return found
+
+
+def _placed(node: ast.AST) -> Iterator[ast.AST]:
+    """A node's children, looking through those that have no position, such as a `with` item."""
+    for child in ast.iter_child_nodes(node):
+        if hasattr(child, "lineno"):
+            yield child
+        else:
+            yield from _placed(child)
+
+
+def _holds(node: ast.AST, span: Span) -> bool:
+    assert hasattr(node, "lineno") and hasattr(node, "col_offset")
+    end = (getattr(node, "end_lineno", 0) or 0, getattr(node, "end_col_offset", 0) or 0)
+    if not span.end_line:
+        return isinstance(node, ast.stmt) and node.lineno <= span.line <= end[0]
+    start = (node.lineno, node.col_offset)
+    return start <= (span.line, span.column) and (span.end_line, span.end_column) <= end

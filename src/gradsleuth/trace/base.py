@@ -1,0 +1,20 @@
+"""What all records share.
+
+A record's class name is its tag in the file, so renaming one is a change of format. Adding a
+record, or a field with a default, is not: readers skip what they do not know.
+
+Fields named `site` or `*_site` hold a `Site.id`, and 0 where no line of the user's is known.
+Fields named `step` count weight updates over the whole process; `fit_step` counts one optimizer's.
+"""
+
+import msgspec
+
+FORMAT = 1
+
+
+class Record(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    """One entry of a trace."""
+
+
+class Part(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A value inside a record."""

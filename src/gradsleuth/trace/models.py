@@ -1,0 +1,120 @@
+"""Records about models, their parameters and their optimizers."""
+
+from gradsleuth.trace.base import Part, Record
+
+
+class Stray(Part, frozen=True):
+    """A plain attribute that holds tensors or modules which torch does not know of."""
+
+    attribute: str
+    # "tensor", "parameters" or "modules".
+    kind: str
+    owner: str
+    site: int
+    params: tuple[int, ...] = ()
+
+
+class Model(Record, frozen=True):
+    id: int
+    kind: str
+    site: int
+    call_site: int
+    step: int
+    # A hash of the parameters' names and shapes: equal for two builds of one architecture.
+    layout: int = 0
+    seed: int = 0
+    strays: tuple[Stray, ...] = ()
+    # Compiled or scripted, so that its inside cannot be seen.
+    opaque: bool = False
+    # How many models of the same layout from the same line were still alive when it first ran.
+    siblings: int = 0
+
+
+class Param(Record, frozen=True):
+    """A trainable or frozen tensor, and all that is known of its use. Each replaces the last."""
+
+    id: int
+    model: int
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    layer: str = ""
+    site: int = 0
+    init_site: int = 0
+    trainable: bool = True
+    # Loaded from a checkpoint, or copied from weights that had been trained.
+    pretrained: bool = False
+    # One of several alternatives in a ModuleList or ModuleDict, or the original of a deep copy.
+    optional: bool = False
+    # Counts over the closely watched backward passes that followed a run of its model.
+    looks: int = 0
+    ran: int = 0
+    reached: int = 0
+    changed: bool = False
+    # Whether its units were all alike when last looked at, and at which step that was.
+    symmetric: bool = False
+    symmetric_step: int = 0
+    cut: str = ""
+    cut_site: int = 0
+
+
+class Group(Part, frozen=True):
+    lr: float
+    params: tuple[int, ...]
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    eps: float = 0.0
+    decoupled: bool = False
+
+
+class Optimizer(Record, frozen=True):
+    """One training run: an optimizer, or updates written by hand. Each replaces the last."""
+
+    id: int
+    kind: str
+    site: int
+    groups: tuple[Group, ...]
+    step_site: int = 0
+    steps: int = 0
+    built_step: int = 0
+    first_step: int = 0
+    last_step: int = 0
+    adaptive: bool = False
+    stateful: bool = False
+    # Stepped from a hook during backward.
+    hooked: bool = False
+    # How often the same line replaced it with a blank one, with the weights left as they were.
+    rebuilt: int = 0
+    # The weights had been trained before it was built.
+    continues: bool = False
+    zero_grad_site: int = 0
+    skipped: int = 0
+
+
+class Update(Record, frozen=True):
+    """One optimizer step, measured per parameter. All sizes are root mean squares."""
+
+    fit: int
+    fit_step: int
+    params: tuple[int, ...]
+    gradient: tuple[float | None, ...]
+    weight: tuple[float, ...]
+    update: tuple[float, ...]
+    # The distance from the weights as this optimizer first found them.
+    moved: tuple[float, ...]
+    # Of the sampled 16-bit weights that had a gradient, the share that the step left unchanged.
+    rounded_away: float = 0.0
+
+
+class Load(Record, frozen=True):
+    """A `load_state_dict` call that the user's code made."""
+
+    site: int
+    step: int
+    module: int
+    strict: bool
+    offered: int
+    wanted: int
+    matched: int
+    unexpected: str = ""
+    missing: str = ""

@@ -1,0 +1,44 @@
+"""What our process tells the watched one, through files in the run's folder."""
+
+from pathlib import Path
+
+import msgspec
+
+# Holds the run's folder. The bootstrap in launch/inject repeats this name and the two below it,
+# since it must work where gradsleuth cannot be imported.
+FOLDER_VARIABLE = "GRADSLEUTH_RUN"
+STARTED = "started"
+FAILED = "failed"
+
+TORCH_SEEN = "torch-seen"
+# Asks every watched process to halt. A process that reaches the plan's last step writes it too.
+STOP = "stop"
+# Tells halted processes that their parents are gone, so that their exit can set nothing off.
+RELEASE = "release"
+
+_PLAN = "plan.json"
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    launcher_pid: int = 0
+    # Halt after this many weight updates.
+    steps: int | None = None
+    # Steps to watch closely, besides those that the probe samples.
+    deep_steps: tuple[int, ...] = ()
+    # Read every loss at once, also where that makes the host wait for the device.
+    synchronous: bool | None = None
+    # Functions, as "module:name", to call with the plan before the script starts.
+    preludes: tuple[str, ...] = ()
+    # Further observer classes, as "module:name".
+    observers: tuple[str, ...] = ()
+
+
+def write_plan(folder: Path, plan: Plan) -> None:
+    # Several nodes may share the folder, and none may read a plan that is half written.
+    draft = folder / f"{_PLAN}.{plan.launcher_pid}"
+    draft.write_bytes(msgspec.json.encode(plan))
+    draft.replace(folder / _PLAN)
+
+
+def read_plan(folder: Path) -> Plan:
+    return msgspec.json.decode((folder / _PLAN).read_bytes(), type=Plan)

@@ -1,0 +1,77 @@
+"""Records about the watched process and the user's code."""
+
+from gradsleuth.trace.base import Part, Record
+
+
+class Header(Record, frozen=True):
+    pid: int
+    started: float
+    python: str = ""
+    torch: str = ""
+    cpu_capability: str = ""
+
+
+class Progress(Record, frozen=True):
+    """How far the process has come. Each replaces the one before."""
+
+    steps: int = 0
+    backwards: int = 0
+    seconds: float = 0.0
+    rank: int = 0
+    world_size: int = 1
+    # Empty while it runs; then "exit", "crash", "interrupt", or "stop" when we cut it short.
+    ending: str = ""
+
+
+class SourceFile(Record, frozen=True):
+    path: str
+    text: str
+
+
+class Site(Record, frozen=True):
+    """A place in the user's code, reached through one chain of the user's own callers."""
+
+    id: int
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+    function: str = ""
+    caller: int = 0
+    # The library other than torch that stood between this line and the event, if any.
+    via: str = ""
+
+
+class ObserverFailed(Record, frozen=True):
+    observer: str
+    error: str
+
+
+class Operand(Part, frozen=True):
+    """A tensor that was at hand when the script died."""
+
+    name: str
+    # "input", "parameter", "buffer", "attribute" (unregistered), "target" or "local".
+    role: str
+    device: str
+    dtype: str
+    site: int = 0
+
+
+class Crash(Record, frozen=True):
+    """An exception that came out of torch. The script died of the last one, if it died."""
+
+    step: int
+    site: int
+    # "forward", "loss", "backward" or "other".
+    phase: str
+    kind: str
+    message: str
+    call_site: int = 0
+    model: int = 0
+    operands: tuple[Operand, ...] = ()
+    # For a backward: the optimizer step that came after its forward pass.
+    step_site: int = 0
+    # Whether the interpreter itself reported it, so that nothing caught it.
+    uncaught: bool = False

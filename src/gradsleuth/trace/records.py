@@ -1,0 +1,13 @@
+"""Every kind of record. Importing a module here is what makes its records readable."""
+
+from gradsleuth.trace import loop, measures, models, process
+from gradsleuth.trace.base import Record
+
+_MODULES = (loop, measures, models, process)
+
+RECORDS: tuple[type[Record], ...] = tuple(
+    kind
+    for module in _MODULES
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, Record) and kind.__module__ == module.__name__
+)
