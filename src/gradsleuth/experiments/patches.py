@@ -13,25 +13,29 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gradsleuth.probe import seams
+
 Handler = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
 
 @contextmanager
 def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
     """Send calls of `owner.name` to `around(original, *args, **kwargs)`."""
-    original, inherited = getattr(owner, name), name not in vars(owner)
+    original, inherited, active = getattr(owner, name), name not in vars(owner), True
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
+        return around(original, *args, **kwargs) if active else original(*args, **kwargs)
 
     setattr(owner, name, wrapper)
     try:
         yield
     finally:
-        if inherited:
+        # Whoever has patched over ours still calls it, so then it stays, and only passes calls on.
+        active, on_top = False, vars(owner).get(name) is wrapper
+        if on_top and inherited:
             delattr(owner, name)
-        else:
+        elif on_top:
             setattr(owner, name, original)
 
 
@@ -60,18 +64,16 @@ def torch_functions(handler: Handler) -> Iterator[None]:
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
+            if seams.is_dynamo_compiling():
+                return func(*args, **kwargs or {})
             return handler(func, args, kwargs or {})
 
     mode = Mode()
-    torch._C._push_on_torch_function_stack(mode)
+    seams.insert_mode(mode)
     try:
         yield
     finally:
-        # The user may have entered a mode since, such as `torch.device`, which must stay.
-        depth = torch._C._len_torch_function_stack()
-        for other in reversed([torch._C._pop_torch_function_stack() for _ in range(depth)]):
-            if other is not mode:
-                torch._C._push_on_torch_function_stack(other)
+        seams.remove_mode(mode)
 
 
 class AtenOperations(TorchDispatchMode):

@@ -3,30 +3,23 @@
 import functools
 import itertools
 import os
-import site
 import sys
-import sysconfig
 from types import CodeType, FrameType
 
 import torch
 
+from gradsleuth.probe.sites import USER, package_of
 from gradsleuth.trace.experiments import Place
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_LIBRARIES = (
-    _OURS,
-    _TORCH,
-    "<frozen",
-    *(path + os.sep for path in (sysconfig.get_path("stdlib"), *site.getsitepackages())),
-    site.getusersitepackages() + os.sep,
-)
+_package_of = functools.cache(package_of)
 
 
 def user_place() -> Place | None:
     """The innermost expression of the user's that is being executed."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame is not None and _package_of(frame.f_code.co_filename) != USER:
         frame = frame.f_back
     if frame is None:
         return None
@@ -45,7 +38,7 @@ def is_torchs(code: CodeType) -> bool:
 
 
 def definition(code: CodeType) -> Place | None:
-    if code.co_filename.startswith(_LIBRARIES):
+    if _package_of(code.co_filename) != USER:
         return None
     return Place(code.co_filename, code.co_firstlineno)
 

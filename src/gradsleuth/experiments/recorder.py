@@ -63,6 +63,13 @@ class Recorder:
             self._writer = Writer(self._parameters, room)
         if self._writer is None:
             return
+        try:
+            self._install()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _install(self) -> None:
         enter = self._stack.enter_context
         for index, parameter in enumerate(self._parameters):
             self._stack.callback(parameter.register_hook(self._gradient_hook(index)).remove)

@@ -28,7 +28,7 @@ _PYTHON = tuple(
 _SCRIPTS = sysconfig.get_path("scripts")
 
 
-def _package_of(path: str) -> str:
+def package_of(path: str) -> str:
     """`USER`, the name of an installed library, or "" for Python, torch and ourselves."""
     if path.startswith("<"):
         return USER if path.startswith(("<ipython-input", "<cell")) else ""
@@ -57,7 +57,7 @@ class Sites:
     def package(self, code: CodeType) -> str:
         path = code.co_filename
         if (package := self._packages.get(path)) is None:
-            package = self._packages[path] = _package_of(path)
+            package = self._packages[path] = package_of(path)
         return package
 
     def here(self, frame: FrameType | None = None) -> int:
@@ -106,6 +106,13 @@ class Sites:
             elif is_user or self.package(frame.f_code):
                 return self.here(frame), inside
         return 0, inside
+
+    def add(self, file: str, *position: int) -> int:
+        """A site for a place that was noted earlier: its line, column, end line and end column."""
+        site = Site(len(self.records) + 1, self._snapshot(file), *position)
+        self.records[site.id] = site
+        self._write(site)
+        return site.id
 
     def called_by_user(self) -> bool:
         """Whether the patched function now running was called straight from the user's code."""

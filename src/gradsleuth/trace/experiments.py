@@ -17,6 +17,8 @@ class Place(Part, frozen=True):
     column: int = 0
     end_line: int = 0
     end_column: int = 0
+    # In a trace, its `Site.id`.
+    site: int = 0
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -30,6 +32,8 @@ class Result(Record, frozen=True, kw_only=True):
     summary: str
     # The line at fault, or the line that made the experiment inconclusive.
     place: Place | None = None
+    # In a trace, the `Optimizer.id` of the training that it concerns.
+    fit: int = 0
 
     @property
     def passed(self) -> bool:

@@ -31,6 +31,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     preludes: tuple[str, ...] = ()
     # Further observer classes, as "module:name".
     observers: tuple[str, ...] = ()
+    # What `experiments.session:Experimenter` may spend. Most of it comes after the script's end.
+    experiment_seconds: float = 60.0
 
 
 def write_plan(folder: Path, plan: Plan) -> None:

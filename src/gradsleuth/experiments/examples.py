@@ -1,0 +1,171 @@
+"""Collect inputs and labels as a script trains, for the label audit. None leaves the process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gradsleuth.experiments.labels import Examples, audit_labels
+from gradsleuth.experiments.losses import LossCall
+from gradsleuth.experiments.masks import audit_masks
+from gradsleuth.experiments.sampling import named_tensors
+from gradsleuth.experiments.tape import LossKind
+from gradsleuth.trace.experiments import LabelAudit
+
+# The audit compares every pair of rows.
+MAX_ROWS = 3000
+MAX_MASKS = 256
+# Inputs are averaged down to this many features, and images to this many pixels a side.
+MAX_FEATURES = 768
+MAX_SIDE = 32
+# Token ids are counted in this many buckets. Short rows are categories, each with its own meaning.
+BUCKETS = 256
+MAX_CATEGORICAL = 8
+# After this many batches with no new row, the dataset has been seen.
+PATIENCE = 10
+_NOT_FEATURES = ("label", "target", "mask")
+
+
+class Collection:
+    """Distinct rows with one label each, or images with their masks."""
+
+    def __init__(self) -> None:
+        self._rows: dict[object, tuple[Tensor, Tensor, int | None]] = {}
+        self.kind: LossKind = "classes"
+        self._masks = False
+        self._stale = 0
+
+    @property
+    def full(self) -> bool:
+        limit = MAX_MASKS if self._masks else MAX_ROWS
+        return len(self._rows) >= limit or self._stale >= PATIENCE
+
+    def skip(self) -> None:
+        self._stale += 1
+
+    def add(
+        self,
+        inputs: Sequence[Tensor],
+        kind: LossKind,
+        target: Tensor,
+        indices: Sequence[int] | None = None,
+    ) -> None:
+        before = len(self._rows)
+        # A model that computes its own loss is given the targets too.
+        inputs = [x for x in inputs if len(x) == len(target) and not _is_same(x, target)]
+        masks = _as_masks(inputs, kind, target)
+        pair = masks or _as_labelled(inputs, kind, target)
+        if pair is not None and self._fits(pair):
+            self.kind, self._masks = kind, masks is not None
+            known = indices if indices is not None and len(indices) == len(target) else None
+            for row, (features, label) in enumerate(
+                zip(*(t[:MAX_ROWS] for t in pair), strict=True)
+            ):
+                key = tuple(features.flatten()[:MAX_FEATURES].tolist())
+                self._rows.setdefault(hash(key), (features, label, known[row] if known else None))
+        self._stale = 0 if len(self._rows) > before else self._stale + 1
+
+    def audit(self, held_out: "Collection") -> LabelAudit:
+        if not self._rows:
+            summary = "no loss was seen with one hard label or one mask for each row of an input"
+            return LabelAudit(status="inconclusive", summary=summary)
+        # Augmentation makes a new row of the same example in each epoch.
+        by_index = {row[2]: row for row in self._rows.values()}
+        indexed = None not in by_index and 4 * len(by_index) >= len(self._rows)
+        rows = list((by_index if indexed else self._rows).values())
+        features, labels = (torch.stack([row[part] for row in rows]) for part in (0, 1))  # type: ignore[misc]
+        indices = torch.tensor([row[2] for row in rows]) if indexed else None
+        if self._masks:
+            return audit_masks(features, labels, indices)
+        # Of several outputs, the one that varies most says the most.
+        column = int(labels.float().std(0).nan_to_num(0).argmax())
+        middle = labels[:, column].nanmedian()
+
+        def classes(values: Tensor) -> Tensor:
+            return (
+                values[:, column] > middle if self.kind == "values" else values[:, column]
+            ).long()
+
+        unseen = [row for key, row in held_out._rows.items() if key not in self._rows]
+        reference = None
+        if unseen and self._fits((unseen[0][0][None], unseen[0][1][None])):
+            others = (
+                torch.stack([row[0] for row in unseen]),
+                torch.stack([row[1] for row in unseen]),
+            )
+            reference = Examples(others[0], classes(others[1]))
+        train = Examples(features, classes(labels), indices)
+        return audit_labels(train, reference, exact=self.kind != "values")
+
+    def _fits(self, pair: tuple[Tensor, Tensor]) -> bool:
+        first = next(iter(self._rows.values()), None)
+        return first is None or (first[0].shape, first[1].shape) == tuple(t.shape[1:] for t in pair)
+
+
+def data_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The inputs of a model call that may say what a row is."""
+    return [
+        tensor.detach()
+        for name, tensor in named_tensors("", [args, kwargs])
+        if type(tensor) is Tensor
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_complex())
+        and tensor.ndim
+        and tensor.numel()
+        and not any(word in name for word in _NOT_FEATURES)
+    ]
+
+
+def hard_target(call: LossCall) -> Tensor | None:
+    """None for soft labels, as mixup and distillation make."""
+    target = call.target.detach()
+    if call.kind == "values" or not target.is_floating_point():
+        return target
+    if not ((target == 0) | (target == 1)).all():
+        return None
+    return target.argmax(1) if call.kind == "classes" else target
+
+
+def _is_same(tensor: Tensor, target: Tensor) -> bool:
+    same_size = tensor.numel() == target.numel() and tensor.device == target.device
+    return same_size and bool((tensor.flatten() == target.flatten()).all())
+
+
+def _as_masks(
+    inputs: Sequence[Tensor], kind: LossKind, target: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    images = next((x for x in inputs if x.ndim == 4 and x.shape[2:] == target.shape[-2:]), None)
+    if images is None or kind == "values" or target.ndim < 3 or min(images.shape[2:]) < 4:
+        return None
+    masks = (target > 0).reshape(len(target), -1, *target.shape[-2:]).any(1)
+    size = tuple(min(side, MAX_SIDE) for side in images.shape[2:])
+    small = [
+        F.adaptive_avg_pool2d(t[:MAX_MASKS].float().cpu(), size) for t in (images[:, :4], masks)
+    ]
+    return small[0], small[1]
+
+
+def _as_labelled(
+    inputs: Sequence[Tensor], kind: LossKind, target: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    labels = target.reshape(len(target), -1).float().cpu()
+    if not inputs or target.ndim > 2 or (kind == "classes" and labels.shape[1] > 1):
+        return None
+    known = labels.isfinite().all(1) & ((labels >= 0).all(1) | (kind == "values"))
+    features = torch.cat([_features(x[:MAX_ROWS].cpu()) for x in inputs], 1)
+    return features[known[:MAX_ROWS]], labels[:MAX_ROWS][known[:MAX_ROWS]]
+
+
+def _features(values: Tensor) -> Tensor:
+    flat = values.reshape(len(values), -1)
+    if not values.is_floating_point() and values.ndim <= 2 and values.dtype != torch.uint8:
+        by_column = 7919 * torch.arange(flat.shape[1]) * (flat.shape[1] <= MAX_CATEGORICAL)
+        buckets = (flat.long() + by_column) % BUCKETS
+        return torch.zeros(len(flat), BUCKETS).scatter_add_(1, buckets, torch.ones(flat.shape))
+    if flat.shape[1] > MAX_FEATURES and values.ndim == 4:
+        flat = F.adaptive_avg_pool2d(values.float(), 16).flatten(1)
+    if flat.shape[1] > MAX_FEATURES:
+        return F.adaptive_avg_pool1d(flat.float(), MAX_FEATURES)
+    return flat.float().clone()

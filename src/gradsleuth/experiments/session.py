@@ -1,0 +1,245 @@
+"""The observer that records tapes while a script trains, and experiments when it ends."""
+
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from gradsleuth.experiments.collector import Collector
+from gradsleuth.experiments.memory import room_for_tapes
+from gradsleuth.experiments.recorder import Recorder
+from gradsleuth.experiments.sampling import Sampling
+from gradsleuth.experiments.state import clone_optimizer, no_autocast, private_randomness
+from gradsleuth.experiments.study import MAX_REFUSALS, Study
+from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.probe import seams
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
+from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.state import Probe
+from gradsleuth.trace.experiments import Place
+
+# Of a script's many trainings, the longest few are kept.
+MAX_STUDIES = 3
+# Recording slows a step several times over. It may take this share of the experiments' time.
+RECORDING_SHARE = 0.25
+# The clipping threshold is read off the gradients in this many steps.
+CLIPPING_STEPS = 50
+
+
+def _tidy(handler: Callable[..., None]) -> Callable[..., None]:
+    """A failure switches this observer off, and it must not leave its modes on."""
+
+    @functools.wraps(handler)
+    def tidy(self: "Experimenter", *args: Any) -> None:
+        if threading.get_ident() == self._thread:
+            try:
+                handler(self, *args)
+            except Exception:
+                self._close()
+                raise
+
+    return tidy
+
+
+class Experimenter(Observer):
+    name = "experiments"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._thread = threading.get_ident()
+        self._sampling = Sampling()
+        self._collector = Collector(probe, self._sampling)
+        self._studies: dict[Fit, Study] = {}
+        # The study that stepped last, the count of backward passes then, and who follows whom.
+        self._last: Study | None = None
+        self._backwards = 0
+        self._follows: dict[Study, Study] = {}
+        self._recorder: Recorder | None = None
+        self._recorded: Study | None = None
+        self._began = self._seconds = self._norm = 0.0
+
+    def before_step(self, step: Step) -> None:
+        fit = step.fit
+        if fit in self._studies or fit.steps or _has_other_ranks():
+            return
+        self._thread = threading.get_ident()
+        last = self._last
+        joins = last is not None and last.steps == 1 and self._backwards == self.probe.backwards
+        # A step with a closure has had no backward yet, so it cannot be sharing one.
+        joins = joins and self.probe.backwards > fit.backwards_before
+        study = last if last is not None and joins else Study(0)
+        self._pause(keep=False)
+        self._enrol(study, fit)
+        self._studies[fit] = study
+        distinct = sorted(set(self._studies.values()) - {study}, key=lambda s: (s.steps, s.fit))
+        for old in distinct[: 1 - MAX_STUDIES]:
+            self._studies = {f: s for f, s in self._studies.items() if s is not old}
+            self._follows = {}
+
+    @_tidy
+    def after_step(self, step: Step) -> None:
+        study = self._studies.get(step.fit)
+        self._pause(keep=study is self._recorded)
+        if study is None:
+            self._last = None
+            return
+        study.fit = study.fit or step.fit.id
+        if study.fit == step.fit.id:
+            study.steps += 1
+            study.batches_per_step = max(study.batches_per_step, len(step.backwards))
+        for group, peak in zip(
+            step.fit.param_groups(), study.groups.get(id(step.fit), ()), strict=False
+        ):
+            if isinstance(group.get("lr"), float):
+                peak["lr"] = max(peak["lr"], group["lr"])
+        if self._last is not None and self._backwards != self.probe.backwards:
+            self._follows[self._last] = study
+            if self._last is not study and study.steps > 1:
+                study.takes_turns = self._last.takes_turns = True
+        self._last, self._backwards = study, self.probe.backwards
+        self._collector.follow(study)
+        self._record()
+
+    @_tidy
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        self._collector.before_forward(forward, call)
+        study = self._recorded
+        if forward.grad and self._recorder is None:
+            self._record()
+        elif study is not None and not forward.training and not forward.grad:
+            # A validation would fill the tape, but a teacher's forward is a part of the step.
+            trained = (
+                forward.model.fit is not None and self._studies.get(forward.model.fit) is study
+            )
+            if trained:
+                self._pause(keep=False)
+
+    @_tidy
+    def on_loss(self, loss: Loss) -> None:
+        self._collector.on_loss(loss)
+
+    @_tidy
+    def on_op(self, op: Op) -> None:
+        self._collector.on_op(op)
+
+    @_tidy
+    def on_batch(self, batch: Any) -> None:
+        self._collector.on_batch(batch)
+
+    @_tidy
+    def after_backward(self, backward: Backward) -> None:
+        self._collector.after_backward()
+
+    def before_rescale(self) -> None:
+        self._norm = self._gradient_norm()
+
+    def on_clip(self, site: int, empty: bool) -> None:
+        norm = self._gradient_norm()
+        if self._last is not None and 0 < norm < 0.99 * self._norm:
+            self._last.max_norm = norm
+
+    def on_finish(self) -> None:
+        self._close()
+        error = getattr(sys, "last_value", None)
+        if isinstance(error, KeyboardInterrupt):
+            return
+        deadline = time.monotonic() + self.probe.plan.experiment_seconds - self._seconds
+        stepped = {study for study in self._studies.values() if study.fit}
+        for rank, study in enumerate(sorted(stepped, key=lambda s: (-s.steps, -s.fit))):
+            tensors = study.parameters
+            with torch.inference_mode(False), no_autocast(tensors), private_randomness(tensors):
+                for result in study.experiments(deadline, only_gradients=rank > 0):
+                    self.probe.write(self._located(result))
+                    self.probe.recorder.flush()
+
+    def _enrol(self, study: Study, fit: Fit) -> None:
+        known = {id(parameter) for parameter in study.parameters}
+        states = {id(t): (t, s) for s in fit.params if (t := s.tensor()) is not None}
+        new = [(t, s) for key, (t, s) in states.items() if t.requires_grad and key not in known]
+        try:
+            if not new and not study.parameters:
+                raise Inconclusive("the optimizer holds no trainable parameter")
+            study.room = room_for_tapes([*study.parameters, *(tensor for tensor, _ in new)])
+        except Inconclusive as why:
+            study.refusals = [Inconclusive(why.reason)] * MAX_REFUSALS
+            return
+        for tensor, state in new:
+            name = state.record.name
+            study.names.append(
+                name if name and name not in study.names else f"tensor {len(study.names)}"
+            )
+            study.parameters.append(tensor)
+            study.weights.append(tensor.detach().clone())
+        optimizer = fit.optimizer and fit.optimizer()
+        if optimizer is not None:
+            stand_ins = {id(p): w for p, w in zip(study.parameters, study.weights, strict=True)}
+            try:
+                clone = clone_optimizer(optimizer, stand_ins)
+            except Exception:
+                return  # It holds something that cannot be copied, which costs only the sweep.
+            study.optimizers.append(clone)
+            study.groups[id(fit)] = clone.param_groups
+
+    def _record(self) -> None:
+        study = self._last and self._follows.get(self._last, self._last)
+        allowed = RECORDING_SHARE * self.probe.plan.experiment_seconds
+        if study is None or not study.wants_tapes or (study.tapes and self._seconds > allowed):
+            return
+        if not seams.is_real() or not all(p.requires_grad for p in study.parameters):
+            return
+        room = study.room - sum(tape.size for s in set(self._studies.values()) for tape in s.tapes)
+        self._recorder, self._recorded = Recorder(study.parameters, self._sampling, room), study
+        self._began = time.monotonic()
+        self._recorder.start()
+
+    def _pause(self, *, keep: bool) -> None:
+        recorder, study = self._recorder, self._recorded
+        self._recorder = self._recorded = None
+        if recorder is None or study is None:
+            return
+        recorder.stop()
+        self._seconds += time.monotonic() - self._began
+        if keep:
+            try:
+                study.tapes.append(recorder.tape())
+            except Inconclusive as why:
+                study.refusals.append(Inconclusive(why.reason, why.place))
+
+    def _close(self) -> None:
+        self._pause(keep=False)
+        self._collector.close()
+
+    def _gradient_norm(self) -> float:
+        study = self._last
+        if study is None or study.steps > CLIPPING_STEPS:
+            return 0.0
+        gradients = [
+            p.grad for p in study.parameters if p.grad is not None and not p.grad.is_sparse
+        ]
+        return float(torch.tensor(seams.norms(gradients)).norm())
+
+    def _located(self, value: Any) -> Any:
+        """Give every place in a record its site, so that the file's text is saved with the run."""
+        if isinstance(value, Place):
+            site = self.probe.sites.add(
+                value.file, value.line, value.column, value.end_line, value.end_column
+            )
+            return replace(value, site=site)
+        if isinstance(value, Struct):
+            return replace(value, **{k: self._located(v) for k, v in asdict(value).items()})
+        return tuple(map(self._located, value)) if isinstance(value, tuple) else value
+
+
+def _has_other_ranks() -> bool:
+    distributed = torch.distributed
+    return (
+        distributed.is_available()
+        and distributed.is_initialized()
+        and distributed.get_world_size() > 1
+    )

@@ -1,0 +1,148 @@
+"""What is gathered about one training while it runs, and the experiments made on it afterwards."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+from torch import Tensor
+from torch.optim import Optimizer
+
+from gradsleuth.experiments import rates
+from gradsleuth.experiments.examples import Collection
+from gradsleuth.experiments.gradients import check_gradients
+from gradsleuth.experiments.ignored import check_inputs_used
+from gradsleuth.experiments.leak import check_future_leak
+from gradsleuth.experiments.learners import TapeLearner
+from gradsleuth.experiments.mixing import check_batch_mixing
+from gradsleuth.experiments.overfit import overfit
+from gradsleuth.experiments.state import clone_optimizer
+from gradsleuth.experiments.tape import Inconclusive, Tape
+from gradsleuth.trace.experiments import (
+    Dependence,
+    GradientCheck,
+    Overfit,
+    Place,
+    RateSweep,
+    Result,
+)
+
+# Each holds one batch. The sweep trains on most of them and holds the others out.
+MAX_TAPES = 40
+# A step that cannot be recorded this many times never will be.
+MAX_REFUSALS = 4
+# An input that classifier-free guidance drops at random is not dropped from all of these.
+TAPES_FOR_INPUTS = 12
+# Fewer steps rank rates by luck, and more go round the same few batches too often.
+MIN_SWEEP_STEPS, MAX_SWEEP_STEPS = 20, 120
+# What a sweep usually costs, in trainings, with its optimizer steps and held-out scores.
+SWEEP_COST = 20
+# The share of the remaining time that one experiment may take.
+TIME_SHARE = 0.35
+
+
+@dataclass(eq=False)
+class Study:
+    """One optimizer, or several that step on the same backward pass."""
+
+    fit: int
+    parameters: list[Tensor] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    # Their values before the first step.
+    weights: list[Tensor] = field(default_factory=list)
+    # Clones for `weights`, as they were before the first step, with each group at its peak rate.
+    optimizers: list[Optimizer] = field(default_factory=list)
+    # The clones' groups, by the id of the fit whose rates they follow.
+    groups: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+    batches_per_step: int = 1
+    max_norm: float | None = None
+    steps: int = 0
+    # Another training's steps come between this one's, as in a GAN.
+    takes_turns: bool = False
+    room: int = 0
+    tapes: list[Tape] = field(default_factory=list)
+    refusals: list[Inconclusive] = field(default_factory=list)
+    rows: Collection = field(default_factory=Collection)
+    held_out: Collection = field(default_factory=Collection)
+    loss: Place | None = None
+
+    @property
+    def wants_tapes(self) -> bool:
+        enough = 2 if self.takes_turns else MAX_TAPES
+        return len(self.tapes) < enough and len(self.refusals) < MAX_REFUSALS
+
+    def experiments(self, deadline: float, *, only_gradients: bool = False) -> Iterator[Result]:
+        """The cheapest first, so that an interrupt loses the least."""
+
+        def share() -> float:
+            return time.monotonic() + TIME_SHARE * (deadline - time.monotonic())
+
+        weights, tapes = self.weights, self.tapes
+        plans: list[tuple[Result, Callable[[], Result]]] = [
+            (
+                GradientCheck(status="inconclusive", summary=""),
+                lambda: check_gradients(tapes[0], weights, self.names, share()),
+            ),
+            (
+                Dependence(status="inconclusive", summary="", test="batch-mixing"),
+                lambda: check_batch_mixing(tapes[0], weights),
+            ),
+            (
+                Dependence(status="inconclusive", summary="", test="future-leak"),
+                lambda: check_future_leak(tapes[0], weights),
+            ),
+            (
+                Dependence(status="inconclusive", summary="", test="input-ignored"),
+                lambda: check_inputs_used(tapes[:TAPES_FOR_INPUTS], weights),
+            ),
+            (
+                Overfit(status="inconclusive", summary=""),
+                lambda: overfit(self._learner(), deadline=share()),
+            ),
+            (RateSweep(status="inconclusive", summary=""), lambda: self._sweep(deadline)),
+        ]
+        if not only_gradients:
+            yield replace(self.rows.audit(self.held_out), fit=self.fit, loss=self.loss)
+        for blank, run in plans[:1] if only_gradients else plans:
+            yield replace(self._attempt(blank, run, deadline), fit=self.fit)
+
+    def _attempt(self, blank: Result, run: Callable[[], Result], deadline: float) -> Result:
+        try:
+            if not self.tapes:
+                raise next(iter(self.refusals), Inconclusive("no second step was seen to record"))
+            if time.monotonic() > deadline:
+                raise Inconclusive("the time for experiments ran out")
+            return run()
+        except Inconclusive as why:
+            return replace(blank, summary=why.reason, place=why.place)
+        except Exception as error:
+            # The user's optimizer runs in here, and one experiment's end must not be all of theirs.
+            reason = str(error).partition("\n")[0]
+            return replace(blank, summary=f"it ended with {type(error).__name__}: {reason}")
+
+    def _learner(self) -> TapeLearner:
+        if self.takes_turns:
+            raise Inconclusive("two optimizers take turns, as in a GAN")
+        return TapeLearner(self.tapes, self.weights)
+
+    def _sweep(self, deadline: float) -> RateSweep:
+        if not self.optimizers:
+            raise Inconclusive("there is no optimizer that can be cloned")
+        learner = self._learner()
+        stand_ins = {id(w): p for w, p in zip(self.weights, learner.parameters, strict=True)}
+        learner.learn(0)
+        start = time.monotonic()
+        learner.learn(0)
+        cost = SWEEP_COST * self.batches_per_step * max(time.monotonic() - start, 1e-6)
+        affordable = int((deadline - time.monotonic()) / cost)
+        if affordable < MIN_SWEEP_STEPS:
+            seconds = MIN_SWEEP_STEPS * cost
+            raise Inconclusive(f"a sweep would take about {seconds:.0f} s, more than is left")
+        recipe = rates.Recipe(
+            lambda: [clone_optimizer(optimizer, stand_ins) for optimizer in self.optimizers],
+            self.batches_per_step,
+            self.max_norm,
+        )
+        steps = min(max(self.steps, MIN_SWEEP_STEPS), MAX_SWEEP_STEPS, affordable)
+        return rates.sweep(learner, recipe, steps, deadline)

@@ -1,0 +1,1 @@
+"""Faults that only an experiment can show. They need `gradsleuth diagnose`."""

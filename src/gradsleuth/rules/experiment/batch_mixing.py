@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.experiments import Dependence
+
+
+@rule("experiments")
+def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
+    """One example's output depends on the other examples in its batch.
+
+    Usually a recurrent or attention layer has its default `batch_first=False` and is given
+    (batch, time, features), so it runs along the batch. A softmax over axis 0 does the same, and so
+    does `view` in place of `permute`. No shape check fails. `diagnose` changes half of a batch's
+    rows and sees whether the other half's outputs move.
+
+    It needs evidence that the rows are separate examples, such as their being drawn in shuffled
+    order. It is silent on BatchNorm and other batch statistics, contrastive losses, graphs and
+    time-major input.
+
+    To fix it, pass `batch_first=True`, or correct the axis at the line shown.
+    """
+    for test in failures(run, Dependence, lambda test: test.test == "batch-mixing"):
+        found = finding(
+            "warning",
+            "each row's output depends on the other rows of its batch",
+            at(code, test.place, "rows are first mixed here"),
+            at(code, test.call, "the batch goes in here"),
+            seen=f"changing half the rows of `{test.input}` moved the other rows' outputs by "
+            f"{figure(test.effect)} times their spread; it should not move them at all",
+            help="check which axis this works along: recurrent and attention layers need "
+            "`batch_first=True` for (batch, time, features), and `view` does not swap axes",
+            fit=test.fit,
+            input=test.input,
+            operation=test.operation,
+            effect=test.effect,
+        )
+        yield proven(found, "movement of other rows' outputs, over their spread", test.effect)
