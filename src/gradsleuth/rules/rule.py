@@ -2,14 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 Check = Callable[[Run, Code], Iterable[Finding]]
+Remedy = Callable[[Finding, Run, Project], Iterable[Edit]]
 
 
 class NotChecked(Exception):
@@ -28,6 +31,12 @@ class Rule:
     live: bool
     # It judges the run against its full length, and so says nothing of one that was cut short.
     whole_run: bool
+    remedies: list[Remedy] = field(default_factory=list, compare=False)
+
+    def remedy(self, propose: Remedy) -> Remedy:
+        """Register a function that yields edits for one of this rule's findings, best first."""
+        self.remedies.append(propose)
+        return propose
 
     @property
     def summary(self) -> str:

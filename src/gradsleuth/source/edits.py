@@ -1,0 +1,93 @@
+"""What an edit means to do, as data. New code is written unindented, and indented where it lands."""
+
+import ast
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Replace:
+    """Put other code in the place of an expression or a statement."""
+
+    node: ast.AST
+    code: str
+
+
+@dataclass(frozen=True)
+class Before:
+    """Add statements above the statement that holds a node."""
+
+    node: ast.AST
+    code: str
+
+
+@dataclass(frozen=True)
+class After:
+    """Add statements below the statement that holds a node."""
+
+    node: ast.AST
+    code: str
+
+
+@dataclass(frozen=True)
+class Remove:
+    """Take out a statement, a decorator, an argument, or an element of a list."""
+
+    node: ast.AST
+
+
+@dataclass(frozen=True)
+class Move:
+    """Carry a statement, with its comments, to just before or after another."""
+
+    node: ast.AST
+    anchor: ast.AST
+    after: bool = True
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """Set a keyword argument of a call, adding it if it is not there."""
+
+    node: ast.Call
+    name: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Decorate:
+    node: ast.FunctionDef
+    code: str
+
+
+@dataclass(frozen=True)
+class Wrap:
+    """Indent a statement under a header, such as `with torch.no_grad():`."""
+
+    node: ast.AST
+    code: str
+
+
+@dataclass(frozen=True)
+class Unwrap:
+    """Drop the header of a `with` or an `if`, and keep its body."""
+
+    node: ast.With | ast.If
+
+
+Change = Replace | Before | After | Remove | Move | Keyword | Decorate | Wrap | Unwrap
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One candidate repair: changes that belong together, in any of the user's files."""
+
+    description: str
+    changes: tuple[Change, ...]
+
+
+def edit(description: str, *changes: Change) -> Edit:
+    return Edit(description, changes)
+
+
+class CannotEdit(Exception):
+    """The source does not have the form that a change needs."""

@@ -1,0 +1,100 @@
+"""All of the user's own files: those that a run saved, and those that they import."""
+
+import ast
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from gradsleuth.findings import Span
+from gradsleuth.source import tree
+from gradsleuth.source.code import Code
+from gradsleuth.source.files import read_text
+from gradsleuth.source.tree import File, SomeNode
+
+# Following imports must stay quick in a large repository.
+MAX_FILES = 200
+
+Place = Span | int | None
+
+
+class Project:
+    """A place is a span or the id of a site. Where it is not known, the answer is None."""
+
+    def __init__(self, code: Code, edited: Mapping[str, str] | None = None) -> None:
+        self.code = code
+        self._texts = {**(edited or {}), **code.texts}
+        self._files: dict[str, File | None] = {}
+
+    def file(self, path: str) -> File | None:
+        if path not in self._files:
+            text = self._texts.get(path) or read_text(path)
+            self._files[path] = tree.parse(path, text) if text else None
+        return self._files[path]
+
+    def node(self, place: Place) -> ast.AST | None:
+        """The smallest node that holds a place."""
+        span = self.code.at(place) if isinstance(place, int) else place
+        file = self.file(span.file) if span else None
+        if span is None or file is None:
+            return None
+        if span.end_line:
+            first, last = (span.line, span.column), (span.end_line, span.end_column)
+            found = [
+                n for n in ast.walk(file.tree) if tree.start(n) <= first and last <= tree.end(n)
+            ]
+        else:
+            statements = tree.find(file.tree, ast.stmt)
+            found = [n for n in statements if n.lineno <= span.line <= tree.end(n)[0]]
+        return found[-1] if found else None
+
+    def call(self, place: Place) -> ast.Call | None:
+        return tree.enclosing(self.node(place), ast.Call)
+
+    def stack(self, site: int) -> list[ast.AST]:
+        """A site's node, and then the user's calls that led to it."""
+        return [node for span in self.code.stack(site) if (node := self.node(span))]
+
+    @cached_property
+    def files(self) -> list[File]:
+        found = [file for path in self.code.texts if (file := self.file(path))]
+        for file in found:
+            for imported in self._imported_by(file):
+                if imported not in found and len(found) < MAX_FILES:
+                    found.append(imported)
+        return found
+
+    def find(self, kind: type[SomeNode]) -> list[SomeNode]:
+        return [node for file in self.files for node in tree.find(file.tree, kind)]
+
+    def calls(self, *names: str) -> list[ast.Call]:
+        return [call for call in self.find(ast.Call) if tree.called(call) in names]
+
+    def module(self, importer: File, name: str, level: int = 0) -> File | None:
+        """The user's file that an import names."""
+        above = os.path.join(os.path.dirname(importer.path), *[os.pardir] * (level - 1))
+        for root in [above] if level else self._roots:
+            stem = os.path.normpath(os.path.join(root, *name.split(".")))
+            for path in (f"{stem}.py", os.path.join(stem, "__init__.py")):
+                if os.path.isfile(path):
+                    return self.file(path)
+        return None
+
+    @cached_property
+    def _roots(self) -> list[str]:
+        roots = []
+        for path in filter(os.path.isabs, self.code.texts):
+            roots.append(os.path.dirname(path))
+            while os.path.isfile(os.path.join(roots[-1], "__init__.py")):
+                if roots[-1] == os.path.dirname(roots[-1]):
+                    break
+                roots.append(os.path.dirname(roots[-1]))
+        return list(dict.fromkeys([*roots, os.getcwd()]))
+
+    def _imported_by(self, file: File) -> Iterator[File]:
+        for node in ast.walk(file.tree):
+            if isinstance(node, ast.Import):
+                yield from filter(None, (self.module(file, alias.name) for alias in node.names))
+            elif isinstance(node, ast.ImportFrom):
+                package = node.module or ""
+                names = [package, *(f"{package}.{alias.name}" for alias in node.names)]
+                yield from filter(None, (self.module(file, name, node.level) for name in names))
