@@ -58,7 +58,8 @@ class Forward:
     layers_on: frozenset[str] = frozenset()
     layers_off: frozenset[str] = frozenset()
     functional_dropout_site: int = 0
-    has_graph: bool = False
+    # It was given the very tensor that the pass with grad before it was.
+    same_input: bool = False
     used: bool = False
     loss_site: int = 0
 
@@ -99,6 +100,7 @@ class Backward:
     # Set once any optimizer has stepped on its gradients.
     used: bool = False
     counted: bool = False
+    in_step: bool = False
     # Measured on its forward pass, and written once it is known whose step it serves.
     scores: list[Score] = field(default_factory=list)
     activations: Activations | None = None

@@ -247,10 +247,10 @@ class Registry:
         for attribute, value in vars(module).items():
             if attribute in _MODULE_STATE or attribute.startswith("_flat_weight"):
                 continue
-            members = _members(value)
-            modules = [member for member in members if isinstance(member, nn.Module)]
-            leaves = [m for m in members if isinstance(m, torch.Tensor) and _is_trainable_leaf(m)]
-            leaves += [param for held in modules for param in held.parameters()]
+            held = members(value)
+            modules = [member for member in held if isinstance(member, nn.Module)]
+            leaves = [m for m in held if isinstance(m, torch.Tensor) and _is_trainable_leaf(m)]
+            leaves += [param for layer in modules for param in layer.parameters()]
             if leaves or isinstance(value, torch.Tensor):
                 kind = "modules" if modules else "parameters" if leaves else "tensor"
                 name = path + attribute
@@ -273,9 +273,9 @@ def _is_trainable_leaf(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and tensor.is_leaf
 
 
-def _members(value: object, depth: int = 2) -> list[object]:
+def members(value: object, depth: int = 2) -> list[object]:
     if isinstance(value, dict) and len(value) <= _MAX_MEMBERS:
         value = list(dict.values(value))
     if depth and isinstance(value, list | tuple) and len(value) <= _MAX_MEMBERS:
-        return [member for item in value for member in _members(item, depth - 1)]
+        return [member for item in value for member in members(item, depth - 1)]
     return [value]

@@ -105,7 +105,18 @@ def origin(made: Made | None) -> Origin:
     if made is None:
         return Origin()
     op = prefix + made.name
-    return Origin(op, made.site, made.layer_site, made.dim, made.shape, scrambled, direct)
+    if first := _squashed_before(made):
+        return Origin(op, first.site, first.layer_site, made.dim, made.shape, scrambled, True)
+    return Origin(op, made.site, made.layer_site, made.dim, made.shape, scrambled, False, direct)
+
+
+def _squashed_before(made: Made) -> Made | None:
+    """The softmax just before a softmax, or the sigmoid just before a sigmoid."""
+    earlier = made
+    while earlier.parents and (earlier := earlier.parents[0]).name in _TRANSPARENT:
+        pass
+    same = earlier is not made and earlier.name == made.name.removeprefix("log_")
+    return earlier if same and earlier.name in ("softmax", "sigmoid") else None
 
 
 def _scrambles(reshape: Made) -> bool:

@@ -87,6 +87,15 @@ class Code:
     def statement(self, span: Span | None) -> ast.stmt | None:
         return self.enclosing(span, ast.stmt)
 
+    def function(self, span: Span | None) -> ast.AST | None:
+        """The function around a span, and None at the top level."""
+        return next((n for n in reversed(self.path_to(span)) if isinstance(n, _SCOPES)), None)
+
+    def can_break(self, span: Span | None) -> bool:
+        """Whether the script can leave a loop around a span early."""
+        exits = (node for loop in self.loops(span) for node in ast.walk(loop))
+        return any(isinstance(node, ast.Break | ast.Return) for node in exits)
+
     def loops(self, span: Span | None) -> list[ast.For | ast.While]:
         """The loops around a span within its own function, outermost first."""
         loops: list[ast.For | ast.While] = []
@@ -153,7 +162,7 @@ class Code:
         return span
 
     def no_grad_around(self, site: int) -> Span | None:
-        """The `with` item or decorator that switches grad off at a site, or at one of its callers."""
+        """The `with` item or decorator that switches grad off at a site or one of its callers."""
         for span in self.stack(site):
             for node in reversed(self.path_to(span)):
                 switches = (

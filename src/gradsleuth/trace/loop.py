@@ -21,6 +21,10 @@ class Cycle(Record, frozen=True):
     clear_site: int = 0
     # The gradients were rescaled or replaced between backward and the step.
     edited: bool = False
+    # The cleared backward was on the very batch that the step then used, as in SAM.
+    same_batch: bool = False
+    # Its forward and backward passes ran inside the step.
+    closure: bool = False
     # The last backward before it that did not reach this optimizer's parameters.
     missed_site: int = 0
 

@@ -24,6 +24,8 @@ class Origin(Part, frozen=True):
     shape: tuple[int, ...] = ()
     # The last reshape on the way that reordered nothing, though the class axis moved.
     scrambled_site: int = 0
+    # Its input had been through the same squashing already.
+    twice: bool = False
     # Nothing but casts stood between that op and the tensor.
     direct: bool = False
 

@@ -52,11 +52,19 @@ class Operand(Part, frozen=True):
     """A tensor that was at hand when the script died."""
 
     name: str
-    # "input", "parameter", "buffer", "attribute" (unregistered), "target" or "local".
+    # "input", "parameter", "buffer", "target" or "local"; or, unknown to torch, an "attribute", or
+    # the weight of a layer that is "listed" in one.
     role: str
     device: str
     dtype: str
     site: int = 0
+
+    def differs_from(self, others: "list[Operand]") -> bool:
+        """Whether none of the others shares its device or, between floats, its dtype."""
+        floats = {other.dtype for other in others if "float" in other.dtype}
+        return self.device not in {other.device for other in others} or (
+            "float" in self.dtype and bool(floats) and self.dtype not in floats
+        )
 
 
 class Crash(Record, frozen=True):
@@ -71,7 +79,8 @@ class Crash(Record, frozen=True):
     call_site: int = 0
     model: int = 0
     operands: tuple[Operand, ...] = ()
-    # For a backward: the optimizer step that came after its forward pass.
+    # For a backward: the latest optimizer step, and whether it came after a forward pass in use.
     step_site: int = 0
+    stepped_since_forward: bool = False
     # Whether the interpreter itself reported it, so that nothing caught it.
     uncaught: bool = False

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.events import Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
 from gradsleuth.probe.loss_facts import describe
+from gradsleuth.probe.registry import members
 from gradsleuth.probe.sites import USER
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, tensors_in
@@ -27,17 +28,21 @@ class Crashes(Observer):
         super().__init__(probe)
         self._caught = 0
         self._forward: Forward | None = None
+        self._backward: Backward | None = None
         self._step_site = 0
         self._last: tuple[int, Crash] | None = None
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         self._forward = forward
 
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        self._backward = backward
+
     def after_step(self, step: Step) -> None:
         self._step_site = step.site
 
     def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
-        probe, forward = self.probe, self._forward
+        probe, forward, backward = self.probe, self._forward, self._backward
         if not isinstance(error, Exception):
             return
         known = self._last is not None and self._last[0] == id(error)
@@ -64,6 +69,8 @@ class Crashes(Observer):
             model=forward.model.id if forward else 0,
             operands=tuple(self._operands(error, subject)) if mixed else (),
             step_site=self._step_site if phase == "backward" else 0,
+            stepped_since_forward=backward is not None
+            and any(used.step < probe.step for used in backward.forwards),
             uncaught=phase == "other",
         )
         self._write(error, crash)
@@ -96,7 +103,16 @@ class Crashes(Observer):
         for path, module in model.named_modules():
             info = self.probe.registry.info(module)
             attributes = ((k, v) for k, v in vars(module).items() if isinstance(v, torch.Tensor))
+            listed = (
+                (name, weight)
+                for name, value in vars(module).items()
+                if name != "_modules"
+                for layer in members(value)
+                if isinstance(layer, torch.nn.Module)
+                for weight in layer.parameters()
+            )
             for role, held, site in (
+                ("listed", listed, info.class_site or info.site),
                 ("parameter", module.named_parameters(recurse=False), info.site),
                 ("buffer", module.named_buffers(recurse=False), info.site),
                 ("attribute", attributes, info.class_site or info.site),

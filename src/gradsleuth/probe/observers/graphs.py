@@ -1,5 +1,6 @@
 """Follows each forward pass's graph: whether a backward used it, and how long it lives."""
 
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,6 +93,7 @@ class Graphs(Observer):
         super().__init__(probe)
         self._piles: dict[tuple[int, bool], _Pile] = {}
         self._latest: _Pile | None = None
+        self._input: weakref.ref[torch.Tensor] | None = None
 
     def after_forward(self, forward: Forward, call: Call) -> None:
         output = call.output
@@ -104,7 +106,10 @@ class Graphs(Observer):
         pile = self._piles.get(key := (forward.site, forward.training))
         if pile is None:
             pile = self._piles[key] = _Pile(forward.site)
-        forward.has_graph, self._latest = True, pile
+        self._latest = pile
+        if (given := call.input) is not None and type(given) is torch.Tensor:
+            forward.same_input = self._input is not None and self._input() is given
+            self._input = weakref.ref(given)
         if pile.unused >= pile.most_unused and not pile.ever_used:
             self._grew(pile, graphed[0])
         pile.unused += 1

@@ -101,7 +101,7 @@ class Ledger(Observer):
 
     def after_backward(self, backward: Backward) -> None:
         # LBFGS and SAM clear and recompute within one step.
-        backward.used = self.probe.local.step is not None
+        backward.used = backward.in_step = self.probe.local.step is not None
         for book in self._books.values():
             reached = False
             for witness in book.witnesses:
@@ -158,6 +158,8 @@ class Ledger(Observer):
             discarded_site=lost[-1][0].site if lost else 0,
             clear_site=lost[-1][1] if lost else 0,
             edited=edited,
+            same_batch=bool(lost and backwards) and _repeats_input(backwards[-1]),
+            closure=len(backwards) > 1 and all(backward.in_step for backward in backwards),
             missed_site=0 if backwards else book.missed_site,
         )
 
@@ -232,3 +234,7 @@ def _repeats(lost: Backward, used: Backward) -> bool:
     return lost.site == used.site and [f.site for f in lost.forwards] == [
         f.site for f in used.forwards
     ]
+
+
+def _repeats_input(backward: Backward) -> bool:
+    return any(forward.same_input for forward in backward.forwards)

@@ -1,0 +1,93 @@
+"""Counts the backward passes on a loss that ignored every one of its labels."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from gradsleuth.probe.events import Backward, Loss, Observer
+from gradsleuth.probe.loss_facts import CLASS_LOSSES
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import Number, readable
+from gradsleuth.trace.stacks import EmptyLabels
+
+MAX_SITES = 16
+
+
+@dataclass(slots=True, eq=False)
+class _Counts:
+    site: int
+    ignore_index: int
+    batches: int = 0
+    empty: int = 0
+    nan: bool = False
+    step: int = 0
+    # Empty batches since the device was last asked.
+    unread: torch.Tensor | None = None
+
+    def record(self) -> EmptyLabels:
+        return EmptyLabels(
+            self.site, self.step, self.empty, self.batches, self.ignore_index, self.nan
+        )
+
+
+class EmptyBatches(Observer):
+    name = "empty labels"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._counts: dict[int, _Counts] = {}
+        self._latest: tuple[_Counts, torch.Tensor, bool] | None = None
+
+    def on_loss(self, loss: Loss) -> None:
+        if loss.name not in CLASS_LOSSES or not loss.prediction.requires_grad:
+            return
+        counts = self._counts.get(loss.site)
+        if counts is None and len(self._counts) < MAX_SITES:
+            ignored = int(loss.options.get("ignore_index", -100))
+            counts = self._counts[loss.site] = _Counts(loss.site, ignored)
+        if counts is not None:
+            self._latest = (counts, loss.target, loss.options.get("reduction", "mean") == "mean")
+
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        latest, self._latest = self._latest, None
+        if latest is None or backward.value is None:
+            return
+        counts, target, mean = latest
+        counts.batches += 1
+        if counts.empty:
+            self.probe.recorder.update(counts, counts.record)
+        # A loss with other terms has something to learn from, even where this one has not.
+        if isinstance(backward.value, float) and abs(backward.value) > 0:
+            if counts.unread is not None:
+                self._read(counts)
+            return
+        labels = readable(target)
+        if labels is None or labels.is_floating_point():
+            return
+        empty = (labels == counts.ignore_index).all() & _is_nothing(backward.value, labels)
+        counts.unread = empty.long() if counts.unread is None else counts.unread + empty
+        if isinstance(backward.value, float):
+            if empty:
+                counts.nan = counts.nan or math.isnan(backward.value)
+            self._read(counts)
+        elif mean:
+            counts.nan = True
+
+    def on_finish(self) -> None:
+        for counts in self._counts.values():
+            self._read(counts)
+
+    def _read(self, counts: _Counts) -> None:
+        unread, counts.unread = counts.unread, None
+        if unread is not None and (found := int(unread)):
+            counts.step = counts.step if counts.empty else self.probe.step
+            counts.empty += found
+            self.probe.recorder.update(counts, counts.record)
+
+
+def _is_nothing(value: Number, labels: torch.Tensor) -> torch.Tensor | bool:
+    """Whether a loss is 0 or NaN."""
+    if isinstance(value, float):
+        return True
+    return ~(value.reshape(()).abs() > 0).to(labels.device, non_blocking=True)

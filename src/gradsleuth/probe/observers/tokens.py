@@ -1,0 +1,196 @@
+"""Sets a language model's labels beside its input tokens, on the first sampled steps."""
+
+import itertools
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer
+from gradsleuth.probe.loss_facts import CLASS_LOSSES
+from gradsleuth.probe.sites import USER, frames_from
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.tensors import readable, tensors_in
+from gradsleuth.trace.stacks import Endings, Tokens
+
+# A data pipeline treats all batches alike, so this many settle it.
+MAX_BATCHES = 48
+MAX_SITES = 16
+MIN_LENGTH = 4
+# Labels that match the following tokens this often are those tokens.
+ALIGNED = 0.95
+# `end` and `stop` in lower case are the bounds of slices.
+_END_NAME = re.compile(r"((?i:eos|eot)|END|STOP)(?i:_tok(en)?)?(?i:_id|_idx|_index)?")
+_UNKNOWN = -1
+
+
+@dataclass(frozen=True, slots=True)
+class _Given:
+    """What a model was called with."""
+
+    site: int
+    module: torch.nn.Module
+    tokens: torch.Tensor
+    mask: torch.Tensor | None
+    others: list[torch.Tensor]
+
+
+@dataclass(frozen=True, slots=True)
+class _Fit:
+    """Tokens and labels, both as (batch, time), and how well they line up."""
+
+    tokens: torch.Tensor
+    labels: torch.Tensor
+    compared: int
+    one_ahead: int
+    two_ahead: int
+
+
+@dataclass(slots=True, eq=False)
+class _Counts:
+    site: int
+    call_site: int
+    declared: frozenset[int]
+    sums: Counter[str] = field(default_factory=Counter)
+    # Per token: it followed a run of counted labels; and was attended to; it ended such a run.
+    following: Counter[int] = field(default_factory=Counter)
+    attended: Counter[int] | None = None
+    last: Counter[int] = field(default_factory=Counter)
+    labels: set[int] = field(default_factory=set)
+
+    def record(self) -> Tokens:
+        return Tokens(self.site, self.call_site, **self.sums, endings=self._endings())
+
+    def _endings(self) -> Endings | None:
+        known = [token for token, _ in self.following.most_common() if token != _UNKNOWN]
+        if not known:
+            return None
+        token = next((token for token in known if token in self.declared), known[0])
+        return Endings(
+            token=token,
+            declared=token in self.declared,
+            stops=self.following.total(),
+            at_token=self.following[token],
+            attended=None if self.attended is None else self.attended[token],
+            alike=max(self.last.values()),
+            learnt=not self.labels.isdisjoint({token, *self.declared}),
+        )
+
+
+class TokenLabels(Observer):
+    name = "tokens"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._given: _Given | None = None
+        self._counts: dict[int, _Counts] = {}
+
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        if not self.probe.sampler.sampled or not forward.grad:
+            self._given = None
+        elif (tokens := _integers(call.input)) is not None and tokens.dim() == 2:
+            found = (t for t in tensors_in((call.args, call.kwargs)) if t is not call.input)
+            others = [t for t in map(_integers, found) if t is not None and t.shape == tokens.shape]
+            self._given = _Given(forward.site, call.module, tokens, _attention_mask(call), others)
+
+    def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        self._given = None
+
+    def on_loss(self, loss: Loss) -> None:
+        given = self._given
+        if given is None or loss.name not in CLASS_LOSSES or not loss.prediction.requires_grad:
+            return
+        counts, labels = self._counts.get(loss.site), _integers(loss.target)
+        if counts.sums["batches"] >= MAX_BATCHES if counts else len(self._counts) >= MAX_SITES:
+            return
+        ignored = loss.options.get("ignore_index", -100)
+        fits = _fits(given.tokens, labels, ignored) if labels is not None else ()
+        fit = max(fits, key=lambda f: max(f.one_ahead, f.two_ahead), default=None)
+        if fit is None:
+            return
+        if counts is None:
+            ends = frozenset(self._end_tokens(given.module))
+            counts = self._counts[loss.site] = _Counts(loss.site, given.site, ends)
+        counts.sums.update(
+            batches=1,
+            compared=fit.compared,
+            one_ahead=fit.one_ahead,
+            two_ahead=fit.two_ahead,
+            moved=int(fit.two_ahead > fit.one_ahead and _was_moved(given, fit, ignored)),
+        )
+        if fit.one_ahead >= ALIGNED * fit.compared > 0:
+            _count_endings(counts, fit, given.mask, ignored)
+        self.probe.recorder.update(counts, counts.record)
+
+    def _end_tokens(self, model: torch.nn.Module) -> Iterator[int]:
+        """As Hugging Face's configs name them, or else the script's constants."""
+        found: list[Any] = []
+        for module in itertools.islice(model.modules(), 8):
+            for name in ("config", "generation_config"):
+                value = getattr(vars(module).get(name), "eos_token_id", None)
+                found += value if isinstance(value, list | tuple) else [value]
+        for frame in frames_from(sys._getframe()):
+            if self.probe.sites.package(frame.f_code) is USER:
+                found += [v for k, v in list(frame.f_globals.items()) if _END_NAME.fullmatch(k)]
+        return (token for token in found if type(token) is int)
+
+
+def _integers(value: object) -> torch.Tensor | None:
+    tensor = readable(value)
+    return tensor if tensor is not None and tensor.dtype in (torch.int64, torch.int32) else None
+
+
+def _attention_mask(call: Call) -> torch.Tensor | None:
+    for named in (call.kwargs, *call.args[:1]):
+        if isinstance(named, Mapping) and "attention_mask" in named:
+            return readable(named["attention_mask"])
+    return None
+
+
+def _fits(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> Iterator[_Fit]:
+    """Each way in which the labels may have been flattened, with time along either axis."""
+    for rows in (tokens, tokens.T):
+        width, rest = divmod(labels.numel(), len(rows))
+        if not rest and MIN_LENGTH <= width <= rows.shape[1] <= width + 2:
+            flat = labels.cpu().reshape(-1)
+            for grid in (flat.view(-1, width), flat.view(width, -1).T):
+                yield _fit(rows.cpu(), grid, ignored)
+
+
+def _fit(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> _Fit:
+    now, one, two = tokens[:, :-2], tokens[:, 1:-1], tokens[:, 2:]
+    early = labels[:, : now.shape[1]]
+    telling = (early != ignored) & (one != two) & (now != two)
+    counts = torch.stack([telling, telling & (early == one), telling & (early == two)])
+    return _Fit(tokens, labels, *counts.sum((1, 2)).tolist())
+
+
+def _was_moved(given: _Given, fit: _Fit, ignored: int) -> bool:
+    """A loss that aims two ahead on purpose drops two positions or none, and never just one."""
+    used = (fit.labels != ignored).any(0).nonzero().max().item() + 1
+    if used == fit.tokens.shape[1] - 1:
+        return True
+    handed = (f for labels in given.others for f in _fits(given.tokens, labels, ignored))
+    return any(f.one_ahead >= ALIGNED * f.compared > 0 for f in handed)
+
+
+def _count_endings(counts: _Counts, fit: _Fit, mask: torch.Tensor | None, ignored: int) -> None:
+    tokens, labels = fit.tokens, fit.labels
+    counted = labels != ignored
+    counts.labels.update(labels[counted].unique().tolist())
+    rows, times = (counted[:, :-1] & ~counted[:, 1:]).nonzero().unbind(1)
+    # The first ignored label stands for the token two places after the last counted one's input.
+    inside = times + 2 < tokens.shape[1]
+    if mask is not None:
+        rows, times, inside = rows[inside], times[inside], inside[inside]
+    places = (times + 2).clamp(max=tokens.shape[1] - 1)
+    following = tokens[rows, places].where(inside, max(ignored, _UNKNOWN))
+    counts.following.update(following.tolist())
+    counts.last.update(labels[rows, times].tolist())
+    if mask is not None and mask.shape == tokens.shape:
+        counts.attended = counts.attended or Counter()
+        counts.attended.update(following[mask.cpu()[rows, places] != 0].tolist())

@@ -1,0 +1,1 @@
+"""Whether every weight is connected to the loss and to an optimizer."""

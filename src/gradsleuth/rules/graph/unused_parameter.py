@@ -1,0 +1,49 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import count
+from gradsleuth.rules.evidence import MIN_REPEATS, needs_ops
+from gradsleuth.rules.names import layer_names
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.models import Param
+
+# A model that learns this well without the layer has not been harmed by its absence.
+UNHARMED_SKILL = 0.8
+
+
+@rule("parameters", "dataflow")
+def unused_parameter(run: Run, code: Code) -> Iterator[Finding]:
+    """A trainable layer never takes part in the loss.
+
+    `forward` does not call it, or drops its result. Often another layer is called twice in its
+    place. It is a warning where the model also learns poorly, and otherwise a note.
+
+    Silent on frozen parameters, and on experts and heads that take turns.
+    """
+    needs_ops(run)
+    trained = {param.model for param in run.params.values() if param.reached and param.changed}
+    unused: defaultdict[int, list[Param]] = defaultdict(list)
+    for param in run.params.values():
+        idle = not (param.reached or param.changed or param.cut) and param.looks >= MIN_REPEATS
+        if idle and param.trainable and param.model in trained and param.id in run.holders:
+            unused[param.model].append(param)
+    for params in unused.values():
+        own = [param for param in params if not run.via(param.site) and not param.pretrained]
+        if not own:
+            continue
+        training = run.training(run.holders[own[0].id][-1].id)
+        harmed = training is not None and training.poor(UNHARMED_SKILL)
+        dropped = all(param.ran for param in own)
+        yield finding(
+            "warning" if harmed and not all(param.optional for param in own) else "note",
+            f"{layer_names(run, code, own)} {'never reaches the loss' if dropped else 'is never used'}",
+            code.at(own[0].site, "this is built and given to the optimizer"),
+            seen=f"{count(len(own), 'trainable tensor')} "
+            f"{'ran, but the result was dropped' if dropped else 'took no part in the forward pass'}, "
+            f"and got no gradient in {count(run.steps, 'step')}",
+            help="use it in `forward`, or remove it",
+            parameters=[param.name for param in own[:8]],
+        )

@@ -1,0 +1,64 @@
+import ast
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, needs_ops, total
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Objective
+
+
+@rule("gradients", "objective", "dataflow", live=True)
+def accumulation_unscaled(run: Run, code: Code) -> Iterator[Finding]:
+    """A step applies the sum of several mean losses, so it is that many times too long.
+
+    Under SGD this multiplies the learning rate by the number of micro-batches. Adam cancels the
+    scale, unless its weight decay is added to the gradient, which then counts for less.
+
+    Silent where the loss, the gradients or the rate are divided, on a GAN's real and fake passes,
+    and under Adam and AdamW without coupled decay.
+    """
+    needs_ops(run)
+    for training in run.trainings:
+        steps = cycles(run, training)
+        summed = [seen for seen in steps if seen.event.backwards > 1 and seen.event.one_site]
+        if total(summed) < max(MIN_REPEATS, training.steps / 2):
+            continue
+        if any(seen.event.edited or seen.event.closure for seen in steps):
+            continue
+        cycle, optimizer = commonest(summed), training.optimizer
+        weights = {
+            s.event.weight for s in run.events(Objective) if s.event.site == cycle.backward_site
+        }
+        coupled = any(group.weight_decay and not group.decoupled for group in optimizer.groups)
+        if (
+            weights != {1.0}
+            or (optimizer.adaptive and not coupled)
+            or _rate_is_divided(code, training)
+        ):
+            continue
+        size, rate = cycle.backwards, training.peak_rate
+        effect = f"so the rate of {figure(rate)} acts as {figure(size * rate)}"
+        if optimizer.adaptive:
+            effect = f"so the weight decay acts {size} times more weakly than set"
+        backward = code.at(cycle.backward_site, "each micro-batch adds its whole mean loss")
+        loss = code.receiver(backward, "backward", "loss")
+        yield finding(
+            "warning",
+            f"{size} accumulated losses are summed, not averaged",
+            backward,
+            code.at(cycle.site, "and this applies the sum"),
+            seen=f"{optimizer.kind} stepped on the sum of {size} mean losses, {effect}",
+            help=f"call `({loss} / {size}).backward()`",
+            step=min(seen.first for seen in summed),
+            fit=training.id,
+            group=size,
+        )
+
+
+def _rate_is_divided(code: Code, training: Training) -> bool:
+    rate = code.argument(code.at(training.optimizer.site), 1, "lr")
+    return isinstance(rate, ast.BinOp) and isinstance(rate.op, ast.Div)

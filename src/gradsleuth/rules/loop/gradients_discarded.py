@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import count
+from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
+from gradsleuth.rules.loop.step_without_gradients import comes_after_step
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+
+# Rarer losses are an epoch's remainder, or batches that the script skips on purpose.
+STEP_SHARE = 0.8
+
+
+@rule("gradients", "zero_grad", "scaler", live=True)
+def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
+    """Gradients are cleared between backward and the step that should use them.
+
+    With `zero_grad` just before the step, nothing is learnt. With `zero_grad` on every micro-batch
+    of an accumulating loop, only the last of each group counts.
+
+    Silent on passes that are cleared on purpose, as in SAM, GANs and adversarial training.
+    """
+    for training in run.trainings:
+        lost = [
+            seen
+            for seen in cycles(run, training)
+            if seen.event.discarded and not seen.event.edited and not seen.event.same_batch
+        ]
+        if total(lost) < max(MIN_REPEATS, STEP_SHARE * training.steps):
+            continue
+        cycle = commonest(lost)
+        if not cycle.fresh and comes_after_step(code, cycle):
+            continue
+        clear = code.at(cycle.clear_site, "this clears them")
+        call = code.quote(clear, code.call(clear), "the clearing")
+        yield finding(
+            "error",
+            "gradients are cleared before the step that should use them",
+            clear,
+            code.at(cycle.discarded_site, "gradients are computed here"),
+            code.at(cycle.site, "and never reach this step"),
+            seen=f"in {total(lost):,} of {training.steps:,} steps, "
+            f"{cycle.discarded} of {count(cycle.discarded + cycle.backwards, 'backward pass', 'backward passes')} "
+            "had been cleared",
+            help=f"move `{call}` to just after the step",
+            step=min(seen.first for seen in lost),
+            fit=training.id,
+            discarded_per_step=cycle.discarded,
+        )

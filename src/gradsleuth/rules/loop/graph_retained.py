@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import size
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Retained
+
+# The variables of a loop hold on to one or two graphs by themselves.
+MIN_UNUSED = 8
+# A graph that backward has emptied holds about 10 KB, so it takes many to be worth a note.
+MIN_SPENT = 40
+
+
+@rule("graphs")
+def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
+    """Losses or outputs are kept together with their autograd graphs.
+
+    A graph that no backward went through holds every activation of its forward pass, so validation
+    without `no_grad` that keeps its losses fills the memory. After backward a graph holds little,
+    and keeping those is only a note.
+
+    Silent on detached losses, on graphs that a later backward uses, and on recurrent state.
+    """
+    for pile in run.all(Retained):
+        forward = code.at(pile.site, "this builds a graph")
+        if pile.unused >= MIN_UNUSED and not pile.ever_used and run.steps:
+            held = pile.unused * pile.bytes_each
+            yield finding(
+                "warning",
+                "graphs that no backward will use pile up in memory",
+                forward,
+                seen=f"{pile.unused:,} graphs from this line were alive at once, "
+                f"holding {size(held)} of activations",
+                help="run this under `torch.no_grad()`, or keep `.item()` of the loss, not the tensor",
+                step=pile.step,
+                graphs=pile.unused,
+                bytes=held,
+            )
+        elif pile.spent >= MIN_SPENT:
+            yield finding(
+                "note",
+                "training losses are kept together with their graphs",
+                code.at(pile.loss_site, "this tensor outlives its step") or forward,
+                seen=f"the graphs of {pile.spent:,} steps were alive at once; "
+                "backward has freed their activations, but not their nodes",
+                help="keep `.item()` or `.detach()` of the loss, not the tensor",
+                step=pile.spent,
+                graphs=pile.spent,
+            )

@@ -1,0 +1,90 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import count
+from gradsleuth.rules.names import optimizer_name
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Objective, Pass
+from gradsleuth.trace.models import Optimizer, Param
+
+# Fewer passes may be a dry run, or the first group of an accumulation.
+MIN_PASSES = 16
+
+
+@rule("parameters", "updates by hand", "graphs", "provenance")
+def missing_step(run: Run, code: Code) -> Iterator[Finding]:
+    """There is an optimizer or a training loop, but the weights never change.
+
+    The step is missing, is never reached, is always skipped, or has a rate of zero. The rule
+    compares the weights' values, so it does not matter how they are meant to be updated.
+
+    Silent on updates written by hand or made inside hooks, and on a run that only evaluates a
+    checkpoint but builds an optimizer on the way.
+    """
+    for optimizer in run.optimizers.values():
+        ids = [param for group in optimizer.groups for param in group.params]
+        params = [run.params[i] for i in ids if i in run.params and run.params[i].trainable]
+        if params and not any(param.changed for param in params) and not optimizer.hooked:
+            yield from _idle(run, code, optimizer, params)
+    if not run.optimizers and not run.steps and _looped(run):
+        fresh = [p for p in run.params.values() if p.reached and not p.pretrained]
+        losses = [seen.event.site for seen in run.events(Objective)]
+        if fresh and losses and not any(param.changed for param in fresh):
+            yield finding(
+                "error",
+                "gradients are computed, but the weights are never updated",
+                code.at(losses[-1], "nothing applies these gradients"),
+                seen=f"no weight changed in {run.progress.backwards:,} backward passes",
+                help="update the weights in place, under `torch.no_grad()`, or use an optimizer",
+            )
+
+
+def _looped(run: Run) -> bool:
+    return run.progress.backwards >= MIN_PASSES and run.complete
+
+
+def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> Iterator[Finding]:
+    name, models = optimizer_name(code, optimizer), {param.model for param in params}
+    built = code.at(optimizer.site, "this optimizer never steps")
+    reached = any(param.reached for param in params)
+    passes = [s for s in run.events(Pass) if s.event.model in models and s.event.training]
+    forwards = sum(seen.count for seen in passes)
+    if optimizer.steps >= MIN_PASSES and reached and not any(g.lr for g in optimizer.groups):
+        spans = [code.at(optimizer.site, "its learning rate is 0")]
+        seen, remedy = f"{optimizer.steps:,} steps changed no weight", "set a rate above 0"
+    elif optimizer.steps or not run.complete:
+        return
+    elif optimizer.skipped >= MIN_PASSES:
+        spans = [built]
+        seen = (
+            f"GradScaler skipped all {optimizer.skipped:,} steps for gradients that were not finite"
+        )
+        remedy = "look for an overflow in the float16 forward pass, or use bfloat16"
+    elif reached and _looped(run) and not (run.steps and all(p.pretrained for p in params)):
+        sites = [s.event.site for s in run.events(Objective)]
+        spans = [code.at(sites[0], "nothing applies these gradients"), built] if sites else [built]
+        spans = spans[::-1] if run.steps else spans
+        seen = f"its weights got gradients, and were unchanged after {run.progress.backwards:,} backward passes"
+        remedy = f"call `{name}.step()` after the backward pass"
+    elif (
+        forwards >= MIN_PASSES and not run.progress.backwards and _meant_to_train(params, optimizer)
+    ):
+        spans = [built, code.at(passes[0].event.site, "the model runs here, in train mode")]
+        seen = f"the model ran {count(forwards, 'time')}, and backward was never called"
+        remedy = f"make sure that the loop reaches `backward()` and `{name}.step()`"
+    else:
+        return
+    yield finding(
+        "error",
+        f"the weights of `{name}` never change",
+        *spans,
+        seen=seen,
+        help=remedy,
+        fit=optimizer.id,
+    )
+
+
+def _meant_to_train(params: list[Param], optimizer: Optimizer) -> bool:
+    return bool(optimizer.zero_grad_site) or not any(param.pretrained for param in params)

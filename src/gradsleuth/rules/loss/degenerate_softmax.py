@@ -1,0 +1,40 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import shape
+from gradsleuth.rules.evidence import MIN_REPEATS, needs_ops
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Softmax
+
+
+@rule("objective", "dataflow")
+def degenerate_softmax(run: Run, code: Code) -> Iterator[Finding]:
+    """A softmax runs over an axis that always has size 1.
+
+    Its output is 1 whatever its input, so the layers that produce the scores get no gradient. In
+    attention, every item then gets the same weight.
+
+    Silent on an axis that is sometimes longer, as after a first decoding step.
+    """
+    needs_ops(run)
+    events = [seen for seen in run.events(Softmax) if not run.via(seen.event.site)]
+    useful = {(run.place(s.event.site), s.event.layer_site) for s in events if not s.event.trivial}
+    for site, layer_site in dict.fromkeys((s.event.site, s.event.layer_site) for s in events):
+        own = [s for s in events if (s.event.site, s.event.layer_site) == (site, layer_site)]
+        if (run.place(site), layer_site) in useful or sum(s.count for s in own) < MIN_REPEATS:
+            continue
+        event = own[0].event
+        longer = [axis for axis, size in enumerate(event.shape) if size > 1 and axis]
+        yield finding(
+            "error",
+            "softmax runs over an axis of size 1, so its output is always 1",
+            code.at(layer_site or site, f"axis {event.dim} has size 1"),
+            seen=f"its input has shape {shape(event.shape)}",
+            help=f"normalise along `dim={longer[-1]}`"
+            if longer
+            else "for a single score, use a sigmoid or the score itself",
+            step=own[0].first,
+            shape=list(event.shape),
+        )

@@ -1,0 +1,138 @@
+import math
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure, shape
+from gradsleuth.rules.loss.samples import (
+    BCE,
+    BCE_WITH_LOGITS,
+    CROSS_ENTROPY,
+    MIN_SAMPLES,
+    NLL,
+    extent,
+    samples_by_site,
+)
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.measures import LossSample
+
+# Interpolated images overshoot [0, 1] by a little, which does no harm.
+RANGE_TOLERANCE = 0.05
+SUM_TOLERANCE = 0.05
+
+# What is wrong, what was seen, and the remedy.
+Fault = tuple[str, str, str]
+
+
+@rule("losses", "crashes", live=True)
+def target_format(run: Run, code: Code) -> Iterator[Finding]:
+    """The targets are not in the form that the loss expects.
+
+    Binary targets must lie in [0, 1]: with -1 and +1 the loss runs off to minus infinity. Class
+    labels must be int64, from 0 to the number of classes less one. Soft labels must sum to 1.
+    Cross-entropy over a single class is always zero.
+
+    Silent on float one-hot labels, on mixup, on grey pixels and on `ignore_index`.
+    """
+    for samples in samples_by_site(run, BCE, BCE_WITH_LOGITS, CROSS_ENTROPY, NLL):
+        faults = [(s, fault) for s in samples if (fault := _fault(s)) and not s.target.non_finite]
+        if not faults or not (faults[-1][0].raised or len(faults) >= MIN_SAMPLES):
+            continue
+        sample, (message, seen, remedy) = faults[-1]
+        yield finding(
+            "error",
+            message,
+            code.at(sample.site, "the targets are used here"),
+            seen=seen,
+            help=remedy,
+            step=faults[0][0].step,
+            crashed=sample.raised,
+            low=sample.target.low,
+            high=sample.target.high,
+        )
+
+
+def _fault(sample: LossSample) -> Fault | None:
+    return _binary(sample) if sample.name in (BCE, BCE_WITH_LOGITS) else _classes(sample)
+
+
+def _binary(sample: LossSample) -> Fault | None:
+    target, prediction = sample.target, sample.prediction
+    margin = 0.0 if sample.raised and sample.name == BCE else RANGE_TOLERANCE
+    if target.low < -margin or target.high > 1 + margin:
+        return (
+            "the targets of a binary loss lie outside [0, 1]",
+            f"they range {extent(target)}",
+            "map the labels to 0 and 1, or scale continuous targets into that range",
+        )
+    if sample.raised and target.shape != prediction.shape:
+        return (
+            "the targets of a binary loss do not have the shape of its input",
+            f"the input is {shape(prediction.shape)} and the targets are {shape(target.shape)}",
+            "give both the same shape, with `squeeze` or `unsqueeze`",
+        )
+    if sample.raised and "float" not in target.dtype:
+        return (
+            "the targets of a binary loss are not floating point",
+            f"they are {target.dtype}",
+            "convert them with `.float()`",
+        )
+    return None
+
+
+def _classes(sample: LossSample) -> Fault | None:
+    target, prediction = sample.target, sample.prediction
+    if len(prediction.shape) < 2:
+        return None
+    classes, soft = prediction.shape[1], target.shape == prediction.shape
+    if classes == 1 and sample.name == CROSS_ENTROPY:
+        return (
+            "cross-entropy is taken over a single class",
+            f"its input has shape {shape(prediction.shape)}, and the softmax of one value is always 1",
+            "use `BCEWithLogitsLoss` for one output, or give the model one output per class",
+        )
+    if sample.raised:
+        return _refused(sample, classes, soft)
+    low, high = sample.target_sums or (1.0, 1.0)
+    # A row of zeros is padding, which the loss rightly ignores.
+    if soft and (high > 1 + SUM_TOLERANCE or high < 1 - SUM_TOLERANCE or target.low < 0):
+        return (
+            "the soft labels of cross-entropy do not sum to 1",
+            f"their rows sum to between {figure(low)} and {figure(high)}",
+            "divide each row by its sum; for several labels per row, use `BCEWithLogitsLoss`",
+        )
+    return None
+
+
+def _refused(sample: LossSample, classes: int, soft: bool) -> Fault | None:
+    target, prediction = sample.target, sample.prediction
+    indices = (prediction.shape[0], *prediction.shape[2:])
+    if soft and "float" not in target.dtype:
+        return (
+            "one-hot labels are given as integers",
+            f"they are {target.dtype} with shape {shape(target.shape)}",
+            "convert them with `.float()`, or pass class indices",
+        )
+    if target.shape != indices and not soft:
+        if math.prod(target.shape) != math.prod(indices):
+            return None
+        return (
+            "class labels have an extra axis",
+            f"they have shape {shape(target.shape)}, where {shape(indices)} is expected",
+            "remove it with `squeeze`",
+        )
+    if not soft and target.dtype not in ("int64", "uint8"):
+        return (
+            "class labels are not int64",
+            f"they are {target.dtype}",
+            "convert them with `.long()`",
+        )
+    if sample.out_of_range:
+        return (
+            "class labels are out of range",
+            f"they range {extent(target)}, and the model has {classes} outputs",
+            f"number the classes from 0, and give the model one output for each; "
+            f"only 0 to {classes - 1} and `ignore_index` are valid now",
+        )
+    return None

@@ -1,0 +1,1 @@
+"""Train mode and eval mode."""

@@ -1,0 +1,60 @@
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import validation_skill
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.evidence import judged, needs_ops
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+
+# In units of the layer's own output variance, beyond what the batch's size explains.
+MIN_GAP = 0.3
+# A batch of n values per channel differs from its population by about this much over n.
+SAMPLING_GAP = 3.0
+# Validation must be this much less skilful than training, and have twice its loss.
+MIN_SKILL_LOST = 0.1
+MIN_LOSS_RATIO = 2.0
+
+
+@rule("layers", "evaluations", "losses", "dataflow")
+def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
+    """BatchNorm's running statistics cannot stand in for those of the training batches.
+
+    The model works in train mode and fails in eval mode. Either each batch comes from one group,
+    such as one recording or one class, or the momentum is so small that the averages lag.
+
+    Silent on the ordinary lag early in training, and where validation does not suffer.
+    """
+    needs_ops(run)
+    for training, curve in judged(run):
+        last = training.last_validation
+        skill = validation_skill(last) if last and not last.training else None
+        if skill is None or curve.final - skill < MIN_SKILL_LOST:
+            continue
+        if 1 - skill < MIN_LOSS_RATIO * (1 - curve.final):
+            continue
+        gaps = defaultdict(list)
+        for sample in (a for a in training.activations if 3 * a.fit_step >= training.steps):
+            for norm in sample.norms:
+                gaps[norm.layer_site, norm.site].append(norm.gap - SAMPLING_GAP / norm.count)
+        typical = {sites: statistics.median(values) for sites, values in gaps.items()}
+        if not typical or max(typical.values()) < MIN_GAP:
+            continue
+        (built, called), gap = max(typical.items(), key=lambda item: item[1])
+        assert last is not None and last.loss is not None
+        yield finding(
+            "warning",
+            "BatchNorm's running statistics do not match the training batches",
+            code.at(built, "this normalises one way in training and another in eval"),
+            code.at(called, "the batches pass through here"),
+            seen=f"late in training they still moved its output by {figure(gap**0.5)} standard "
+            f"deviations; the loss is {figure(curve.final_loss)} in training "
+            f"and {figure(last.loss)} in validation",
+            help="mix each batch across the whole data set, and keep `momentum` near 0.1; "
+            "or use LayerNorm or GroupNorm",
+            fit=training.id,
+            gap=gap,
+        )

@@ -1,0 +1,92 @@
+"""The script's own names and lines for the things that rules speak of."""
+
+from collections.abc import Iterable
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Span
+from gradsleuth.phrases import listed
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Scheduler
+from gradsleuth.trace.models import Optimizer, Param
+
+
+def optimizer_name(code: Code, optimizer: Optimizer) -> str:
+    built = code.assigned(code.at(optimizer.site), "optimizer")
+    return code.receiver(code.at(optimizer.step_site), "step", built)
+
+
+def scheduler_name(code: Code, scheduler: Scheduler) -> str:
+    built = code.assigned(code.at(scheduler.site), "scheduler")
+    return code.receiver(code.at(scheduler.step_site), "step", built)
+
+
+def model_name(run: Run, code: Code, model: int, site: int = 0) -> str:
+    """What the model is called at a site that calls it, or else where it first ran."""
+    record = run.models.get(model)
+    name = code.callee(code.at(site or (record.call_site if record else 0)), "model")
+    return "model" if run.via(site) or name == "self" else name
+
+
+def layer_of(param: Param) -> str:
+    return param.name.rpartition(".")[0] or param.name
+
+
+def layer_names(run: Run, code: Code, params: Iterable[Param]) -> str:
+    """The layers that hold some parameters, or their model's name if they are all of it."""
+    params = list(params)
+    names = []
+    for model in dict.fromkeys(param.model for param in params):
+        own = [param for param in params if param.model == model]
+        trainable = [p for p in run.params.values() if p.model == model and p.trainable]
+        record = run.models.get(model)
+        if record is None:
+            names += [f"a tensor of shape {param.shape}" for param in own]
+        elif len(own) >= len(trainable):
+            built = code.assigned(code.at(record.site), record.kind)
+            names.append(f"`{model_name(run, code, model) if record.call_site else built}`")
+        else:
+            names += [f"`{name}`" for name in _outermost(own, trainable)]
+    return listed(names)
+
+
+def _outermost(chosen: list[Param], everything: list[Param]) -> list[str]:
+    """The shortest prefixes that cover the chosen parameters and no others."""
+    ids = {param.id for param in chosen}
+    others = [param.name for param in everything if param.id not in ids]
+    names = []
+    for param in chosen:
+        parts = param.name.split(".")
+        prefixes = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+        name = next((p for p in prefixes if not any(o.startswith(f"{p}.") for o in others)), "")
+        name = name or param.name
+        names.append(f"{name} ({param.layer})" if name.isdecimal() else name)
+    return names
+
+
+def one_layer(run: Run, param: int) -> str:
+    found = run.params.get(param)
+    if found is None or not found.name:
+        return "a layer"
+    name = layer_of(found)
+    return f"layer {name} ({found.layer})" if name.isdecimal() else f"`{name}`"
+
+
+def init_span(code: Code, params: Iterable[Param | None], label: str) -> Span | None:
+    """Where some weights got their first values: the user's init, or else the layer's own."""
+    known = [param for param in params if param is not None]
+    site = next((p.init_site for p in known if p.init_site), 0)
+    return code.at(site or next((p.site for p in known if p.site), 0), label)
+
+
+def setting_span(code: Code, training: Training, label: str, *names: str) -> Span | None:
+    """An argument of the optimizer's constructor, or the line that stands in for it."""
+    optimizer = training.optimizer
+    span = code.at(optimizer.site or optimizer.step_site, label)
+    return code.narrowed(span, code.argument(span, 1 if "lr" in names else None, *names))
+
+
+def data_span(code: Code, training: Training, label: str) -> Span | None:
+    """The training loader, or where there is none, the line that takes the batch."""
+    sites = (training.loader and training.loader.site, training.inputs and training.inputs.site)
+    return code.at(next(filter(None, sites), training.optimizer.step_site), label)

@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.names import scheduler_name
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.schedule.paths import schedules
+from gradsleuth.source.code import Code
+
+# A call or two past the end lifts the rate by far less than this share of its range.
+MIN_REBOUND = 0.05
+
+
+@rule("schedulers", "series", live=True)
+def cosine_rebound(run: Run, code: Code) -> Iterator[Finding]:
+    """`CosineAnnealingLR` passes `T_max`, and the rate climbs back.
+
+    It neither stops nor restarts there. It follows the cosine on, back to its peak at twice
+    `T_max`, and undoes the annealing.
+
+    Silent on `CosineAnnealingWarmRestarts`, and on cyclic and one-cycle schedules.
+    """
+    for schedule in schedules(run, "CosineAnnealingLR"):
+        scheduler, training = schedule.scheduler, schedule.training
+        if scheduler.position <= scheduler.horizon or not scheduler.horizon:
+            continue
+        rates = [(w, rate) for w, rate in training.rates if w.step >= scheduler.built_step]
+        top = max(range(len(rates)), key=lambda i: rates[i][1] * (i < len(rates) / 2), default=0)
+        falling = next((i for i in range(top + 1, len(rates)) if rates[i][1] > rates[i - 1][1]), 0)
+        if not falling:
+            continue
+        (window, low), high = rates[falling - 1], max(rate for _, rate in rates[falling:])
+        if high - low < MIN_REBOUND * (rates[top][1] - low):
+            continue
+        yield finding(
+            "warning",
+            "the cosine schedule ends before the run does, and the learning rate climbs back",
+            code.at(scheduler.site, f"`T_max` is {scheduler.horizon}"),
+            code.at(scheduler.step_site, f"but this is called {scheduler.calls:,} times"),
+            seen=f"the rate fell to {figure(low)} at step {window.step + 1:,}, then rose to {figure(high)}",
+            help=f"set `T_max` to the number of calls of `{scheduler_name(code, scheduler)}.step()`",
+            step=window.step,
+            fit=training.id,
+            calls=scheduler.calls,
+        )

@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.skill import mean
+from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.schedule.paths import PLATEAU, settled_below
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Scheduler
+
+# Three tenfold cuts are an ordinary schedule, so "near zero" starts below them.
+NEAR_ZERO = 9e-4
+# Of the run's steps. A cosine or linear decay to zero spends under a fiftieth that low.
+MIN_SHARE = 0.4
+# A model this skilful has converged, whatever became of the rate.
+CONVERGED_SKILL = 0.97
+# Otherwise it had converged if its loss was falling by less than this share while the rate was high.
+STILL_FALLING = 0.03
+
+
+@rule("series", whole_run=True)
+def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
+    """The learning rate is near zero for much of the run, before the loss has converged.
+
+    The schedule decays too hard, or reaches zero long before the end.
+
+    Silent on a warm-up from zero, on a decay to zero at the end, and on cuts that follow a plateau.
+    """
+    for training in run.trainings:
+        step = settled_below(training, NEAR_ZERO)
+        if step is None or training.steps < MIN_STEPS_TO_JUDGE:
+            continue
+        share = 1 - step / training.steps
+        schedulers = [s for s in run.all(Scheduler) if s.fit == training.id and s.calls]
+        if share < MIN_SHARE or (training.skill or 0) > CONVERGED_SKILL:
+            continue
+        if not _was_learning(training, any(s.kind == PLATEAU for s in schedulers)):
+            continue
+        site = schedulers[-1].site if schedulers else training.optimizer.site
+        yield finding(
+            "warning",
+            "the learning rate falls to almost nothing long before the run ends",
+            code.at(
+                site,
+                "this schedule ends the learning" if schedulers else "this rate is overwritten",
+            ),
+            seen=f"it fell from {figure(training.peak_rate)} to {figure(training.rates[-1][1])}, and was "
+            f"under a thousandth of its peak for the last {percent(share)} of {training.steps:,} steps",
+            help="decay more gently, so that the schedule spans the whole run",
+            step=training.step_of(step),
+            fit=training.id,
+            share=share,
+        )
+
+
+def _was_learning(training: Training, on_plateau: bool) -> bool:
+    """Whether the loss was still falling when the rate was taken away."""
+    if training.at_chance and not on_plateau:
+        return True
+    end = settled_below(training, 0.05) or 0
+    earlier, later = (
+        mean([w.loss for w in training.windows if start * end <= w.start < stop * end])
+        for start, stop in ((0.5, 0.75), (0.75, 1.0))
+    )
+    return not on_plateau and not later > earlier - STILL_FALLING * abs(earlier)

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.names import scheduler_name
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.schedule.paths import PLATEAU, schedules
+from gradsleuth.source.code import Code
+
+
+@rule("schedulers", "series", whole_run=True)
+def scheduler_never_stepped(run: Run, code: Code) -> Iterator[Finding]:
+    """A scheduler is built, but never stepped, so the learning rate stays where it started.
+
+    With a warm-up, that is at a small fraction of the intended rate.
+
+    Silent on the parts of a `SequentialLR`, on a late `SWALR`, and on a run that ends before the
+    first change was due.
+    """
+    every = list(schedules(run))
+    for schedule in every:
+        scheduler, training = schedule.scheduler, schedule.training
+        rates = {rate for _, rate in training.rates}
+        if scheduler.calls or scheduler.nested or not scheduler.first_change or len(rates) > 1:
+            continue
+        if any(other.scheduler.calls for other in every if other.training is training):
+            continue
+        # It may count steps or epochs, so it was surely due only if it was by the slower clock.
+        ticks = schedule.epochs or training.steps
+        if ticks <= scheduler.first_change or training.steps < MIN_REPEATS:
+            continue
+        metric = "metric" if scheduler.kind == PLATEAU else ""
+        yield finding(
+            "warning",
+            f"{scheduler.kind} is never stepped",
+            code.at(scheduler.site, "this has no effect"),
+            seen=f"the rate stayed at {figure(rates.pop())} for all {training.steps:,} steps",
+            help=f"call `{scheduler_name(code, scheduler)}.step({metric})` in the training loop",
+            step=training.optimizer.first_step,
+            fit=training.id,
+        )
