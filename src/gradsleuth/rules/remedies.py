@@ -18,7 +18,7 @@ MAX_CANDIDATES = 6
 def patches_for(
     finding: Finding, run: Run, code: Code, edited: Mapping[str, str] | None = None
 ) -> list[Patch]:
-    """Untested candidates, best first. `edited` holds the texts that the run saw in place of files."""
+    """Untested candidates, best first. `edited` holds texts that the run saw in place of files."""
     patches: list[Patch] = []
     # Source can take any form, and one that trips an edit up must not cost the user the diagnosis.
     with contextlib.suppress(Exception):

@@ -1,4 +1,4 @@
-"""What an edit means to do, as data. New code is written unindented, and indented where it lands."""
+"""What an edit means to do, as data. New code is written without indentation."""
 
 import ast
 from dataclasses import dataclass
@@ -74,7 +74,17 @@ class Unwrap:
     node: ast.With | ast.If
 
 
-Change = Replace | Before | After | Remove | Move | Keyword | Decorate | Wrap | Unwrap
+@dataclass(frozen=True)
+class SetText:
+    """The whole text of a file that is not Python."""
+
+    path: str
+    old: str
+    new: str
+
+
+CodeChange = Replace | Before | After | Remove | Move | Keyword | Decorate | Wrap | Unwrap
+Change = CodeChange | SetText
 
 
 @dataclass(frozen=True)

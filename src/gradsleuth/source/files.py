@@ -2,7 +2,6 @@
 
 import codecs
 import difflib
-import io
 import tokenize
 from pathlib import Path
 
@@ -53,6 +52,6 @@ def lines_of(text: str) -> list[str]:
 
 def _encoding(data: bytes) -> str:
     try:
-        return tokenize.detect_encoding(io.BytesIO(data.replace(b"\r\n", b"\n")).readline)[0]
+        return tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)[0]
     except SyntaxError:
         return "utf-8"

@@ -3,9 +3,9 @@
 import difflib
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from gradsleuth.source.edits import CannotEdit, Change, Edit
+from gradsleuth.source.edits import CannotEdit, CodeChange, Edit, SetText
 from gradsleuth.source.tree import File, file_of, parse
 
 _ESCAPES = {ord("\t"): b"\\t", ord("\n"): b"\\n", ord('"'): b'\\"', ord("\\"): b"\\\\"}
@@ -16,25 +16,30 @@ class Patch:
     description: str
     # The whole new text of each file that it changes, by path.
     texts: Mapping[str, str]
+    # The texts from which those were made.
+    before: Mapping[str, str] = field(default_factory=dict)
 
 
 def patch_of(edit: Edit) -> Patch:
     # libcst is slow to import, and `run` never needs it.
     from gradsleuth.source.rewrite import rewrite
 
-    by_file: dict[File, list[Change]] = {}
+    by_file: dict[File, list[CodeChange]] = {}
+    texts, before = {}, {}
     for change in edit.changes:
-        by_file.setdefault(file_of(change.node), []).append(change)
-    texts = {}
+        if isinstance(change, SetText):
+            texts[change.path], before[change.path] = change.new, change.old
+        else:
+            by_file.setdefault(file_of(change.node), []).append(change)
     for file, changes in by_file.items():
         text = rewrite(file, changes)
         if parse(file.path, text) is None:
             raise CannotEdit("the result is not valid Python")
         if text != file.text:
-            texts[file.path] = text
+            texts[file.path], before[file.path] = text, file.text
     if not texts:
         raise CannotEdit("it changes nothing")
-    return Patch(edit.description, texts)
+    return Patch(edit.description, texts, before)
 
 
 def unified_diff(name: bytes, old: bytes, new: bytes) -> bytes:

@@ -4,6 +4,7 @@ import ast
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 from gradsleuth.findings import Span
 from gradsleuth.source import tree
@@ -24,10 +25,14 @@ class Project:
         self.code = code
         self._texts = {**(edited or {}), **code.texts}
         self._files: dict[str, File | None] = {}
+        self._found: dict[type, list[Any]] = {}
+
+    def text(self, path: str) -> str | None:
+        return self._texts.get(path) or read_text(path)
 
     def file(self, path: str) -> File | None:
         if path not in self._files:
-            text = self._texts.get(path) or read_text(path)
+            text = self.text(path)
             self._files[path] = tree.parse(path, text) if text else None
         return self._files[path]
 
@@ -64,7 +69,9 @@ class Project:
         return found
 
     def find(self, kind: type[SomeNode]) -> list[SomeNode]:
-        return [node for file in self.files for node in tree.find(file.tree, kind)]
+        if kind not in self._found:
+            self._found[kind] = [node for f in self.files for node in tree.find(f.tree, kind)]
+        return self._found[kind]
 
     def calls(self, *names: str) -> list[ast.Call]:
         return [call for call in self.find(ast.Call) if tree.called(call) in names]

@@ -14,7 +14,7 @@ from gradsleuth.source.edits import (
     After,
     Before,
     CannotEdit,
-    Change,
+    CodeChange,
     Decorate,
     Keyword,
     Move,
@@ -39,7 +39,7 @@ _LOOSE = (
 _WORD = re.compile(r'"[\w. ]*"')
 
 
-def rewrite(file: tree.File, changes: Sequence[Change]) -> str:
+def rewrite(file: tree.File, changes: Sequence[CodeChange]) -> str:
     try:
         wrapper = MetadataWrapper(cst.parse_module(file.text), unsafe_skip_copy=True)
         if wrapper.module.code != file.text:
@@ -51,7 +51,7 @@ def rewrite(file: tree.File, changes: Sequence[Change]) -> str:
         raise CannotEdit(str(error)) from None
 
 
-def _imports(file: tree.File, changes: Sequence[Change]) -> list[Change]:
+def _imports(file: tree.File, changes: Sequence[CodeChange]) -> list[CodeChange]:
     code = "\n".join(getattr(change, "code", "") for change in changes)
     missing = set(_IMPORTED_ON_DEMAND) - bound_names(file.tree)
     wanted = [name for name in sorted(missing) if re.search(rf"(?<![\w.]){name}\.", code)]
@@ -61,11 +61,13 @@ def _imports(file: tree.File, changes: Sequence[Change]) -> list[Change]:
 
 
 class _Rewriter(cst.CSTTransformer):
-    def __init__(self, file: tree.File, wrapper: MetadataWrapper, changes: list[Change]) -> None:
+    def __init__(
+        self, file: tree.File, wrapper: MetadataWrapper, changes: list[CodeChange]
+    ) -> None:
         super().__init__()
         self._file, self._module = file, wrapper.module
         self._positions = wrapper.resolve(PositionProvider)
-        self._changes: dict[cst.CSTNode, list[Change]] = defaultdict(list)
+        self._changes: dict[cst.CSTNode, list[CodeChange]] = defaultdict(list)
         self._above: dict[cst.CSTNode, list[Any]] = defaultdict(list)
         self._below: dict[cst.CSTNode, list[Any]] = defaultdict(list)
         self._gone: set[cst.CSTNode] = set()
@@ -73,7 +75,7 @@ class _Rewriter(cst.CSTTransformer):
         for change in changes:
             self._plan(change)
 
-    def _plan(self, change: Change) -> None:
+    def _plan(self, change: CodeChange) -> None:
         if isinstance(change, Before | After):
             side = self._above if isinstance(change, Before) else self._below
             side[self._twin(tree.statement(change.node))] += self._statements(change.code)
