@@ -37,6 +37,8 @@ class Proof:
     before: float | None = None
     after: float | None = None
     value: float | None = None
+    # The remedy that the re-run had.
+    change: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,3 +77,26 @@ class Check:
 
     status: CheckStatus
     reason: str = ""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What `diagnose` decided about the finding of one rule on one line."""
+
+    rule: str
+    file: str | None
+    line: int | None
+    verdict: Verdict | Literal["withdrawn"]
+    proof: Proof
+
+    def concerns(self, finding: Finding) -> bool:
+        return (self.rule, self.file, self.line) == (finding.rule, finding.file, finding.line)
+
+
+@dataclass(frozen=True)
+class Item:
+    """One line of the checklist."""
+
+    name: str
+    status: CheckStatus
+    detail: str

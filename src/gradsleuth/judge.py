@@ -6,7 +6,7 @@ from dataclasses import replace
 from gradsleuth import triage
 from gradsleuth.analysis.run import Run
 from gradsleuth.config import Config, comment_hides, ignored_by, unknown_rule
-from gradsleuth.findings import Check, Finding, Span
+from gradsleuth.findings import Check, Finding, Ruling, Span
 from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotChecked, Rule
@@ -29,7 +29,9 @@ def code_of(run: Run) -> Code:
     )
 
 
-def judge(runs: Sequence[Run], config: Config, live: bool = False) -> Result:
+def judge(
+    runs: Sequence[Run], config: Config, live: bool = False, rulings: Sequence[Ruling] = ()
+) -> Result:
     """With `live`, only the rules whose findings are final on sight are applied."""
     rules = [rule for rule in catalogue().values() if rule.live or not live]
     found: list[Finding] = []
@@ -40,7 +42,7 @@ def judge(runs: Sequence[Run], config: Config, live: bool = False) -> Result:
         texts |= code.texts
         ranks = (run.progress.rank,) if run.progress.world_size > 1 else ()
         for rule in rules:
-            findings, check = _apply(rule, run, code)
+            findings, check = _ruled(*_apply(rule, run, code), rulings)
             found += (replace(finding, ranks=finding.ranks or ranks) for finding in findings)
             if checks[rule.name].status == "skipped" or check.status == "failed":
                 checks[rule.name] = check
@@ -76,6 +78,21 @@ def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
     if findings:
         return findings, Check("failed")
     return [], Check("passed") if run.steps else Check("skipped", "no training was seen")
+
+
+def _ruled(
+    findings: list[Finding], check: Check, rulings: Sequence[Ruling]
+) -> tuple[list[Finding], Check]:
+    kept = []
+    for finding in findings:
+        ruling = next((ruling for ruling in rulings if ruling.concerns(finding)), None)
+        if ruling is None:
+            kept.append(finding)
+        elif ruling.verdict != "withdrawn":
+            kept.append(replace(finding, verdict=ruling.verdict, proof=ruling.proof))
+    if findings and not kept:
+        return [], Check("passed", "it was suspected, but its remedy did not help")
+    return kept, check
 
 
 def _hidden_by_comment(finding: Finding, code: Code) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import SEVERITIES, Check, Finding
+from gradsleuth.findings import SEVERITIES, Check, Finding, Item
 from gradsleuth.source.code import Code
 
 
@@ -24,6 +24,8 @@ class Result:
     status: int | None = None
     # The folder from which the script was started. Paths inside it are shown relative to it.
     root: str = ""
+    # Only `diagnose` makes one.
+    checklist: tuple[Item, ...] = ()
 
     @property
     def main_run(self) -> Run | None:

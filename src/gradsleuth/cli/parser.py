@@ -6,7 +6,7 @@ from pathlib import Path
 from gradsleuth import __version__
 
 _LEVELS = ("error", "warning")
-_TARGET_USAGE = "%(prog)s [OPTIONS] (script.py | -m module | command) [ARGS...]"
+_TARGET_USAGE = "%(prog)s [OPTIONS] (script.py | notebook.ipynb | -m module | command) [ARGS...]"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -31,8 +31,16 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--stop-on", choices=_LEVELS, help="stop as soon as such a finding is certain")
     run.add_argument("--run-dir", type=Path, metavar="DIR", help="save the run in this folder")
 
+    diagnose = command(
+        "diagnose", "also experiment on a script, and prove each finding", _TARGET_USAGE
+    )
+    _add_target(diagnose)
+    _add_reporting(diagnose)
+    _add_confinement(diagnose)
+
     report = command("report", "show a saved run again")
     report.add_argument("run", nargs="?", help="its name or folder (default: the latest)")
+    report.add_argument("--list", action="store_true", help="list the saved runs, newest first")
     _add_reporting(report)
 
     explain = command("explain", "show a rule's page; with no name, list the rules")
@@ -53,6 +61,29 @@ def _add_reporting(parser: argparse.ArgumentParser) -> None:
     add("--ignore", action="append", metavar="NAMES", help="not these rules or families")
     add("--fail-on", choices=_LEVELS, help="exit with 1 on such a finding, or if nothing trained")
     add("--json", type=Path, metavar="PATH", help="write the result as JSON")
+    add("--html", type=Path, metavar="PATH", help="write a page with charts, which works offline")
+    add("--sarif", type=Path, metavar="PATH", help="write SARIF 2.1.0, for code scanning")
+    add("--tensorboard", type=Path, metavar="DIR", help="write findings and series for TensorBoard")
+    add(
+        "--output-format",
+        choices=("full", "concise", "github"),
+        default="full",
+        help="concise is file:line:col for editors; github is annotations for GitHub Actions",
+    )
+
+
+def _add_confinement(parser: argparse.ArgumentParser) -> None:
+    for option, default, name, purpose in [
+        ("--steps", 20_000, "N", "stop each execution after N weight updates"),
+        ("--budget", 240, "SECONDS", "spend about this long in all"),
+    ]:
+        text = f"{purpose} (default: {default})"
+        parser.add_argument(option, type=positive, default=default, metavar=name, help=text)
+    parser.add_argument(
+        "--allow-unconfined",
+        action="store_true",
+        help="do not ask first on a system that cannot confine the script",
+    )
 
 
 def target_of(arguments: argparse.Namespace) -> list[str]:

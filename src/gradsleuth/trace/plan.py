@@ -1,6 +1,7 @@
 """What our process tells the watched one, through files in the run's folder."""
 
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -19,6 +20,22 @@ RELEASE = "release"
 _PLAN = "plan.json"
 
 
+class Sandbox(msgspec.Struct, frozen=True):
+    """The arguments of `probe.redirect.install`."""
+
+    root: str
+    writable: tuple[str, ...] = ()
+    sockets: bool = False
+    edited: tuple[str, ...] = ()
+
+
+class Intervention(msgspec.Struct, frozen=True):
+    """A remedy that is applied from inside the process, where the source offers no edit."""
+
+    kind: Literal["rate", "decay", "clip", "clear", "standardise", "fill"]
+    factor: float = 1.0
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     launcher_pid: int = 0
     # Halt after this many weight updates.
@@ -33,6 +50,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     observers: tuple[str, ...] = ()
     # What `experiments.session:Experimenter` may spend. Most of it comes after the script's end.
     experiment_seconds: float = 60.0
+    sandbox: Sandbox | None = None
+    # Added to each of torch's seeds, the script's own included.
+    seed: int = 0
+    intervention: Intervention | None = None
 
 
 def write_plan(folder: Path, plan: Plan) -> None:

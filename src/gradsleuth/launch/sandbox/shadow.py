@@ -53,6 +53,9 @@ class Shadow:
         """`text`, a traceback for one, with the user's paths in place of the shadow's."""
         return text.replace(self.mirror.image, "")
 
+    def user_bytes(self, data: bytes) -> bytes:
+        return data.replace(os.fsencode(self.mirror.image), b"")
+
     def command(self, argv: Sequence[str]) -> list[str]:
         """`argv`, with scripts that are named by an absolute path taken from the shadow."""
         scripts = scripts_in(argv, self.origin)

@@ -18,6 +18,7 @@ from gradsleuth.mirror import Mirror
 from gradsleuth.probe.redirect import guard
 from gradsleuth.probe.redirect.listing import patch_scandir
 from gradsleuth.probe.redirect.routes import Call, Route, Routes, reroute, table
+from gradsleuth.trace.plan import Plan
 
 _SYSTEM = ("/proc", "/sys", *(f"/dev/{name}" for name in ("fd", "pts", "stdout", "stderr")))
 
@@ -78,6 +79,11 @@ def _import_edited(mirror: Mirror, edited: Sequence[str]) -> None:
         return self.source_to_code(self.get_data(mirror.inside(path)), mirror.inside(path))
 
     loader.get_code = get_code  # type: ignore[method-assign]
+
+
+def prelude(plan: Plan) -> None:
+    if (sandbox := plan.sandbox) is not None:
+        install(sandbox.root, sandbox.writable, sockets=sandbox.sockets, edited=sandbox.edited)
 
 
 def install(

@@ -1,0 +1,33 @@
+"""`gradsleuth diagnose`"""
+
+import argparse
+import sys
+
+from gradsleuth import saved
+from gradsleuth.cli.confined import executor_for
+from gradsleuth.cli.outputs import check_outputs, config_from, fails, write_outputs
+from gradsleuth.diagnose.execution import EXPERIMENT_SHARE, TRAINING_SHARE
+from gradsleuth.diagnose.loop import diagnose
+from gradsleuth.launch.signals import exit_like
+from gradsleuth.phrases import count, figure
+from gradsleuth.report.terminal import Terminal
+
+INTERRUPTED_STATUS = 130
+
+
+def main(arguments: argparse.Namespace) -> int:
+    config, budget = config_from(arguments), arguments.budget
+    check_outputs(arguments)
+    with executor_for(arguments, config) as executor:
+        executor.progress.say(
+            f"in a shadow directory: train for up to {count(arguments.steps, 'step')} or "
+            f"{figure(TRAINING_SHARE * budget)} s, experiment for up to "
+            f"{figure(EXPERIMENT_SHARE * budget)} s, then re-run with each remedy"
+        )
+        result = diagnose(executor, saved.new_folder())
+        write_outputs(result, arguments)
+    Terminal(sys.stderr).report(result, arguments.verbose)
+    status = INTERRUPTED_STATUS if executor.interrupted.is_set() else result.status or 0
+    if status < 0:
+        exit_like(status)
+    return status or int(fails(result, config))

@@ -1,0 +1,1 @@
+"""The only loop: findings, a plan, another execution, a comparison."""

@@ -1,0 +1,185 @@
+"""The ten questions that an expert asks of a training that does not work."""
+
+import math
+from collections.abc import Callable, Iterable
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Item
+from gradsleuth.phrases import count, figure, listed, percent, shape
+from gradsleuth.result import Result
+from gradsleuth.trace.experiments import GradientCheck, Overfit, RateSweep
+from gradsleuth.trace.measures import Features, LossSample
+
+# A line passes only if there is a figure behind it. Without one, this says why not.
+_Figure = Callable[[Run, Training], str]
+
+
+class _Missing(Exception):
+    pass
+
+
+def _sample(run: Run) -> LossSample:
+    if not (samples := run.all(LossSample)):
+        raise _Missing("no loss that gradsleuth knows was seen")
+    return samples[-1]
+
+
+def _targets(run: Run, training: Training) -> str:
+    sample = _sample(run)
+    target = sample.target
+    name = "a loss written by hand" if sample.name == "by hand" else sample.name
+    return f"{name} on {target.dtype} targets from {figure(target.low)} to {figure(target.high)}"
+
+
+def _shapes(run: Run, training: Training) -> str:
+    sample = _sample(run)
+    return f"outputs {shape(sample.prediction.shape)} against targets {shape(sample.target.shape)}"
+
+
+def _gradients(run: Run, training: Training) -> str:
+    watched = [param for param in training.params if param.trainable and param.looks]
+    if not watched:
+        raise _Missing("no backward pass was watched closely")
+    text = f"{sum(bool(p.reached) for p in watched)} of {count(len(watched), 'tensor')} get one"
+    checked = [c for c in run.all(GradientCheck) if c.fit == training.id and c.errors]
+    if checked:
+        text += f"; finite differences are within {figure(max(checked[0].errors.values()))}"
+    return text
+
+
+def _sizes(run: Run, training: Training) -> str:
+    for update in reversed(training.updates):
+        if sizes := [size for size in update.gradient if size and math.isfinite(size)]:
+            return (
+                f"{figure(min(sizes))} to {figure(max(sizes))} per tensor (root mean square) "
+                f"at step {update.fit_step + 1:,}"
+            )
+    raise _Missing("no step with a finite gradient was measured")
+
+
+def _held(run: Run, training: Training) -> str:
+    models = {param.model for param in training.params}
+    params = [p for p in run.params.values() if p.trainable and p.model in models]
+    held = sum(param.id in run.holders for param in params)
+    return f"{held} of {count(len(params), 'trainable tensor')} are updated"
+
+
+def _overfit(run: Run, training: Training) -> str:
+    found = next(iter(run.all(Overfit)), None)
+    if found is None or found.status == "inconclusive":
+        raise _Missing(found.summary if found else "the experiment was not run")
+    return found.summary
+
+
+def _rate(larger: bool) -> _Figure:
+    def describe(run: Run, training: Training) -> str:
+        sweep = next(iter(run.all(RateSweep)), None)
+        if sweep is None or not sweep.trials or not (current := sweep.current):
+            raise _Missing(sweep.summary if sweep else "the experiment was not run")
+        own = min(sweep.trials, key=lambda trial: abs(math.log(trial.rate / current)))
+        others = [t for t in sweep.trials if t is not own and (t.rate > own.rate) == larger]
+        if not others:
+            raise _Missing("the sweep tried none")
+        best = max(others, key=lambda t: -math.inf if math.isnan(t.skill) else t.skill)
+        return (
+            f"skill {_skill(best.skill)} at {figure(best.rate)}, against {_skill(own.skill)} at "
+            f"{figure(own.rate)}, after {count(sweep.steps, 'step')}"
+        )
+
+    return describe
+
+
+def _skill(value: float) -> str:
+    return f"{value:.2f}" if value > -1 else "below -1"
+
+
+def _scale(run: Run, training: Training) -> str:
+    if not (features := [found for found in run.all(Features) if found.sizes]):
+        raise _Missing("no floating-point data was seen to enter a weighted layer")
+    worst = max(features, key=lambda found: max(found.sizes))
+    return (
+        f"the largest feature has size {figure(max(worst.sizes))}, "
+        f"and the typical spread is {figure(worst.typical_spread)}"
+    )
+
+
+def _gap(run: Run, training: Training) -> str:
+    curve, last = training.curve, training.last_validation
+    if curve is None or last is None:
+        raise _Missing(training.unsupervised or "no late validation on held-out rows was seen")
+    if last.error is not None and curve.final_error is not None:
+        return (
+            f"{percent(curve.final_error)} wrong in training, {percent(last.error)} in validation"
+        )
+    if last.loss is None:
+        raise _Missing("the validation could not be scored like the training")
+    return f"loss {figure(curve.final_loss)} in training, {figure(last.loss)} in validation"
+
+
+_LINES: tuple[tuple[str, _Figure, str], ...] = (
+    (
+        "loss and target format",
+        _targets,
+        "logits-as-probabilities double-softmax double-sigmoid nll-without-log-softmax "
+        "unstable-sigmoid-bce target-format labels-shifted-twice all-labels-masked "
+        "eos-masked-from-loss",
+    ),
+    (
+        "outputs and shapes",
+        _shapes,
+        "loss-broadcast wrong-class-dimension degenerate-softmax output-range constant-prediction "
+        "batch-mixing future-leak input-ignored",
+    ),
+    (
+        "gradients exist",
+        _gradients,
+        "step-without-gradients gradients-discarded grad-disabled detached-graph unused-parameter "
+        "wrong-gradient",
+    ),
+    (
+        "gradient sizes",
+        _sizes,
+        "vanishing-gradients exploding-gradients non-finite init-too-small init-too-large "
+        "missing-zero-grad accumulation-unscaled amp-missing-scaler",
+    ),
+    (
+        "optimizer's parameters",
+        _held,
+        "parameter-not-in-optimizer unregistered-tensor unregistered-module missing-step "
+        "optimizer-recreated model-recreated",
+    ),
+    ("overfits a small batch", _overfit, "cannot-overfit"),
+    ("a smaller rate", _rate(larger=False), "lr-too-high"),
+    ("a larger rate", _rate(larger=True), "lr-too-low"),
+    ("input scale", _scale, "unscaled-inputs non-finite-data"),
+    (
+        "training against validation",
+        _gap,
+        "overfitting train-val-mismatch train-val-overlap label-mapping-mismatch "
+        "validating-in-train-mode batchnorm-stats-mismatch evaluating-untrained-model",
+    ),
+)
+
+
+def checklist(result: Result) -> tuple[Item, ...]:
+    alarms = [f for f in result.findings if f.severity != "note"]
+    faults = [rule for finding in alarms for rule in (finding.rule, *finding.explains)]
+    return tuple(
+        _item(result, name, describe, [rule for rule in faults if rule in rules.split()])
+        for name, describe, rules in _LINES
+    )
+
+
+def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -> Item:
+    run, failed = result.main_run, listed(faults)
+    try:
+        if run is None or run.main_training is None:
+            raise _Missing("no training was seen")
+        text = describe(run, run.main_training)
+    except _Missing as why:
+        return Item(name, "failed", failed) if failed else Item(name, "skipped", str(why))
+    if failed:
+        return Item(name, "failed", f"{failed}: {text}")
+    unfit = describe is _overfit and run.all(Overfit)[0].failed
+    return Item(name, "failed" if unfit else "passed", text)

@@ -1,0 +1,83 @@
+"""`diagnose` from start to end: watch and experiment, then put each finding to the test."""
+
+import contextlib
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from gradsleuth import saved
+from gradsleuth.analysis.folder import Traces
+from gradsleuth.diagnose.checklist import checklist
+from gradsleuth.diagnose.execution import Execution, Executor
+from gradsleuth.diagnose.verdicts import is_open, rule_on
+from gradsleuth.findings import Ruling
+from gradsleuth.phrases import count, figure
+from gradsleuth.result import Result
+from gradsleuth.trace.loop import NonFinite
+
+_REFUSALS = ("Permission denied", "PermissionError", "gradsleuth keeps")
+
+
+def first_execution(executor: Executor, *, echo: bool = False) -> Execution:
+    """Execute the script as it is, with the experiments, and again if a NaN has no op yet."""
+    execution = executor.execute(experiments=True, echo=echo)
+    vague = [
+        record.step
+        for run in execution.result.runs
+        for record in run.all(NonFinite)[:1]
+        if record.phase in ("unknown", "forward", "backward") and not record.op
+    ]
+    if vague and executor.can_afford():
+        executor.progress.say(f"re-running to find the op behind the NaN at step {vague[0] + 1:,}")
+        steps = tuple(range(max(vague[0] - 1, 0), vague[0] + 2))
+        armed = executor.execute(experiments=True, deep_steps=steps)
+        same_course = armed.result.steps == execution.result.steps
+        if same_course and any(r.op for run in armed.result.runs for r in run.all(NonFinite)):
+            return armed
+    return execution
+
+
+def diagnose(executor: Executor, folder: Path) -> Result:
+    """Save a diagnosis in `folder`, and return it."""
+    baseline = first_execution(executor, echo=True)
+    with contextlib.suppress(OSError):  # A full disk costs the saved run, and not the report.
+        shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)
+    traces, manifest = Traces(baseline.folder), saved.read_manifest(baseline.folder)
+    result, rulings = baseline.result, list[Ruling]()
+    if waiting := sum(map(is_open, result.findings)):
+        left = figure(max(round(executor.seconds_left), 0))
+        executor.progress.say(f"{count(waiting, 'finding')} to test, with {left} s of budget left")
+    visited = set()
+    while finding := next(
+        (f for f in result.findings if is_open(f) and (f.rule, f.span) not in visited), None
+    ):
+        visited.add((finding.rule, finding.span))
+        if (ruling := rule_on(executor, baseline, finding)) is None:
+            continue
+        rulings.append(ruling)
+        # The symptoms of a withdrawn cause come back, and get their own turn.
+        so_far = saved.Diagnosis(rulings=tuple(rulings))
+        result = saved.result_of(traces, manifest, executor.config, so_far)
+        if ruling.verdict == "withdrawn":
+            executor.progress.say(f"{finding.rule} is withdrawn, since its remedy did not help")
+    diagnosis = saved.Diagnosis(
+        rulings=tuple(rulings), checklist=checklist(result), problems=_problems(executor, baseline)
+    )
+    saved.write_diagnosis(folder, diagnosis)
+    return replace(
+        result, checklist=diagnosis.checklist, problems=(*result.problems, *diagnosis.problems)
+    )
+
+
+def _problems(executor: Executor, baseline: Execution) -> tuple[str, ...]:
+    if executor.interrupted.is_set():
+        return ("The diagnosis was interrupted, so this is only what had been found by then.",)
+    if baseline.result.status and any(word in baseline.last_error for word in _REFUSALS):
+        return (
+            f"The script may have failed only because it was confined ({baseline.last_error}). "
+            "Give it a relative path to write to, or use `gradsleuth run`.",
+        )
+    if baseline.halted and baseline.result.steps:
+        option = "--budget" if baseline.cut_off else "--steps"
+        return (f"Only the start of the training was seen. A larger {option} shows more.",)
+    return ()

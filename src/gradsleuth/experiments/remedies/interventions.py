@@ -1,0 +1,102 @@
+"""Applies the plan's intervention to the running script."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from gradsleuth.probe.events import Call, Forward, Observer, Step
+from gradsleuth.probe.state import Probe
+
+# The inputs' mean and spread are fixed once this many rows have been seen.
+STATISTICS_ROWS = 1000
+_SETTINGS = {"rate": "lr", "decay": "weight_decay"}
+
+
+class _Standardiser:
+    """Per feature for rows and sequences of features, and per channel for images."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._count = 0
+        self._sums: torch.Tensor | None = None
+
+    def __call__(self, data: torch.Tensor) -> torch.Tensor:
+        axis = 1 if data.dim() > 3 else -1
+        features = data.movedim(axis, -1)
+        if self._sums is not None and self._sums.shape[1] != features.shape[-1]:
+            return data
+        if self._sums is None or (self._rows < STATISTICS_ROWS and torch.is_grad_enabled()):
+            rows = features.detach().reshape(-1, features.shape[-1]).cpu().double()
+            sums = torch.stack([rows.sum(0), rows.square().sum(0)])
+            self._sums = sums if self._sums is None else self._sums + sums
+            self._rows, self._count = self._rows + len(data), self._count + len(rows)
+        mean, square = self._sums / self._count
+        spread = (square - mean.square()).clamp(min=0).sqrt()
+        spread = torch.where(spread > 1e-6 * mean.abs(), spread, 1.0)
+        standard: torch.Tensor = (features - mean.to(data)) / spread.to(data)
+        return standard.movedim(-1, axis).contiguous()
+
+
+def _fill(data: torch.Tensor) -> torch.Tensor:
+    return data.nan_to_num(0.0, 0.0, 0.0)
+
+
+class _InputHook:
+    """A class, so that a script can still pickle its model."""
+
+    def __init__(self, kind: str) -> None:
+        self._change = _Standardiser() if kind == "standardise" else _fill
+
+    def __call__(self, module: torch.nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        data = args[0] if args else None
+        # An input with a gradient is another model's output, and not the data.
+        if isinstance(data, torch.Tensor) and data.is_floating_point() and data.dim() >= 2:
+            return None if data.requires_grad else (self._change(data), *args[1:])
+        return None
+
+
+class Intervener(Observer):
+    name = "intervention"
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        assert probe.plan.intervention is not None
+        self._kind, self._factor = probe.plan.intervention.kind, probe.plan.intervention.factor
+        self._seen: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._saved: list[tuple[dict[str, Any], str, Any]] = []
+
+    def before_forward(self, forward: Forward, call: Call) -> None:
+        if self._kind not in ("standardise", "fill") or call.module in self._seen:
+            return
+        self._seen.add(call.module)
+        # A deep copy of the model has brought its hook along.
+        hooked = any(isinstance(h, _InputHook) for h in call.module._forward_pre_hooks.values())
+        if not hooked and call.input is not None and not call.input.requires_grad:
+            call.module.register_forward_pre_hook(_InputHook(self._kind))
+
+    def before_step(self, step: Step) -> None:
+        if self._kind == "clip":
+            gradients = [p.grad for p in _parameters(step) if p.grad is not None]
+            norm = torch.nn.utils.get_total_norm(gradients)
+            for gradient in gradients:
+                gradient.mul_((self._factor / norm).clamp(max=1.0))
+        elif setting := _SETTINGS.get(self._kind):
+            # For this step only, so that a scheduler goes on from the script's own values.
+            groups = [group for group in step.fit.param_groups() if setting in group]
+            self._saved = [(group, setting, group[setting]) for group in groups]
+            for group in groups:
+                group[setting] = group[setting] * self._factor
+
+    def after_step(self, step: Step) -> None:
+        for group, setting, value in self._saved:
+            group[setting] = value
+        self._saved = []
+        if self._kind == "clear":
+            for parameter in _parameters(step):
+                parameter.grad = None
+
+
+def _parameters(step: Step) -> Iterator[torch.Tensor]:
+    return (tensor for state in step.fit.params if (tensor := state.tensor()) is not None)

@@ -1,0 +1,23 @@
+"""What an execution by `diagnose` reports besides the usual records."""
+
+from gradsleuth.trace.base import Record
+
+
+class FinalScore(Record, frozen=True):
+    """The model on batches kept from one line's evaluation, at the step where we cut the run."""
+
+    site: int
+    count: int
+    loss: float
+    baseline: float
+    error: float | None = None
+
+
+class ProcessGroup(Record, frozen=True):
+    """The script uses `torch.distributed`, which needs sockets even for one rank."""
+
+
+class TrainingBegan(Record, frozen=True):
+    """The time of the first weight update. Files from before it hold nothing that was learnt."""
+
+    time: float
