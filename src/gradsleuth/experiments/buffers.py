@@ -9,6 +9,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from gradsleuth.experiments.memory import COPIES_OF_ACTIVATIONS, describe
 from gradsleuth.experiments.tape import Inconclusive, Tape, View
 
+# Copies of frozen weights, which the tapes of one training share.
+Frozen = dict[tuple[object, ...], Tensor]
+
 
 @dataclass(frozen=True, slots=True)
 class _Span:
@@ -22,8 +25,9 @@ class _Span:
 class Buffers:
     """Holds storages weakly, so that recording keeps no activation alive."""
 
-    def __init__(self, tape: Tape, room: int) -> None:
+    def __init__(self, tape: Tape, room: int, frozen: Frozen) -> None:
         self._tape = tape
+        self._frozen = frozen
         self._room = room
         self._count = 0
         self._activations = 0
@@ -74,10 +78,10 @@ class Buffers:
         self.add_source(tensor)
 
     def constant(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, nn.Parameter) or isinstance(tensor._base, nn.Parameter):
-            return tensor.detach()  # Frozen weights are too large to copy for each tape.
         if tensor.layout != torch.strided:
             return self.keep(tensor)
+        if isinstance(tensor, nn.Parameter) or isinstance(tensor._base, nn.Parameter):
+            return self._frozen_copy(tensor)
         known = self._constants.setdefault(storage_of(tensor), {})
         key = (
             tensor.dtype,
@@ -103,6 +107,13 @@ class Buffers:
     def count_activation(self, tensor: Tensor) -> None:
         self._activations += _size(tensor)
         self._check_room()
+
+    def _frozen_copy(self, tensor: Tensor) -> Tensor:
+        """Even these can change before a replay, as when an adapter is merged into them."""
+        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if key not in self._frozen or not self._frozen[key].equal(tensor):
+            self._frozen[key] = self.keep(tensor)
+        return self._frozen[key]
 
     def _check_room(self) -> None:
         if self._tape.size + COPIES_OF_ACTIVATIONS * self._activations > self._room:

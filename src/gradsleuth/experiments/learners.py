@@ -10,7 +10,10 @@ from torch import Tensor
 from gradsleuth.experiments.losses import LossCall, loss_call
 from gradsleuth.experiments.patches import patched, torch_functions
 from gradsleuth.experiments.replay import Program, gradients_from, with_fresh_noise
-from gradsleuth.experiments.tape import Inconclusive, Op, Tape, needed_for
+from gradsleuth.experiments.tape import Forked, Inconclusive, Op, Tape, needed_for
+
+# What torch raises, or a replay of it, when it is given NaN.
+REFUSALS = (RuntimeError, ValueError, AssertionError, Inconclusive)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,10 @@ class TapeLearner:
     def learn(self, batch: int) -> Outcome:
         tape = self._tapes[batch]
         taken = self._run(batch, backward=True)
-        for index, gradient in gradients_from(tape, taken).items():
+        gradients = gradients_from(tape, taken)
+        if tape.scale != 1 and not all(g.sum().isfinite() for g in gradients.values()):
+            gradients = {}  # A GradScaler skips the step.
+        for index, gradient in gradients.items():
             parameter, gradient = self.parameters[index], gradient / tape.scale
             if not gradient.is_sparse and gradient.stride() != parameter.stride():
                 gradient = torch.empty_like(parameter).copy_(gradient)  # Fused optimizers need it.
@@ -125,6 +131,15 @@ class EagerLearner:
         with patched(torch.nn.Module, "_call_impl", module), torch_functions(function):
             loss = self._loss_of(batch)
         return loss, calls[0] if len(calls) == 1 else None
+
+
+def blew_up(learner: Learner, batch: int, error: Exception) -> bool:
+    """Whether an error came of training too fast: some operations refuse NaN, and raise."""
+    if isinstance(error, Forked):
+        return False
+    learner.reset()
+    learner.score(batch)  # An error that the first weights give too is the caller's to see.
+    return True
 
 
 def _outcome(tape: Tape, taken: dict[Op, Tensor]) -> Outcome:

@@ -11,7 +11,7 @@ from torch import Tensor
 from gradsleuth.experiments.tape import Inconclusive
 
 # The experiments hold the first weights, float64 weights and gradients, and an optimizer's state.
-COPIES_OF_WEIGHTS = 8
+COPIES_OF_WEIGHTS = 9
 # A float64 replay doubles the activations, and the user's own step may still hold its share.
 COPIES_OF_ACTIVATIONS = 3
 # The user's training must still be able to allocate.

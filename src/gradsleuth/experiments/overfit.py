@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from gradsleuth.experiments.learners import Learner, Outcome
+from gradsleuth.experiments.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import errors
 from gradsleuth.experiments.tape import Inconclusive
 from gradsleuth.trace.experiments import Overfit
@@ -42,11 +42,16 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
         learner.reset()
         rates.append(rate)
         optimizer = torch.optim.Adam(learner.parameters, lr=rate)
-        for taken in range(1, steps + 1):  # noqa: B007
+        for taken in range(1, steps + 1):
             if time.monotonic() > deadline:
                 raise Inconclusive(f"time ran out with the loss at {best_loss:.3g}")
             optimizer.zero_grad()
-            outcome = learner.learn(0)
+            try:
+                outcome = learner.learn(0)
+            except REFUSALS as error:
+                if taken > 1 and blew_up(learner, 0, error):
+                    break
+                raise
             if not math.isfinite(outcome.loss):
                 break
             best_loss, fitted = min(best_loss, outcome.loss), max(fitted, _fitted(first, outcome))

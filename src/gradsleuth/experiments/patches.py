@@ -81,6 +81,12 @@ class AtenOperations(TorchDispatchMode):
         super().__init__()
         self._handler = handler
 
+    def __exit__(self, *error: Any) -> None:
+        # Leaving inference mode would bring back the dispatch key of a mode that is gone, and the
+        # next operation would crash. So the mode stays, and its handler passes everything on.
+        if not torch.is_inference_mode_enabled():
+            super().__exit__(*error)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return (
@@ -115,6 +121,7 @@ def replayable_kernels(parameters: Sequence[Tensor]) -> Iterator[None]:
     with ExitStack() as stack:
         for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
             stack.enter_context(patched(torch._VF, name, unfused))
+        stack.enter_context(torch.jit.optimized_execution(False))
         if any(parameter.device.type != "cpu" for parameter in parameters):
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         if "torch._dynamo" in sys.modules:

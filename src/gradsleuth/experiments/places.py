@@ -8,7 +8,7 @@ from types import CodeType, FrameType
 
 import torch
 
-from gradsleuth.probe.sites import USER, package_of
+from gradsleuth.probe.sites import USER, frames_from, package_of
 from gradsleuth.trace.experiments import Place
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -31,6 +31,14 @@ def asked_by_us(frame: FrameType | None) -> bool:
     while frame is not None and frame.f_code.co_filename.startswith(_TORCH):
         frame = frame.f_back
     return frame is not None and frame.f_code.co_filename.startswith(_OURS)
+
+
+def is_validating() -> bool:
+    """Whether torch.distributions is checking its arguments, which can only end in an error."""
+    folder = os.path.join(_TORCH, "distributions")
+    return any(
+        frame.f_code.co_filename.startswith(folder) for frame in frames_from(sys._getframe())
+    )
 
 
 def is_torchs(code: CodeType) -> bool:

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch.optim import Optimizer
 
-from gradsleuth.experiments.learners import Learner, Outcome
+from gradsleuth.experiments.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import constant_loss, plain_loss
 from gradsleuth.experiments.tape import Inconclusive
 from gradsleuth.trace.experiments import RateSweep, Trial
@@ -51,6 +50,7 @@ class _Sweep:
     def __init__(self, learner: Learner, recipe: Recipe, steps: int, deadline: float) -> None:
         self._learner, self._recipe, self._steps, self._deadline = learner, recipe, steps, deadline
         self._current = _fastest_rate(recipe.optimizers())
+        self._batch, self._stepped = 0, False
         spare = learner.batches >= MIN_BATCHES_TO_HOLD_OUT
         self._trained_on = learner.batches - min(learner.batches // 4, MAX_HELD_OUT) * spare
         self._held_out = range(self._trained_on, learner.batches)
@@ -105,41 +105,50 @@ class _Sweep:
 
     def _trial(self, notch: int) -> Trial:
         factor = 10 ** (notch / PER_DECADE)
+        try:
+            train, held_out = self._train(factor)
+        except REFUSALS as error:
+            if not self._stepped or not blew_up(self._learner, self._batch, error):
+                raise
+            train, held_out = math.inf, None
+        loss = train if held_out is None else held_out
+        if time.monotonic() > self._deadline:
+            raise Inconclusive("time ran out before every rate was tried")
+        if not math.isfinite(loss + train):
+            return Trial(self._current * factor, math.inf, None, -math.inf)
+        return Trial(self._current * factor, train, held_out, self._skill(loss))
+
+    def _train(self, factor: float) -> tuple[float, float | None]:
+        """The training and held-out losses towards the end."""
         learner, recipe = self._learner, self._recipe
         learner.reset()
-        torch.manual_seed(0)  # Each rate meets the same noise.
+        _same_noise(learner)
         optimizers = recipe.optimizers()
         for optimizer in optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = group["lr"] * factor
-        diverged = Trial(self._current * factor, math.inf, None, -math.inf)
         # One look at the end would be at the mercy of the last batch.
         looks = {self._steps - 1 - i * (self._steps // 10) for i in range(3)}
         late, held_out = [], []
         for step in range(self._steps):
-            if time.monotonic() > self._deadline:
-                raise Inconclusive("time ran out before every rate was tried")
             for parameter in learner.parameters:
                 parameter.grad = None
             for part in range(recipe.batches_per_step):
-                outcome = learner.learn((step * recipe.batches_per_step + part) % self._trained_on)
-                if not math.isfinite(outcome.loss):
-                    return diverged
+                self._batch = (step * recipe.batches_per_step + part) % self._trained_on
+                outcome = learner.learn(self._batch)
+                if not math.isfinite(outcome.loss) or time.monotonic() > self._deadline:
+                    return math.inf, None
                 if step >= min(looks):
                     late.append(self._sum(outcome))
             if recipe.max_norm is not None:
                 torch.nn.utils.clip_grad_norm_(learner.parameters, recipe.max_norm)
             for optimizer in optimizers:
                 optimizer.step()
-            if not all(parameter.sum().isfinite() for parameter in learner.parameters[-2:]):
-                return diverged
+            self._stepped = True
             if step in looks and self._held_out:
                 held_out.append(self._mean([learner.score(batch) for batch in self._held_out]))
         train = sum(total for total, _ in late) / max(sum(count for _, count in late), 1)
-        loss = statistics.fmean(held_out) if held_out else train
-        if not math.isfinite(loss + train):
-            return diverged
-        return Trial(self._current * factor, train, loss if held_out else None, self._skill(loss))
+        return train, sum(held_out) / len(held_out) if held_out else None
 
     def _sum(self, outcome: Outcome) -> tuple[float, int]:
         return plain_loss(outcome.call) if self._supervised and outcome.call else (outcome.loss, 1)
@@ -188,6 +197,14 @@ class _Sweep:
             baseline=self._baseline,
             trials=ordered,
         )
+
+
+def _same_noise(learner: Learner) -> None:
+    """Each rate meets the same dropout. `torch.manual_seed` would also seed devices not in use."""
+    torch.default_generator.manual_seed(0)
+    for device in {parameter.device for parameter in learner.parameters}:
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(0)
 
 
 def _fastest_rate(optimizers: Sequence[Optimizer]) -> float:

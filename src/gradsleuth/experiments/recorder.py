@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gradsleuth.experiments import patches
-from gradsleuth.experiments.buffers import fills_storage, storage_of
+from gradsleuth.experiments.buffers import Frozen, fills_storage, storage_of
 from gradsleuth.experiments.function_calls import begin_call, end_call
 from gradsleuth.experiments.losses import loss_call
 from gradsleuth.experiments.memory import room_for_tapes
@@ -20,6 +20,7 @@ from gradsleuth.experiments.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Op, Tape
 from gradsleuth.experiments.verify import finish
 from gradsleuth.experiments.writer import Writer
+from gradsleuth.probe import graph, seams
 
 aten = torch.ops.aten
 
@@ -36,7 +37,9 @@ class Recorder:
         parameters: Sequence[Tensor],
         sampling: Sampling | None = None,
         room: int | None = None,
+        frozen: Frozen | None = None,
     ) -> None:
+        self._frozen = {} if frozen is None else frozen
         self._parameters = list(parameters)
         self._sampling = sampling or Sampling()
         self._room = room
@@ -58,9 +61,7 @@ class Recorder:
         return self._outcome
 
     def start(self) -> None:
-        with self._guarded():
-            room = room_for_tapes(self._parameters) if self._room is None else self._room
-            self._writer = Writer(self._parameters, room)
+        self.begin_again()
         if self._writer is None:
             return
         try:
@@ -68,6 +69,16 @@ class Recorder:
         except BaseException:
             self.stop()
             raise
+
+    def discard(self) -> None:
+        """Drop an unfinished tape. Unlike `stop`, this and `begin_again` are safe anywhere."""
+        self._writer = None
+        self._recorded.clear()
+
+    def begin_again(self) -> None:
+        with self._guarded():
+            room = room_for_tapes(self._parameters) if self._room is None else self._room
+            self._writer, self._model_calls = Writer(self._parameters, room, self._frozen), 0
 
     def _install(self) -> None:
         enter = self._stack.enter_context
@@ -84,8 +95,7 @@ class Recorder:
         enter(patches.AtenOperations(self._operation))
 
     def stop(self) -> None:
-        self._writer = None
-        self._recorded.clear()
+        self.discard()
         self._stack.close()
 
     def __enter__(self) -> "Recorder":
@@ -104,6 +114,8 @@ class Recorder:
             self._writer, self._outcome = None, Inconclusive(refusal.reason, refusal.place)
         except Exception as error:
             reason = f"the step could not be recorded ({type(error).__name__}: {error})"
+            if "TensorWrapper" in reason or "BatchedTensor" in reason:
+                reason = "a torch.func transform cannot be replayed"
             self._writer, self._outcome = None, Inconclusive(reason, user_place())
 
     def _operation(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -254,6 +266,8 @@ class Recorder:
             return backward(tensors, *args, **kwargs)
         with self._guarded():
             loss = _only_loss(tensors, args[0] if args else kwargs.get("grad_tensors"))
+            if any(seams.sequence_nr(node) < writer.first_node for node in graph.nodes(loss)):
+                raise Inconclusive("the graph began in an earlier step", user_place())
             writer.tape.loss = writer.tap(loss)
             self._recorded[writer.tape.loss] = loss.detach().clone()
         writer.in_backward = True

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.tape import Inconclusive, Op, Tape, View, needed_for
+from gradsleuth.experiments.tape import Forked, Inconclusive, Op, Tape, View, needed_for
 
 Buffers = dict[int, Tensor]
 # Stands in for `op.func(*args, **kwargs)`, so that an experiment can watch or change a step.
@@ -135,12 +135,12 @@ class Program:
 
     def _store(self, op: Op, result: Any, memory: Buffers) -> None:
         if op.branch is not None and bool(result) != op.branch:
-            raise Inconclusive("the step branches on a value that it computes", op.place)
+            raise Forked("the step branches on a value that it computes", op.place)
         for view, tensor in zip(op.outputs, tensors_in(result), strict=False):
             if view is None:
                 continue
             if tensor.shape != view.shape:
-                raise Inconclusive("a shape depends on values that the step computes", op.place)
+                raise Forked("a shape depends on values that the step computes", op.place)
             if self._precise:
                 tensor = widened(tensor)
             # Views count on the recorded layout, and another dtype can choose another kernel.

@@ -62,6 +62,7 @@ class Experimenter(Observer):
         self._follows: dict[Study, Study] = {}
         self._recorder: Recorder | None = None
         self._recorded: Study | None = None
+        self._validating = False
         self._began = self._seconds = self._norm = 0.0
 
     def before_step(self, step: Step) -> None:
@@ -109,16 +110,17 @@ class Experimenter(Observer):
     @_tidy
     def before_forward(self, forward: Forward, call: Call) -> None:
         self._collector.before_forward(forward, call)
-        study = self._recorded
-        if forward.grad and self._recorder is None:
-            self._record()
-        elif study is not None and not forward.training and not forward.grad:
-            # A validation would fill the tape, but a teacher's forward is a part of the step.
-            trained = (
-                forward.model.fit is not None and self._studies.get(forward.model.fit) is study
-            )
-            if trained:
-                self._pause(keep=False)
+        recorder, fit = self._recorder, forward.model.fit
+        if recorder is None or fit is None or self._studies.get(fit) is not self._recorded:
+            return
+        # A validation would fill the tape. A teacher's forward pass is a part of the step.
+        if recorder.recording and not forward.training and not forward.grad:
+            recorder.discard()
+            self._validating = True
+            self._seconds += time.monotonic() - self._began
+        elif self._validating and forward.grad:
+            self._validating, self._began = False, time.monotonic()
+            recorder.begin_again()
 
     @_tidy
     def on_loss(self, loss: Loss) -> None:
@@ -135,6 +137,9 @@ class Experimenter(Observer):
     @_tidy
     def after_backward(self, backward: Backward) -> None:
         self._collector.after_backward()
+        study = self._recorded
+        if study is not None and not study.tapes and not study.takes_turns:
+            study.recorded_at = [parameter.detach().clone() for parameter in study.parameters]
 
     def before_rescale(self) -> None:
         self._norm = self._gradient_norm()
@@ -194,7 +199,10 @@ class Experimenter(Observer):
         if not seams.is_real() or not all(p.requires_grad for p in study.parameters):
             return
         room = study.room - sum(tape.size for s in set(self._studies.values()) for tape in s.tapes)
-        self._recorder, self._recorded = Recorder(study.parameters, self._sampling, room), study
+        self._recorder, self._recorded = (
+            Recorder(study.parameters, self._sampling, room, study.frozen),
+            study,
+        )
         self._began = time.monotonic()
         self._recorder.start()
 
@@ -204,7 +212,8 @@ class Experimenter(Observer):
         if recorder is None or study is None:
             return
         recorder.stop()
-        self._seconds += time.monotonic() - self._began
+        self._seconds += 0.0 if self._validating else time.monotonic() - self._began
+        self._validating = False
         if keep:
             try:
                 study.tapes.append(recorder.tape())

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from gradsleuth.experiments import rates
+from gradsleuth.experiments.buffers import Frozen
 from gradsleuth.experiments.examples import Collection
 from gradsleuth.experiments.gradients import check_gradients
 from gradsleuth.experiments.ignored import check_inputs_used
@@ -17,6 +18,7 @@ from gradsleuth.experiments.leak import check_future_leak
 from gradsleuth.experiments.learners import TapeLearner
 from gradsleuth.experiments.mixing import check_batch_mixing
 from gradsleuth.experiments.overfit import overfit
+from gradsleuth.experiments.replay import Program
 from gradsleuth.experiments.state import clone_optimizer
 from gradsleuth.experiments.tape import Inconclusive, Tape
 from gradsleuth.trace.experiments import (
@@ -36,6 +38,8 @@ MAX_REFUSALS = 4
 TAPES_FOR_INPUTS = 12
 # Fewer steps rank rates by luck, and more go round the same few batches too often.
 MIN_SWEEP_STEPS, MAX_SWEEP_STEPS = 20, 120
+# Steps beyond the usual number are taken only while the sweep stays this short.
+USUAL_SWEEP_STEPS, QUICK_SECONDS = 60, 3.0
 # What a sweep usually costs, in trainings, with its optimizer steps and held-out scores.
 SWEEP_COST = 20
 # The share of the remaining time that one experiment may take.
@@ -61,6 +65,9 @@ class Study:
     # Another training's steps come between this one's, as in a GAN.
     takes_turns: bool = False
     room: int = 0
+    frozen: Frozen = field(default_factory=dict)
+    # The weights that the first tape was recorded at. Its shapes may hold at no others.
+    recorded_at: list[Tensor] = field(default_factory=list)
     tapes: list[Tape] = field(default_factory=list)
     refusals: list[Inconclusive] = field(default_factory=list)
     rows: Collection = field(default_factory=Collection)
@@ -78,7 +85,7 @@ class Study:
         def share() -> float:
             return time.monotonic() + TIME_SHARE * (deadline - time.monotonic())
 
-        weights, tapes = self.weights, self.tapes
+        weights, tapes = self._weights_to_examine(), self.tapes
         plans: list[tuple[Result, Callable[[], Result]]] = [
             (
                 GradientCheck(status="inconclusive", summary=""),
@@ -107,6 +114,15 @@ class Study:
         for blank, run in plans[:1] if only_gradients else plans:
             yield replace(self._attempt(blank, run, deadline), fit=self.fit)
 
+    def _weights_to_examine(self) -> list[Tensor]:
+        """The first ones if they will do, since one step at too high a rate can kill a network."""
+        try:
+            for tape in self.tapes[:1]:
+                Program(tape, [tape.loss]).run(self.weights)
+        except Inconclusive:
+            return self.recorded_at or self.weights
+        return self.weights
+
     def _attempt(self, blank: Result, run: Callable[[], Result], deadline: float) -> Result:
         try:
             if not self.tapes:
@@ -132,9 +148,11 @@ class Study:
         learner = self._learner()
         stand_ins = {id(w): p for w, p in zip(self.weights, learner.parameters, strict=True)}
         learner.learn(0)
-        start = time.monotonic()
+        wall, cpu = time.monotonic(), time.process_time()
         learner.learn(0)
-        cost = SWEEP_COST * self.batches_per_step * max(time.monotonic() - start, 1e-6)
+        replays = SWEEP_COST * self.batches_per_step
+        cost = replays * max(time.monotonic() - wall, 1e-6)
+        quick = int(QUICK_SECONDS / min(cost, replays * max(time.process_time() - cpu, 1e-6)))
         affordable = int((deadline - time.monotonic()) / cost)
         if affordable < MIN_SWEEP_STEPS:
             seconds = MIN_SWEEP_STEPS * cost
@@ -145,4 +163,5 @@ class Study:
             self.max_norm,
         )
         steps = min(max(self.steps, MIN_SWEEP_STEPS), MAX_SWEEP_STEPS, affordable)
+        steps = min(steps, max(quick, USUAL_SWEEP_STEPS))
         return rates.sweep(learner, recipe, steps, deadline)

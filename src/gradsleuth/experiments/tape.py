@@ -27,6 +27,10 @@ class Inconclusive(Exception):
         self.place = place
 
 
+class Forked(Inconclusive):
+    """With other values, the user's code would not have done what is on the tape."""
+
+
 @dataclass(frozen=True, slots=True)
 class View:
     buffer: int

@@ -63,8 +63,8 @@ def _compare(
         allowed = ROUNDINGS * torch.finfo(value.dtype).eps * largest
         if not float((_dense(taken[tap]) - value).abs().max()) <= allowed:
             raise Inconclusive(
-                f"a replay of the step does not reproduce its {what}, "
-                "so some of its work is done outside torch's operators",
+                f"a replay of the step does not reproduce its {what}: it works outside torch's "
+                "operators, or changes the weights as it goes",
                 next((e.place for e in tape.escapes if e.kind == "array"), tape.loss.place),
             )
 

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from gradsleuth.experiments.buffers import Buffers, is_dense, storage_of
-from gradsleuth.experiments.places import user_place
+from gradsleuth.experiments.buffers import Buffers, Frozen, is_dense, storage_of
+from gradsleuth.experiments.places import is_validating, user_place
 from gradsleuth.experiments.replay import tensors_in
 from gradsleuth.experiments.tape import Escape, Inconclusive, Input, Op, Tape, View
+from gradsleuth.probe import seams
 
 # About a minute of recording. More means that something other than one step is being recorded.
 MAX_OPS = 300_000
@@ -43,9 +44,9 @@ def _schema(func: Any) -> _Schema:
 
 
 class Writer:
-    def __init__(self, parameters: Sequence[Tensor], room: int) -> None:
+    def __init__(self, parameters: Sequence[Tensor], room: int, frozen: Frozen) -> None:
         self.tape = Tape(list(parameters))
-        self.buffers = Buffers(self.tape, room)
+        self.buffers = Buffers(self.tape, room, frozen)
         self.in_backward = False
         self.model_call = 0
         # Inside a custom function's forward, autograd is off and says nothing about cuts.
@@ -56,7 +57,7 @@ class Writer:
         self._model_began = False
         # Copies that torch makes beneath autograd, to resolve a conjugate or negated view.
         self._resolved: set[int] = set()
-        self._first_node = torch.autograd._get_sequence_nr()
+        self.first_node = seams.next_sequence_nr()
         for parameter in parameters:
             _check_plain(parameter)
             if not is_dense(parameter):
@@ -157,6 +158,8 @@ class Writer:
         return op
 
     def _gave_value(self, op: Op, value: Any) -> None:
+        if is_validating():
+            return
         if isinstance(value, bool):
             self.escape("branch", op.reads)
             op.branch = value
@@ -165,9 +168,6 @@ class Writer:
             self.escape("number", op.reads)
 
     def _note_constant(self, tensor: Tensor) -> None:
-        node = tensor.grad_fn
-        if node is not None and not self.in_backward and node._sequence_nr() < self._first_node:
-            raise Inconclusive("the graph began in an earlier step", user_place())
         if self.originals and tensor.layout == torch.strided:
             for copy in self.originals.get(storage_of(tensor), ()):
                 copy.used_unseen = True

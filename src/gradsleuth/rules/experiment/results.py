@@ -29,7 +29,7 @@ def recorded(
 def failures(
     run: Run, kind: type[SomeResult], wanted: Callable[[SomeResult], bool] = lambda _: True
 ) -> list[SomeResult]:
-    """The experiments that failed. If none did and one was inconclusive, the rule has not passed."""
+    """Those that failed. If none did and one was inconclusive, the rule has not passed."""
     results = recorded(run, kind, wanted)
     failed = [result for result in results if result.failed]
     doubt = next((result for result in results if not result.passed), None)
