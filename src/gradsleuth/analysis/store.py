@@ -9,6 +9,7 @@ from gradsleuth.trace.loop import Retained, Scheduler, Tally
 from gradsleuth.trace.measures import Features, Inputs, Loader
 from gradsleuth.trace.models import Model, Optimizer, Param
 from gradsleuth.trace.process import Progress, Site
+from gradsleuth.trace.stacks import EmptyLabels, Replication, Shard, Tokens
 
 SomeRecord = TypeVar("SomeRecord", bound=Record)
 
@@ -19,6 +20,10 @@ _IDENTITY: dict[type[Record], Callable[[Any], Hashable]] = {
     Retained: lambda record: record.site,
     Features: lambda record: record.param,
     Inputs: lambda record: record.fit,
+    Tokens: lambda record: record.site,
+    EmptyLabels: lambda record: record.site,
+    Replication: lambda record: record.fit,
+    Shard: lambda record: record.loader,
 }
 
 

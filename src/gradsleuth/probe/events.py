@@ -173,6 +173,9 @@ class Observer:
     def on_swap(self) -> None:
         """torch is about to swap two tensors, and refuses if either has a weak reference."""
 
+    def on_replicated(self, wrapper: Any) -> None:
+        """A DistributedDataParallel has been built."""
+
     def on_scheduler(self, scheduler: Any) -> None: ...
 
     def on_scheduler_step(self, scheduler: Any, metric: Any, rates: list[float]) -> None:

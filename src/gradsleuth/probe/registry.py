@@ -81,6 +81,7 @@ class Registry:
         self.models: list[ModelState] = []
         # The user's `nn.init` calls, by address, since they are often given `weight.data`.
         self.init_sites: dict[int, int] = {}
+        self._sharded: dict[torch.Size, dict[ParamState, tuple[ModuleInfo, str]]] = {}
         self._newest: ModuleInfo | None = None
         self._param_count = 0
 
@@ -93,10 +94,23 @@ class Registry:
         return info
 
     def find(self, tensor: torch.Tensor) -> ParamState | None:
-        return self._params.get(id(tensor))
+        state = self._params.get(id(tensor))
+        if state is None and self._sharded and type(tensor) is nn.Parameter:
+            return self._gathered(tensor)
+        return state
+
+    def _gathered(self, tensor: torch.Tensor) -> ParamState | None:
+        """FSDP2 puts a whole copy in the place of a sharded parameter while its module runs."""
+        for state, (info, name) in self._sharded.get(tensor.shape, {}).items():
+            module = info.ref()
+            if module is not None and seams.own(module, "_parameters").get(name) is tensor:
+                self._params[id(tensor)] = state
+                weakref.finalize(tensor, self._params.pop, id(tensor), None).atexit = False
+                return state
+        return None
 
     def param(self, tensor: torch.Tensor) -> ParamState:
-        state = self._params.get(id(tensor))
+        state = self.find(tensor)
         if state is None:
             state = self._params[id(tensor)] = ParamState(None, Param(0, 0, "", (), ""))
             self.hold(state, tensor)
@@ -210,6 +224,10 @@ class Registry:
                 if tensor is None or (state := self.param(tensor)) in params:
                     continue
                 params[state], state.model = None, model
+                if seams.local_shard(tensor) is not tensor:
+                    self._sharded.setdefault(tensor.shape, {})[state] = (info, name)
+                elif state.tensor() is not tensor:
+                    continue
                 self.announce(
                     tensor,
                     model=model.id,

@@ -85,6 +85,13 @@ def local_shard(tensor: torch.Tensor) -> torch.Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
+def has_memory(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.untyped_storage().nbytes() > 0
+    except (NotImplementedError, RuntimeError):
+        return False
+
+
 def saved_tensors(node: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """What a graph node keeps for backward, leaving alone whatever a hook would recompute."""
     for attribute in _saved_names(type(node)):  # type: ignore[arg-type]
@@ -136,11 +143,17 @@ def is_opaque(module: torch.nn.Module) -> bool:
         isinstance(module, torch.jit.ScriptModule)
         or "_orig_mod" in own(module, "_modules")
         or vars(module).get("_compiled_call_impl") is not None
+        # The first FSDP computes with views of one flat tensor, and not with the parameters.
+        or "_fsdp_wrapped_module" in own(module, "_modules")
     )
 
 
 def is_replica(module: torch.nn.Module) -> bool:
     return "_is_replica" in vars(module)
+
+
+def has_communication_hook(wrapper: torch.nn.Module) -> bool:
+    return bool(getattr(wrapper, "_comm_hooks", None))
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -176,10 +176,13 @@ class Probe:
             if now >= self.recorder.due:
                 self.flush()
 
-    def flush(self, ending: str = "") -> None:
-        self.emit("on_flush")
+    def note_rank(self) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             self._rank = (torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+    def flush(self, ending: str = "") -> None:
+        self.emit("on_flush")
+        self.note_rank()
         progress = Progress(
             self.step, self.backwards, time.monotonic() - self.recorder.started, *self._rank, ending
         )

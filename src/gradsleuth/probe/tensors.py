@@ -35,6 +35,9 @@ def readable(value: object) -> torch.Tensor | None:
         return None
     if value.is_floating_point() and value.element_size() < 2:
         return None
+    # FSDP frees the memory behind a gathered weight and keeps its shape. Reading it would crash.
+    if not seams.has_memory(value):
+        return None
     return value.detach()
 
 

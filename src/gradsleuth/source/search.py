@@ -21,11 +21,7 @@ def _only(spans: list[Span]) -> Span | None:
 def name_of(node: ast.AST | None) -> str:
     """`labels`, for each of `labels`, `self.labels`, `batch["labels"]` and `"labels"`."""
     if isinstance(node, ast.Subscript):
-        return (
-            name_of(node.slice) or name_of(node.value)
-            if isinstance(node.slice, ast.Constant)
-            else ""
-        )
+        return name_of(node.slice) if isinstance(node.slice, ast.Constant) else ""
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, str) else ""
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))

@@ -5,6 +5,7 @@ from gradsleuth.probe.observers.by_hand import ByHand
 from gradsleuth.probe.observers.census import Census
 from gradsleuth.probe.observers.clipping import Clipping
 from gradsleuth.probe.observers.crashes import Crashes
+from gradsleuth.probe.observers.empty_labels import EmptyBatches
 from gradsleuth.probe.observers.evaluations import Evaluations
 from gradsleuth.probe.observers.graphs import Graphs
 from gradsleuth.probe.observers.inputs import Feeds
@@ -14,8 +15,11 @@ from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.observers.modes import Modes
 from gradsleuth.probe.observers.non_finite import FirstNonFinite
 from gradsleuth.probe.observers.objective import Objectives
+from gradsleuth.probe.observers.replicas import Replicas
 from gradsleuth.probe.observers.schedulers import Schedulers
 from gradsleuth.probe.observers.series import Series
+from gradsleuth.probe.observers.shards import Shards
+from gradsleuth.probe.observers.tokens import TokenLabels
 from gradsleuth.probe.observers.updates import Updates
 
 # ByHand closes a pending step before anyone hears of what follows it. Ledger narrows a step's
@@ -35,6 +39,10 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Evaluations,
     Series,
     Schedulers,
+    TokenLabels,
+    EmptyBatches,
+    Replicas,
+    Shards,
     FirstNonFinite,
     Crashes,
 )

@@ -1,0 +1,1 @@
+"""Faults in a job of several processes."""

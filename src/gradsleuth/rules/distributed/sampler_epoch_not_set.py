@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.stacks import Shard
+
+# Two epochs are seeded alike when `set_epoch` merely comes late in each.
+MIN_EPOCHS = 3
+
+
+@rule("loaders", "samplers")
+def sampler_epoch_not_set(run: Run, code: Code) -> Iterator[Finding]:
+    """A shuffling DistributedSampler gives the same order in every epoch.
+
+    It seeds its shuffle with the number given to `set_epoch`. Without that call each rank sees the
+    same rows in the same batches for the whole run, and `drop_last` drops the same rows each time.
+
+    Samplers that do not shuffle, and those used only for validation, are left alone.
+    """
+    shards = [shard for shard in run.all(Shard) if shard.shuffle and shard.epochs >= MIN_EPOCHS]
+    if not shards:
+        raise NotChecked(f"no shuffling DistributedSampler fed {MIN_EPOCHS} epochs of training")
+    for shard in shards:
+        if shard.repeats == shard.epochs - 1:
+            loader = run.loaders.get(shard.loader)
+            yield finding(
+                "note",
+                "the DistributedSampler repeats one order in every epoch",
+                code.at(shard.loop_site, "each epoch starts here, with the same seed"),
+                code.at(loader.site, "the loader is built here") if loader else None,
+                seen=f"all {shard.epochs:,} epochs were shuffled with the seed {shard.seed}",
+                help="call `set_epoch(epoch)` on the sampler at the start of each epoch",
+                epochs=shard.epochs,
+            )

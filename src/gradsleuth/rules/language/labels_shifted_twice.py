@@ -1,0 +1,60 @@
+import ast
+import re
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import percent
+from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.source.search import binding
+from gradsleuth.trace.stacks import Tokens
+
+# Fewer could match by chance in a small vocabulary.
+MIN_LABELS = 64
+# Where documents are packed, a few labels at their seams match nothing.
+ALIGNED = 0.9
+_LABELS = re.compile(r"labels?|targets?|y")
+_SHIFT = re.compile(r"[\[ ]1:|\+ 1:|roll\(")
+
+
+@rule("loss", "tokens", live=True)
+def labels_shifted_twice(run: Run, code: Code) -> Iterator[Finding]:
+    """The labels are shifted by one position, and then shifted again for the loss.
+
+    A causal language model from Transformers shifts its labels itself, so it must be given
+    `labels=input_ids`. Labels that a data set has already shifted teach it to predict the token
+    after the next one. The loss falls as usual, and the text that it generates is garbled.
+
+    The labels that reach the loss are compared with the input tokens by value. One shift, by
+    either side, is right. Heads that predict further ahead on purpose are left alone.
+    """
+    losses = [tokens for tokens in run.all(Tokens) if tokens.compared >= MIN_LABELS]
+    if not losses:
+        raise NotChecked("no loss was seen with a label for each input token")
+    if any(tokens.one_ahead >= ALIGNED * tokens.compared for tokens in losses):
+        return
+    for tokens in losses:
+        if tokens.two_ahead < ALIGNED * tokens.compared or 2 * tokens.moved <= tokens.batches:
+            continue
+        inside = run.via(tokens.site)
+        yield finding(
+            "error",
+            "the labels are shifted twice, so the model learns the token after the next",
+            binding(code, _shifts_labels, "the labels are shifted here"),
+            code.at(tokens.site, "the model shifts them again" if inside else "the loss gets them"),
+            seen=(
+                f"{percent(tokens.two_ahead / tokens.compared)} of {tokens.compared:,} labels in "
+                "the loss were the input token two places on, not one"
+            ),
+            help=(
+                "pass the input ids as `labels`, unshifted: the model shifts them itself"
+                if inside
+                else "shift once: either where the batch is made, or where the loss is computed"
+            ),
+            labels=tokens.compared,
+        )
+
+
+def _shifts_labels(name: str, value: ast.expr) -> bool:
+    return bool(_LABELS.fullmatch(name) and _SHIFT.search(ast.unparse(value)))

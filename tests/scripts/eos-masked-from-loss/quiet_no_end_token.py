@@ -1,0 +1,19 @@
+"""Padded sentences that are only scored, with no end token at all."""
+
+import text
+import torch
+import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+torch.manual_seed(0)
+PAD = 0
+model = text.Bigram()
+optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+texts = [torch.tensor(words) for words in text.sentences()]
+for start in range(0, len(texts), 16):
+    batch = pad_sequence(texts[start : start + 16], batch_first=True, padding_value=PAD)
+    logits = model(batch[:, :-1])
+    loss = F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten(), ignore_index=PAD)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()

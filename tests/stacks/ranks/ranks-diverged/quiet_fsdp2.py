@@ -1,0 +1,28 @@
+"""Each rank holds a shard."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from toy import classes
+
+torch.manual_seed(0)
+x_train, y_train, _, _ = classes()
+data = TensorDataset(x_train, y_train)
+sampler = DistributedSampler(data)
+loader = DataLoader(data, 32, sampler=sampler)
+net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+mesh = init_device_mesh("cpu", (2,))
+fully_shard(net[0], mesh=mesh)
+fully_shard(net, mesh=mesh)
+model = net
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+for epoch in range(4):
+    sampler.set_epoch(epoch)
+    for x, y in loader:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()

@@ -1,0 +1,31 @@
+"""Only the validation sampler is never told the epoch."""
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from toy import classes
+
+rank = dist.get_rank()
+torch.manual_seed(rank)
+x_train, y_train, x_val, y_val = classes()
+data = TensorDataset(x_train, y_train)
+sampler = DistributedSampler(data)
+loader = DataLoader(data, 32, sampler=sampler)
+net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+model = DDP(net)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+held_out = TensorDataset(x_val, y_val)
+validation = DataLoader(held_out, 64, sampler=DistributedSampler(held_out))
+for epoch in range(4):
+    sampler.set_epoch(epoch)
+    for x, y in loader:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+    with torch.no_grad():
+        for x, y in validation:
+            F.cross_entropy(model(x), y)
