@@ -1,0 +1,173 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from sandboxed import BIG, state, write
+
+from gradsleuth.cli import confined, main
+
+SCRIPT = """
+import torch
+from torch import nn
+
+{before}
+x = torch.randn(900, 8)
+y = (x @ torch.randn(8, 4)).argmax(1)
+model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+for epoch in range({epochs}):
+    for rows in torch.randperm(600).split(30):
+        {clear}
+        loss = nn.functional.cross_entropy(model(x[rows]), y[rows])
+        loss.backward()
+        optimizer.step()
+    with torch.no_grad():
+        print("val_acc", (model(x[600:]).argmax(1) == y[600:]).float().mean().item())
+    {each_epoch}
+{after}
+"""
+
+
+def script(before="", clear="optimizer.zero_grad()", epochs=10, each_epoch="", after=""):
+    return SCRIPT.format(**locals())
+
+
+def command(*options):
+    json_option = ["--json", "../out.json"]
+    return [
+        sys.executable,
+        "-m",
+        "gradsleuth",
+        "diagnose",
+        "--allow-unconfined",
+        *json_option,
+        *options,
+    ]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+def diagnose(project, text, *options):
+    write(project, {"train.py": text})
+    done = subprocess.run(
+        command(*options, "train.py"), cwd=project, capture_output=True, text=True, timeout=280
+    )
+    return done, json.loads((project.parent / "out.json").read_text())
+
+
+def test_a_fault_is_confirmed_without_a_side_effect_and_shown_again(project):
+    write(project, {"runs/model.pt": BIG})
+    before = state(project / "runs")
+    with socket.create_server(("127.0.0.1", 0)) as tracker:
+        call = f"""
+import contextlib, socket
+with contextlib.suppress(OSError):
+    socket.create_connection({tracker.getsockname()})
+torch.save(model.state_dict(), "runs/model.pt")
+open("{project}/runs/log.txt", "a").write("done")
+"""
+        done, result = diagnose(project, script(clear="", after=call))
+        tracker.setblocking(False)
+        tracker.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            tracker.accept()
+    assert done.returncode == 0
+    assert state(project / "runs") == before
+    assert done.stdout.count("val_acc") == 10
+    [finding] = result["findings"]
+    assert (finding["rule"], finding["file"]) == ("missing-zero-grad", "train.py")
+    assert finding["verdict"] == "confirmed"
+    assert finding["proof"]["after"] < finding["proof"]["before"] / 2
+    report = [sys.executable, "-m", "gradsleuth", "report", "--json", "../again.json"]
+    again = subprocess.run(report, cwd=project, capture_output=True, text=True, check=True)
+    assert json.loads((project.parent / "again.json").read_text()) == result
+    assert "confirmed" in again.stdout
+    assert "overfits a small batch" in again.stdout
+
+
+def test_a_correct_script_is_executed_once_and_passes_the_checklist(project):
+    done, result = diagnose(project, script(after="raise SystemExit(3)"))
+    assert done.returncode == 3
+    assert "re-running" not in done.stderr
+    assert result["findings"] == []
+    assert [item["status"] for item in result["checklist"]] == ["passed"] * 10
+
+
+@pytest.mark.slow
+def test_an_endless_script_is_cut_and_compared_at_the_cut(project):
+    done, result = diagnose(project, script(clear="", epochs=10**9), "--steps", "215")
+    assert (done.returncode, result["steps"]) == (0, 215)
+    assert result["findings"][0]["verdict"] == "confirmed"
+    assert "at the cut" in result["findings"][0]["proof"]["measure"]
+
+
+@pytest.mark.slow
+def test_the_budget_ends_a_script_that_never_trains(project):
+    done, result = diagnose(project, "import time; time.sleep(600)", "--budget", "1")
+    assert result["steps"] == 0
+    assert "--budget" in done.stderr
+    assert {item["status"] for item in result["checklist"]} == {"skipped"}
+
+
+@pytest.mark.slow
+def test_a_crash_shows_the_users_own_paths(project):
+    done, result = diagnose(project, script(after="1 / 0"))
+    assert (done.returncode, result["ending"]) == (1, "crash")
+    assert f'File "{project}/train.py"' in done.stderr
+
+
+@pytest.mark.slow
+def test_ctrl_c_still_reports_and_leaves_no_process(project):
+    write(project, {"train.py": script("import os; print(os.getpid())", "", epochs=10**9)})
+    with subprocess.Popen(
+        command("train.py"), cwd=project, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as ours:
+        pid = int(ours.stdout.readline())
+        assert "val_acc" in ours.stdout.readline()
+        ours.send_signal(signal.SIGINT)
+        _, errors = ours.communicate(timeout=60)
+    assert ours.returncode == 130
+    assert "error[missing-zero-grad]" in errors
+    assert "interrupted" in errors
+    time.sleep(0.1)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+@pytest.mark.slow
+def test_what_the_first_execution_downloaded_is_there_in_a_rerun(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        fetch = f"""
+import os, socket
+if not os.path.exists("data/rows.csv"):
+    socket.create_connection({server.getsockname()})
+    os.mkdir("data")
+    open("data/rows.csv", "w").close()
+assert not os.path.exists("last.pt")
+"""
+        text = script(fetch, clear="", each_epoch="torch.save(epoch, 'last.pt')")
+        _, result = diagnose(project, text)
+    assert result["findings"][0]["verdict"] == "confirmed"
+    assert not (project / "data").exists()
+
+
+def test_nothing_runs_unconfined_without_consent(project, monkeypatch, capsys):
+    write(project, {"train.py": "print('ran')"})
+    monkeypatch.chdir(project)
+    monkeypatch.setattr(confined, "why_unconfined", lambda: "this kernel has no Landlock")
+    assert main(["diagnose", "train.py"]) == 2
+    refused = capsys.readouterr()
+    assert "no Landlock" in refused.err
+    assert "--allow-unconfined" in refused.err
+    assert "ran" not in refused.out
+    assert main(["diagnose", "--allow-unconfined", "train.py"]) == 0
+    assert capsys.readouterr().out == "ran\n"

@@ -1,0 +1,63 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gradsleuth.diagnose.compare import gain, is_clear_gain, t_value
+from gradsleuth.diagnose.figures import Figure
+from gradsleuth.diagnose.printed import printed_scores
+
+
+@pytest.mark.parametrize(
+    ("output", "scores"),
+    [
+        ("epoch 1 val_acc 0.5\r\nepoch 2 val_acc 0.75\r\n", {"val_acc": 0.75}),
+        ("{'eval_loss': '0.12', 'eval_runtime': '3.0'}", {"eval_loss": 0.12}),
+        ("Test Accuracy: 93.5%", {"Test Accuracy": 93.5}),
+        ("val/rmse=1e-3 test_r2 -0.017", {"val/rmse": 0.001, "test_r2": -0.017}),
+        ("loss 0.3 train_acc 0.9 train accuracy 0.9 lr 0.1 accumulation 4", {}),
+        ("accuracy 9712/10000", {}),
+    ],
+)
+def test_only_scores_of_a_known_direction_are_read(output, scores):
+    assert {name: score.value for name, score in printed_scores(output).items()} == scores
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.text("val_acc mse:=.-+e019n \n"))
+def test_any_output_can_be_read(output):
+    assert all(name.split()[-1] in output for name in printed_scores(output))
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "scale", "clear"),
+    [
+        ("share", 0.2, 0.05, 400, True),
+        ("share", 0.2, 0.05, 20, False),
+        ("share", 0.051, 0.05, 10**7, False),
+        ("loss", 0.9, 0.3, 1.0, True),
+        ("loss", 0.002, 0.001, 1.0, False),
+        ("loss", 0.02, 0.001, 1.0, True),
+        ("loss", math.nan, 0.7, 1.0, True),
+        ("loss", math.nan, math.inf, 1.0, False),
+        ("score", -0.02, 0.48, 0, True),
+        ("score", 0.01, 0.05, 0, False),
+        ("score", 91.0, 93.0, 0, False),
+    ],
+)
+def test_a_gain_is_clear_only_beyond_what_a_seed_does(kind, old, new, scale, clear):
+    assert is_clear_gain(Figure(kind, old, scale), Figure(kind, new, scale)) is clear
+
+
+@settings(derandomize=True)
+@given(st.sampled_from(["share", "loss", "score"]), st.floats(0, 1), st.floats(0, 1))
+def test_one_sides_gain_is_the_others_loss(kind, first, second):
+    old, new = Figure(kind, first, 100), Figure(kind, second, 100)
+    assert gain(old, new) == -gain(new, old)
+    assert not (is_clear_gain(old, new) and is_clear_gain(new, old))
+
+
+def test_t_counts_only_gains_worth_having():
+    assert t_value([0.1, 0.2, 0.3]) == pytest.approx(2 * math.sqrt(3))
+    assert t_value([0.001, 0.001, 0.001]) == 0
