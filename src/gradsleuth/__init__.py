@@ -25,6 +25,13 @@ _HOMES = {
 }
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """IPython calls this for `%load_ext gradsleuth`."""
+    from gradsleuth.integrations.magic import WatchMagic
+
+    shell.register_magics(WatchMagic)
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

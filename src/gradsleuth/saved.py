@@ -1,7 +1,9 @@
 """Saved runs: one folder each under `.gradsleuth/`, with the traces and a manifest."""
 
 import contextlib
+import json
 import os
+import re
 import secrets
 import tempfile
 import time
@@ -10,15 +12,21 @@ from pathlib import Path
 
 import msgspec
 
+from gradsleuth import disk
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
+from gradsleuth.findings import Item, Ruling
 from gradsleuth.judge import judge
 from gradsleuth.result import Result
 from gradsleuth.trace.base import FORMAT
 
 HOME = ".gradsleuth"
+# A run that never ended is taken for dead after this long a silence. Jobs can stall for days.
+ABANDONED_AFTER_S = 7 * 24 * 3600
 _MANIFEST = "run.json"
+_DIAGNOSIS = "diagnosis.json"
+_OUR_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,12 +39,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
 
 
+class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
+    """What `diagnose` adds to the traces of its first execution."""
+
+    rulings: tuple[Ruling, ...] = ()
+    checklist: tuple[Item, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
 def new_folder() -> Path:
     """A folder for a new run: in the working directory, or failing that a temporary one."""
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     try:
         (folder := Path(HOME, name)).mkdir(parents=True)
         Path(HOME, ".gitignore").write_text("*\n")
+        # A run that the user has named or renamed is theirs to remove.
+        disk.prune([run for run in saved_runs() if _OUR_NAME.fullmatch(run.name)], _may_be_running)
         return folder.resolve()
     except OSError:
         return Path(tempfile.mkdtemp(prefix=f"gradsleuth-{name}-"))
@@ -45,7 +63,22 @@ def new_folder() -> Path:
 def saved_runs() -> list[Path]:
     """Oldest first."""
     folders = [manifest.parent for manifest in Path(HOME).glob(f"*/{_MANIFEST}")]
-    return sorted(folders, key=lambda folder: (folder.name[:15], folder.stat().st_mtime))
+    return sorted(folders, key=lambda folder: (_started(folder), folder.name))
+
+
+def _started(folder: Path) -> float:
+    try:
+        return read_manifest(folder).started
+    except UsageError:
+        return disk.last_written(folder)
+
+
+def _may_be_running(folder: Path) -> bool:
+    """Its process may be on another machine that shares the folder, so only its files can tell."""
+    with contextlib.suppress(UsageError):
+        if read_manifest(folder).status is not None:
+            return False
+    return time.time() - disk.last_written(folder) < ABANDONED_AFTER_S
 
 
 def find_run(name: str | None) -> Path:
@@ -87,12 +120,31 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def result_of(traces: Traces, manifest: Manifest, config: Config) -> Result:
+def write_diagnosis(folder: Path, diagnosis: Diagnosis) -> None:
+    # The standard library's JSON keeps a NaN, which is often the figure before a remedy.
+    with contextlib.suppress(OSError):
+        (folder / _DIAGNOSIS).write_text(json.dumps(msgspec.to_builtins(diagnosis)))
+
+
+def _read_diagnosis(folder: Path) -> Diagnosis | None:
+    path = folder / _DIAGNOSIS
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), Diagnosis)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+
+
+def result_of(
+    traces: Traces, manifest: Manifest, config: Config, diagnosis: Diagnosis | None = None
+) -> Result:
+    diagnosis = diagnosis or Diagnosis()
     traces.read()
     runs = traces.runs()
     for run in runs:
         run.status = manifest.status
-    result = judge(runs, config)
+    result = judge(runs, config, rulings=diagnosis.rulings)
     # That no weight moved needs no remark of its own once a finding has said why.
     unexplained = () if result.findings else manifest.problems
     return replace(
@@ -100,9 +152,10 @@ def result_of(traces: Traces, manifest: Manifest, config: Config) -> Result:
         command=manifest.command,
         status=manifest.status,
         root=manifest.root,
-        problems=(*unexplained, *traces.damage.values(), *result.problems),
+        problems=(*unexplained, *traces.damage.values(), *result.problems, *diagnosis.problems),
+        checklist=diagnosis.checklist,
     )
 
 
 def load_result(folder: Path, config: Config) -> Result:
-    return result_of(Traces(folder), read_manifest(folder), config)
+    return result_of(Traces(folder), read_manifest(folder), config, _read_diagnosis(folder))

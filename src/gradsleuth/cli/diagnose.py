@@ -5,7 +5,7 @@ import sys
 
 from gradsleuth import saved
 from gradsleuth.cli.confined import executor_for
-from gradsleuth.cli.outputs import check_outputs, config_from, fails, write_outputs
+from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
 from gradsleuth.diagnose.execution import EXPERIMENT_SHARE, TRAINING_SHARE
 from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.launch.signals import exit_like
@@ -26,7 +26,7 @@ def main(arguments: argparse.Namespace) -> int:
         )
         result = diagnose(executor, saved.new_folder())
         write_outputs(result, arguments)
-    Terminal(sys.stderr).report(result, arguments.verbose)
+    show_result(result, arguments, Terminal(sys.stderr))
     status = INTERRUPTED_STATUS if executor.interrupted.is_set() else result.status or 0
     if status < 0:
         exit_like(status)

@@ -16,7 +16,7 @@ MAX_PAUSE_S = 30.0
 
 
 class Live:
-    def __init__(self, folder: Path, config: Config, terminal: Terminal, root: str) -> None:
+    def __init__(self, folder: Path, config: Config, terminal: Terminal | None, root: str) -> None:
         self.traces = Traces(folder)
         self.asked_to_stop = False
         self._folder, self._config, self._terminal, self._root = folder, config, terminal, root
@@ -42,7 +42,7 @@ class Live:
         result = replace(judge(self.traces.runs(), self._config, live=True), root=self._root)
         for finding in result.findings:
             key = (finding.rule, finding.file, finding.line)
-            if finding.severity != "note" and key not in self._shown:
+            if self._terminal and finding.severity != "note" and key not in self._shown:
                 self._shown.add(key)
                 self._terminal.live(finding, result)
         if self._config.stop_on and result.reaches(self._config.stop_on):

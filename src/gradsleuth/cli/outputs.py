@@ -1,14 +1,20 @@
 """What the commands that produce a result have in common: settings, files, and the status."""
 
 import argparse
+import contextlib
 import os
 import sys
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from gradsleuth.config import Config, load_config
 from gradsleuth.errors import UsageError
+from gradsleuth.report import one_line
 from gradsleuth.report.json_report import render_json
+from gradsleuth.report.terminal import Terminal, closing_line
 from gradsleuth.result import Result
+from gradsleuth.rules.catalogue import catalogue
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
@@ -18,29 +24,78 @@ def config_from(arguments: argparse.Namespace) -> Config:
 
 def check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse a path that cannot be written now, and not after days of training."""
-    for path in filter(None, [arguments.json]):
-        if path.is_dir():
+    files = [path for option in _FILES if (path := getattr(arguments, option))]
+    for path in files:
+        if os.path.isdir(path):
             raise UsageError(f"cannot write {path}: it is a folder")
         if path.suffix.lower() in (".py", ".ipynb"):
             raise UsageError(f"will not write a report over {path}: give the option its own path")
-        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-        if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-            raise UsageError(
-                f"cannot write {path}: {existing} is not a folder that you can write to"
-            )
+        if sum(os.path.realpath(path) == os.path.realpath(other) for other in files) > 1:
+            raise UsageError(f"cannot write two reports to {path}: give each its own path")
+        _check_writable(path)
+    if folder := arguments.tensorboard:
+        if os.path.exists(folder) and not os.path.isdir(folder):
+            raise UsageError(f"--tensorboard takes a folder, and {folder} is a file")
+        if find_spec("tensorboard") is None:
+            raise UsageError("--tensorboard needs an extra: pip install 'gradsleuth[tensorboard]'")
+        _check_writable(folder)
+
+
+def _check_writable(path: Path) -> None:
+    existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        raise UsageError(f"cannot write {path}: {existing} is not a folder that you can write to")
 
 
 def write_outputs(result: Result, arguments: argparse.Namespace) -> None:
-    if arguments.json:
-        _write(arguments.json, render_json(result))
+    for option, render in _FILES.items():
+        if path := getattr(arguments, option):
+            with _writing(path):
+                data = render(result).encode(errors="replace")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+    if arguments.tensorboard:
+        with _writing(arguments.tensorboard):
+            from gradsleuth.integrations.tensorboard import write_events
+
+            write_events(result, arguments.tensorboard)
 
 
-def _write(path: Path, text: str) -> None:
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """A report that fails must not cost the user the others, or the script's exit status."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        print(f"gradsleuth: cannot write {path}: {error.strerror}", file=sys.stderr)
+        yield
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+        Terminal(sys.stderr).show([f"gradsleuth: cannot write {path}: {reason}"])
+
+
+def _sarif(result: Result) -> str:
+    from gradsleuth.report.sarif import render_sarif
+
+    return render_sarif(result, {name: rule.page for name, rule in catalogue().items()})
+
+
+def _html(result: Result) -> str:
+    from gradsleuth.report.html.page import render_page
+
+    return render_page(result)
+
+
+_FILES: dict[str, Callable[[Result], str]] = {"json": render_json, "sarif": _sarif, "html": _html}
+
+
+def show_result(result: Result, arguments: argparse.Namespace, terminal: Terminal) -> None:
+    if arguments.output_format == "full":
+        terminal.report(result, arguments.verbose)
+        return
+    render = one_line.annotations if arguments.output_format == "github" else one_line.concise
+    # The script may have left a progress bar's line unfinished.
+    lines = [*([] if arguments.command == "report" else [""]), *render(result)]
+    if result.steps or result.findings:
+        lines.append(closing_line(result))
+    terminal.show(lines)
 
 
 def fails(result: Result, config: Config) -> bool:

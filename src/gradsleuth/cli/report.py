@@ -1,17 +1,56 @@
 """`gradsleuth report`"""
 
 import argparse
+import shlex
 import sys
+import time
+from pathlib import Path
 
 from gradsleuth import saved
-from gradsleuth.cli.outputs import check_outputs, config_from, fails, write_outputs
-from gradsleuth.report.terminal import Terminal
+from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
+from gradsleuth.config import Config
+from gradsleuth.disk import size_of
+from gradsleuth.errors import UsageError
+from gradsleuth.phrases import size
+from gradsleuth.report.terminal import Terminal, table, tally
 
 
 def main(arguments: argparse.Namespace) -> int:
-    config = config_from(arguments)
+    config, terminal = config_from(arguments), Terminal(sys.stdout)
+    if arguments.list:
+        options = ("run", "json", "html", "sarif", "tensorboard")
+        if any(getattr(arguments, option) for option in options):
+            raise UsageError("--list shows all saved runs: it takes no run, and writes no file")
+        _list(terminal, config)
+        return 0
     check_outputs(arguments)
     result = saved.load_result(saved.find_run(arguments.run), config)
     write_outputs(result, arguments)
-    Terminal(sys.stdout).report(result, arguments.verbose)
+    show_result(result, arguments, terminal)
     return int(fails(result, config))
+
+
+def _list(terminal: Terminal, config: Config) -> None:
+    rows = [_row(folder, config) for folder in reversed(saved.saved_runs())]
+    if not rows:
+        terminal.show([f"There is no saved run in {saved.HOME}."])
+        return
+    heading = ("run", "started", "steps", "findings", "exit", "size", "command")
+    terminal.show(table([heading, *rows]))
+
+
+def _row(folder: Path, config: Config) -> tuple[str, ...]:
+    try:
+        manifest, result = saved.read_manifest(folder), saved.load_result(folder, config)
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(manifest.started))
+    except (UsageError, OverflowError, OSError) as error:
+        return folder.name, "", "", "unreadable", "", size(size_of(folder)), str(error)
+    return (
+        folder.name,
+        started,
+        f"{result.steps:,}",
+        tally(result) or ("none" if result.steps else "no training"),
+        "unfinished" if manifest.status is None else str(manifest.status),
+        size(size_of(folder)),
+        shlex.join(manifest.command),
+    )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gradsleuth import saved
 from gradsleuth.cli.live import Live
-from gradsleuth.cli.outputs import check_outputs, config_from, fails, write_outputs
+from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
 from gradsleuth.cli.parser import target_of
 from gradsleuth.errors import UsageError
 from gradsleuth.launch import process
@@ -31,7 +31,10 @@ def main(arguments: argparse.Namespace) -> int:
 
     child = process.start(command, watched_environment(folder, os.environ))
     terminal = Terminal(sys.stderr)
-    live = Live(folder, config, terminal, manifest.root)
+    # Editors and CI would count a finding twice if it were also printed as the script runs.
+    live = Live(
+        folder, config, terminal if arguments.output_format == "full" else None, manifest.root
+    )
     ending = process.follow(child, folder, live.poll)
 
     status = int(live.asked_to_stop) if ending.halted else ending.status
@@ -41,7 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
     saved.write_manifest(folder, manifest)
     result = saved.result_of(live.traces, manifest, config)
     write_outputs(result, arguments)
-    terminal.report(result, arguments.verbose)
+    show_result(result, arguments, terminal)
     if status < 0:
         exit_like(status)
     return status or int(fails(result, config))

@@ -1,5 +1,6 @@
 """`with gradsleuth.watch():`, which runs the probe and the rules in one process."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable
@@ -12,10 +13,11 @@ from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
 from gradsleuth.config import load_config
 from gradsleuth.findings import Finding
+from gradsleuth.integrations.cells import CellNames, running_shell
 from gradsleuth.judge import judge
-from gradsleuth.probe.session import Session
+from gradsleuth.probe.session import Session, Sink
 from gradsleuth.probe.tracebacks import remove_our_frames
-from gradsleuth.report.terminal import Terminal
+from gradsleuth.report.terminal import MAX_WIDTH, Terminal
 from gradsleuth.result import Result
 from gradsleuth.trace.plan import Plan
 
@@ -40,9 +42,16 @@ class Watch:
 
     def __enter__(self) -> Self:
         self._store, self._root, self._result = Store(), os.getcwd(), None
-        self._session = Session(self._plan, self._store.add)
+        self._shell = running_shell()
+        self._session = Session(self._plan, self._sink())
         self._session.adopt_existing_modules()
         return self
+
+    def _sink(self) -> Sink:
+        if self._shell is None:
+            return self._store.add
+        store, names = self._store, CellNames(self._shell)
+        return lambda records: store.add(map(names.rename, records))
 
     def __exit__(
         self,
@@ -65,7 +74,25 @@ class Watch:
             self._show(result)
 
     def _show(self, result: Result) -> None:
-        Terminal(sys.stderr).report(result, self._verbose)
+        # Only a kernel has a page to show HTML on: IPython in a terminal has none.
+        if not hasattr(self._shell, "kernel"):
+            Terminal(sys.stderr).report(result, self._verbose)
+            return
+        from gradsleuth.report.html.inline import render_inline
+
+        html = render_inline(result, self._verbose)
+        self._shell.display_pub.publish({"text/html": html, "text/plain": self._text()})
+
+    def _text(self) -> str:
+        stream = io.StringIO()
+        Terminal(stream, MAX_WIDTH).report(self._finished, self._verbose)
+        return stream.getvalue()
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the page that `gradsleuth run --html` writes, with every chart."""
+        from gradsleuth.report.html.page import render_page
+
+        Path(path).write_bytes(render_page(self._finished).encode(errors="replace"))
 
     @property
     def _finished(self) -> Result:

@@ -4,9 +4,11 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from gradsleuth.errors import UsageError
+from gradsleuth.launch.notebook_file import read_cells
 from gradsleuth.trace.plan import FOLDER_VARIABLE
 
 _INJECT = Path(__file__).with_name("inject")
@@ -19,6 +21,8 @@ def command_for(target: Sequence[str]) -> list[str]:
     name, path = target[0], Path(target[0])
     if name == "-m" or (path.suffix.lower() in (".py", ".pyw") and path.is_file()):
         return [sys.executable, *target]
+    if path.suffix.lower() == ".ipynb" and path.is_file():
+        return _notebook_command(target)
     if path.suffix.lower() != ".py":
         # An environment need not be activated for its own commands to be found.
         program = shutil.which(name) or shutil.which(name, path=os.path.dirname(sys.executable))
@@ -30,6 +34,14 @@ def command_for(target: Sequence[str]) -> list[str]:
         raise UsageError(f"{name} is a folder: name the script inside it")
     kind = "file" if path.suffix or os.sep in name else "file or command"
     raise UsageError(f"cannot run {name}: there is no such {kind}")
+
+
+def _notebook_command(target: Sequence[str]) -> list[str]:
+    if not any(cell.source.strip() for cell in read_cells(Path(target[0]))):
+        raise UsageError(f"cannot run {target[0]}: it has no code")
+    if find_spec("IPython") is None:
+        raise UsageError(f"running {target[0]} needs IPython: pip install 'gradsleuth[notebook]'")
+    return [sys.executable, "-P", "-m", "gradsleuth.launch.notebook", *target]
 
 
 def watched_environment(folder: Path, base: Mapping[str, str]) -> dict[str, str]:

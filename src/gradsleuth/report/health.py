@@ -43,7 +43,8 @@ def summary(training: Training, blocks: str) -> Iterator[Row]:
         first, against = points[0][1], ""
         last = mean([loss for _, loss in points[-max(len(points) // 10, 1) :]])
     if curve is not None or any(not math.isnan(loss) for _, loss in points):
-        yield "loss", f"{sparkline(points, blocks)}  {figure(first)} to {figure(last)}{against}"
+        spark = f"{sparkline(points, blocks)}  " if blocks else ""
+        yield "loss", f"{spark}{figure(first)} to {figure(last)}{against}"
     if training.validations:
         yield "validation", _validation(training)
     if training.rates:
@@ -114,4 +115,5 @@ def parameter_totals(run: Run, training: Training) -> str:
     total = sum(math.prod(param.shape) for param in own)
     trainable = sum(math.prod(param.shape) for param in own if param.trainable)
     held = sum(math.prod(param.shape) for param in training.params)
-    return f"{count(total, 'parameter')} in the model, {trainable:,} trainable, {held:,} in the optimizer"
+    in_model = f"{count(total, 'parameter')} in the model"
+    return f"{in_model}, {trainable:,} trainable, {held:,} in the optimizer"

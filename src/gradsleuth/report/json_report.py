@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gradsleuth.findings import Finding, Span
-from gradsleuth.report.text import column_of, shown_path
+from gradsleuth.report.places import place_of
 from gradsleuth.result import Result
 from gradsleuth.trace.base import FORMAT
 
@@ -24,6 +24,8 @@ def render_json(result: Result) -> str:
         "status": result.status,
         "ending": result.ending,
     }
+    if result.checklist:
+        document["checklist"] = [asdict(item) for item in result.checklist]
     return json.dumps(_strict(document), indent=2, allow_nan=False) + "\n"
 
 
@@ -50,11 +52,12 @@ def _finding(finding: Finding, result: Result) -> dict[str, Any]:
 def _place(span: Span | None, result: Result) -> dict[str, Any]:
     if span is None:
         return {"file": None, "line": None, "column": None, "label": ""}
-    line = "".join(result.code.lines(span.file)[span.line - 1 : span.line])
+    place = place_of(span, result)
     return {
-        "file": shown_path(span.file, result.root),
-        "line": span.line,
-        "column": column_of(span, line),
+        "file": place.path,
+        **({} if place.cell is None else {"cell": place.cell}),
+        "line": place.line,
+        "column": place.column,
         "label": span.label,
     }
 

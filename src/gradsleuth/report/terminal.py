@@ -1,6 +1,7 @@
 """The report for a terminal, or for a pipe."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
@@ -13,10 +14,13 @@ from gradsleuth.findings import SEVERITIES, Finding
 from gradsleuth.phrases import count, listed
 from gradsleuth.report import health
 from gradsleuth.report.diagnostic import diagnostic
+from gradsleuth.report.excerpt import MAX_LINE, Screen
 from gradsleuth.report.text import printable
 from gradsleuth.result import Result
 
+MIN_WIDTH = 20
 MAX_WIDTH = 100
+_STATUSES = {"passed": "passed", "failed": "FAILED", "skipped": "not checked"}
 _ENDINGS = {
     "stop": ", stopped by gradsleuth",
     "interrupt": ", interrupted",
@@ -27,37 +31,65 @@ _ENDINGS = {
 
 class Terminal:
     def __init__(self, stream: IO[str], width: int | None = None) -> None:
-        self._console = Console(file=stream, width=width, highlight=False, force_jupyter=False)
-        self._width = min(self._console.width, MAX_WIDTH)
+        self._console = Console(
+            file=stream,
+            width=width,
+            highlight=False,
+            force_jupyter=False,
+            # Left to itself, rich would still send bold and dim.
+            color_system=None if os.environ.get("NO_COLOR") else "auto",
+        )
+        # A log file must not depend on the window that the command was typed in.
+        self._windowed = bool(width or _is_terminal(stream) or os.environ.get("COLUMNS"))
+        columns = max(self._console.width, MIN_WIDTH) if self._windowed else MAX_LINE
+        self._width = min(columns, MAX_WIDTH)
+        self._screen = Screen(columns, self._console.encoding)
 
     def show(self, lines: Iterable[Text | str]) -> None:
         """Nobody reading, as after `| head`, is no reason to fail."""
-        encoding = self._console.encoding
         with self._console.capture() as capture:
             for line in lines:
                 self._console.print(
                     Text(printable(line)) if isinstance(line, str) else line, soft_wrap=True
                 )
+        self._write(capture.get())
+
+    def _write(self, text: str) -> None:
+        stream = self._console.file
         with contextlib.suppress(OSError, ValueError):
-            self._console.file.write(
-                capture.get().encode(encoding, "backslashreplace").decode(encoding)
-            )
-            self._console.file.flush()
+            try:
+                stream.write(self._screen.spell(text))
+                stream.flush()
+            except BrokenPipeError:
+                # Python flushes once more as it exits, and would complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+    def _fitted(self, lines: Iterable[Text | str]) -> Iterator[Text]:
+        """Break what is wider than the window between words, and indent what runs on."""
+        columns = self._screen.columns
+        for line in lines:
+            text = Text(printable(line)) if isinstance(line, str) else line
+            if not self._windowed or text.no_wrap or text.cell_len <= columns:
+                yield text
+                continue
+            for index, part in enumerate(text.wrap(self._console, columns - 2, overflow="fold")):
+                part.rstrip()
+                yield Text("  " if index else "") + part
 
     def live(self, finding: Finding, result: Result) -> None:
         """Print a finding while the script runs. Its progress bar redraws itself beneath."""
-        with contextlib.suppress(OSError, ValueError):
-            self._console.file.write("\r\x1b[2K" if self._console.file.isatty() else "\n")
-        lines = list(diagnostic(finding, result, self._width, source=False))
-        self.show([Text.assemble(("gradsleuth: ", "dim"), lines[0]), *lines[1:]])
+        erases = _is_terminal(self._console.file) and self._console.color_system is not None
+        self._write("\r\x1b[2K" if erases else "\n")
+        first, *rest = diagnostic(finding, result, self._width, False, self._screen)
+        self.show(self._fitted([Text.assemble(("gradsleuth: ", "dim"), first), *rest]))
 
     def report(self, result: Result, verbose: bool = False) -> None:
-        self.show(self._lines(result, verbose))
+        self.show(self._fitted(self._lines(result, verbose)))
 
     def _lines(self, result: Result, verbose: bool) -> Iterator[Text | str]:
         for finding in result.findings:
             yield ""
-            yield from diagnostic(finding, result, self._width)
+            yield from diagnostic(finding, result, self._width, screen=self._screen)
         run = result.main_run
         training = run.main_training if run else None
         if run is not None and training is not None:
@@ -73,6 +105,9 @@ class Terminal:
                 yield ""
                 yield from table(health.layer_table(run, training))
                 yield health.parameter_totals(run, training)
+        if result.checklist:
+            yield ""
+            yield from table([(i.name, _STATUSES[i.status], i.detail) for i in result.checklist])
         if verbose:
             yield ""
             yield from table([(name, c.status, c.reason) for name, c in result.checks.items()])
@@ -83,6 +118,13 @@ class Terminal:
             yield Text(closing_line(result, verbose), "bold")
 
 
+def _is_terminal(stream: IO[str]) -> bool:
+    try:
+        return stream.isatty()
+    except (AttributeError, ValueError):
+        return False
+
+
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
@@ -91,14 +133,27 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(padded).rstrip()
 
 
-def closing_line(result: Result, verbose: bool = True) -> str:
+def tally(result: Result) -> str:
+    """As in "1 error and 2 notes". Empty without findings."""
     severities = Counter(finding.severity for finding in result.findings)
-    found = listed(count(severities[s], s) for s in SEVERITIES if severities[s]) or "No findings"
-    statuses = Counter(check.status for check in result.checks.values())
+    return listed(count(severities[s], s) for s in SEVERITIES if severities[s])
+
+
+def closing_line(result: Result, verbose: bool = True) -> str:
+    return f"{findings_line(result)} {checks_line(result, verbose)}"
+
+
+def findings_line(result: Result) -> str:
+    found = tally(result) or "No findings"
     line = f"{found} in {count(result.steps, 'step')}{_ENDINGS.get(result.ending, '')}."
     if result.hidden:
         line += f" {count(result.hidden, 'finding')} hidden."
-    line += f" {count(statuses['passed'], 'check')} passed"
+    return line
+
+
+def checks_line(result: Result, verbose: bool = True) -> str:
+    statuses = Counter(check.status for check in result.checks.values())
+    line = f"{count(statuses['passed'], 'check')} passed"
     if statuses["skipped"]:
         line += f"; {statuses['skipped']} could not be made" + ("" if verbose else " (-v says why)")
     return line + "."

@@ -3,8 +3,6 @@
 import os
 import unicodedata
 
-from gradsleuth.findings import Span
-
 
 def printable(text: str) -> str:
     """Spell out control characters, so that no escape sequence or direction mark takes effect."""
@@ -21,8 +19,3 @@ def printable(text: str) -> str:
 def shown_path(file: str, root: str) -> str:
     inside = root and file.startswith(os.path.join(root, ""))
     return os.path.relpath(file, root) if inside else file
-
-
-def column_of(span: Span, line: str) -> int:
-    """A span's start in characters from 1, as editors count."""
-    return len(line.encode(errors="replace")[: span.column].decode(errors="ignore")) + 1

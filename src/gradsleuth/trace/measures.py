@@ -101,6 +101,8 @@ class Layer(Part, frozen=True):
     saturated: float = 0.0
     # The typical non-zero gradient at a float16 output.
     half_gradient: float | None = None
+    # Of the output after its activation: 5%, 25%, 50%, 75% and 95%.
+    quantiles: tuple[float, ...] = ()
 
 
 class Norm(Part, frozen=True):

@@ -30,6 +30,9 @@ SATURATED = 0.98
 # The scale of the data is settled from the first few batches.
 FEATURE_BATCHES = 8
 REPORTED_COLUMNS = 5
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+# They are only drawn, and this many values place a box to within a few percent.
+QUANTILE_ELEMENTS = 256
 
 
 @dataclass(slots=True)
@@ -92,6 +95,7 @@ class Layers(Observer):
             row_spread(_rows(source)),
             row_spread(rows),
             size,
+            quantiles=_quantiles(rows),
         )
         if activation := _RECURRENT.get(op.name):
             layer = _with_activation(layer, activation, made.site, output, unit_axis)
@@ -231,6 +235,11 @@ def _units(tensor: torch.Tensor, axis: int) -> torch.Tensor:
     return host(units[:: units.numel() // (8 * ELEMENTS) | 1])
 
 
+def _quantiles(tensor: torch.Tensor) -> tuple[float, ...]:
+    values = sorted(filter(math.isfinite, sample(tensor, QUANTILE_ELEMENTS).tolist()))
+    return tuple(values[int(share * len(values))] for share in QUANTILES) if values else ()
+
+
 def _with_activation(layer: Layer, name: str, site: int, output: torch.Tensor, axis: int) -> Layer:
     dead = saturated = 0.0
     if name in _RECTIFIERS:
@@ -242,4 +251,5 @@ def _with_activation(layer: Layer, name: str, site: int, output: torch.Tensor, a
         values = host(sample(output, ELEMENTS))
         centred = values if name == "tanh" else 2 * values - 1
         saturated = (centred.abs() > SATURATED).sum().item() / len(values)
+    layer = replace(layer, quantiles=_quantiles(output))
     return replace(layer, activation=name, activation_site=site, dead=dead, saturated=saturated)

@@ -1,0 +1,37 @@
+"""Bounds the disk that saved runs take."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+# A day of trying things out. Most runs take well under a megabyte, so this is the usual limit.
+MAX_RUNS = 20
+# For the few that are large: thousands of layers on many ranks.
+MAX_BYTES = 200_000_000
+
+
+def prune(folders: Sequence[Path], in_use: Callable[[Path], bool]) -> None:
+    """Make room for one more run. `folders` come oldest first, and the newest always stays."""
+    total = 0
+    for kept, folder in enumerate(reversed(folders), 1):
+        total += size_of(folder)
+        if kept > 1 and (kept >= MAX_RUNS or total > MAX_BYTES) and not in_use(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def size_of(folder: Path) -> int:
+    return sum(status.st_size for status in _statuses(folder))
+
+
+def last_written(folder: Path) -> float:
+    return max((status.st_mtime for status in _statuses(folder)), default=0.0)
+
+
+def _statuses(folder: Path) -> Iterator[os.stat_result]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            # Another gradsleuth may be removing it.
+            with contextlib.suppress(OSError):
+                yield os.lstat(os.path.join(parent, name))

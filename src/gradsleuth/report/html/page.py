@@ -1,0 +1,107 @@
+"""The whole report as one HTML file that needs no network."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+from markupsafe import Markup
+
+from gradsleuth import __version__
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import count
+from gradsleuth.report import health
+from gradsleuth.report.html.evidence import charts_for
+from gradsleuth.report.html.figures import Figure
+from gradsleuth.report.html.layer_charts import layer_charts
+from gradsleuth.report.html.overview import overview
+from gradsleuth.report.html.run_charts import loss_chart, rate_chart, sweep_chart
+from gradsleuth.report.html.templating import asset, render
+from gradsleuth.result import Result
+from gradsleuth.trace.experiments import Overfit, RateSweep
+
+# Enough for a GAN or an actor and its critics. A search over settings may have hundreds.
+MAX_TRAININGS = 4
+
+
+@dataclass(frozen=True)
+class Section:
+    """One optimizer's part of the page. Charts are given by their place in the page's list."""
+
+    fit: int
+    title: str
+    facts: Sequence[tuple[str, ...]]
+    charts: dict[str, int]
+    overfit: Overfit | None
+
+
+def render_page(result: Result) -> str:
+    figures: list[Figure] = []
+    run = result.main_run
+    sections = [_section(run, t, result, figures) for t in _shown(run, result)] if run else []
+    plots = [_plot_of(finding, sections) for finding in result.findings]
+    scripts = _scripts() if figures else []
+    return render(
+        "page.html",
+        result=result,
+        overview=overview(result),
+        cards=list(zip(result.findings, plots, strict=True)),
+        sections=sections,
+        left_out=len(run.trainings) - len(sections) if run else 0,
+        figures=figures,
+        # Nothing in the data may look like a tag to the browser.
+        data=Markup(msgspec.json.encode(figures).decode().replace("<", "\\u003c")),
+        scripts=scripts,
+        allowed=" ".join(map(_hash, scripts)) or "'none'",
+        version=__version__,
+    )
+
+
+def _shown(run: Run, result: Result) -> list[Training]:
+    """Those with findings, and then the longest."""
+    blamed = {finding.fit for finding in result.findings}
+    ranked = sorted(run.trainings, key=lambda t: (t.id not in blamed, -t.steps, -t.id))
+    return ranked[:MAX_TRAININGS]
+
+
+def _section(run: Run, training: Training, result: Result, figures: list[Figure]) -> Section:
+    findings = [finding for finding in result.findings if finding.fit in (None, training.id)]
+    sweep = next((r for r in run.all(RateSweep) if r.fit == training.id), None)
+    drawn = {
+        "loss": loss_chart(training, findings),
+        "rate": rate_chart(training, [f for f in findings if "rate" in charts_for(f.rule)]),
+        **layer_charts(run, training),
+        "sweep": sweep_chart(sweep) if sweep else None,
+    }
+    charts = {}
+    for name, figure in drawn.items():
+        if figure is not None:
+            charts[name] = len(figures)
+            figures.append(figure)
+    title = "The run"
+    if len(run.trainings) > 1:
+        number = [other.id for other in run.trainings].index(training.id) + 1
+        title = f"Optimizer {number} of {len(run.trainings)}, {count(training.steps, 'step')}"
+    facts = [*health.summary(training, ""), ("size", health.parameter_totals(run, training))]
+    overfit = next((r for r in run.all(Overfit) if r.fit == training.id), None)
+    return Section(training.id, title, facts, charts, overfit)
+
+
+def _plot_of(finding: Finding, sections: Sequence[Section]) -> int | None:
+    section = next((s for s in sections if finding.fit in (None, s.fit)), None)
+    charts = section.charts if section else {}
+    return next((charts[name] for name in charts_for(finding.rule) if name in charts), None)
+
+
+def _scripts() -> list[Markup]:
+    from plotly.offline import get_plotlyjs
+
+    return [Markup(get_plotlyjs()), asset("charts.js")]
+
+
+def _hash(script: str) -> str:
+    """The page's policy lets only our own scripts run, should any text ever escape."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
