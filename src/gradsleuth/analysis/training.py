@@ -18,6 +18,8 @@ CHANCE_SKILL = 0.04
 MIN_BASELINE = {"classes": 0.02, "binary": 0.005}
 # An evaluation with this share of its rows trained on is scoring the training set.
 TRAINED_SHARE = 0.9
+# A loss this many times the baseline is beyond any slow start.
+RUINED = 100.0
 # A rate that grows by this factor, and steadily, is a range test that diverges on purpose.
 RANGE_TEST_GROWTH = 100.0
 
@@ -87,6 +89,27 @@ class Training:
     def lost(self) -> bool:
         """Whether the loss ended as NaN or Inf."""
         return bool(self.windows) and all(not math.isfinite(w.loss) for w in self.windows[-2:])
+
+    @property
+    def ruined(self) -> bool:
+        """Whether the loss ended as NaN, or so far above the baseline that no length would help."""
+        curve = self.curve
+        astray = curve is not None and all(s.loss > RUINED * curve.baseline for s in curve.late)
+        return (
+            self.lost or (astray and self.blow_up(RUINED) is not None)
+        ) and not self.is_range_test
+
+    def blow_up(self, growth: float) -> Window | None:
+        """Where the loss first grew to a multiple of both its first value and the baseline."""
+        start = self.windows[0].loss if self.windows else math.nan
+        level = max(start, self.curve.baseline * self._loss_scale if self.curve else start)
+        return next((w for w in self.windows[1:] if w.high > growth * level > 0), None)
+
+    @property
+    def _loss_scale(self) -> float:
+        """The script's own loss, over ours."""
+        first = self.curve.first_loss if self.curve else 0.0
+        return self.windows[0].loss / first if first > 0 else 1.0
 
     @cached_property
     def rates(self) -> list[tuple[Window, float]]:

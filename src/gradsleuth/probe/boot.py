@@ -3,6 +3,7 @@
 import contextlib
 import pkgutil
 from pathlib import Path
+from types import ModuleType
 
 from wrapt import register_post_import_hook
 
@@ -13,12 +14,14 @@ def boot(folder: str) -> None:
     plan = read_plan(Path(folder))
     for prelude in plan.preludes:
         pkgutil.resolve_name(prelude)(plan)
-    register_post_import_hook(lambda _: _attach(Path(folder), plan), "torch")
+    register_post_import_hook(lambda torch: _attach(torch, Path(folder), plan), "torch")
 
 
-def _attach(folder: Path, plan: Plan) -> None:
+def _attach(torch: ModuleType, folder: Path, plan: Plan) -> None:
     try:
-        (folder / TORCH_SEEN).touch()
+        build = f"{torch.__version__}\n{torch.backends.cpu.get_cpu_capability()}"
+        with contextlib.suppress(OSError):
+            (folder / TORCH_SEEN).write_text(build, encoding="utf-8")
         from gradsleuth.probe.session import attach_to_process
 
         attach_to_process(folder, plan)

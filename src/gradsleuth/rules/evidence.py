@@ -37,6 +37,22 @@ def judged(run: Run) -> list[tuple[Training, Curve]]:
     return long_enough
 
 
+def harmed(run: Run, skill: float, min_steps: int = MIN_STEPS_TO_JUDGE) -> list[Training]:
+    """The training runs that ended below a skill. A shorter one counts if it has blown up."""
+    ruined = [t for t in run.trainings if t.ruined and min_steps < MIN_STEPS_TO_JUDGE]
+    try:
+        poor = [training for training, _ in judged(run) if training.poor(skill)]
+    except NotChecked:
+        if not ruined:
+            raise
+        poor = []
+    return list({training.id: training for training in (*poor, *ruined)}.values())
+
+
+def moment(step: int, batch: int) -> str:
+    return f"step {step + 1:,}" + (f", batch {batch + 1:,} of its epoch" if batch >= 0 else "")
+
+
 def needs_ops(run: Run) -> None:
     """For rules that look inside the model, which compiled and scripted code does not allow."""
     if run.trainings and not any(a.layers for t in run.trainings for a in t.activations):

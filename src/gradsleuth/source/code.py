@@ -16,7 +16,6 @@ SomeNode = TypeVar("SomeNode", bound=ast.AST)
 # A longer expression would swamp the message that quotes it.
 MAX_QUOTE = 48
 _NEWLINE = re.compile(r"\r\n|\r|\n")
-_NO_GRAD = re.compile(r"\b(no_grad|inference_mode|set_grad_enabled)\b")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -162,7 +161,10 @@ class Code:
         return span
 
     def no_grad_around(self, site: int) -> Span | None:
-        """The `with` item or decorator that switches grad off at a site or one of its callers."""
+        return self.context_around(site, "no_grad|inference_mode|set_grad_enabled")
+
+    def context_around(self, site: int, names: str) -> Span | None:
+        """The `with` item or decorator of one of some names, around a site or one of its callers."""
         for span in self.stack(site):
             for node in reversed(self.path_to(span)):
                 switches = (
@@ -171,7 +173,7 @@ class Code:
                 if isinstance(node, ast.FunctionDef):
                     switches = node.decorator_list
                 for switch in switches:
-                    if _NO_GRAD.search(ast.unparse(switch)):
+                    if re.search(rf"\b({names})\b", ast.unparse(switch)):
                         return span_of(span.file, switch)
         return None
 

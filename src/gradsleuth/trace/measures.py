@@ -150,8 +150,8 @@ class Inputs(Record, frozen=True):
     distinct_rows: int = 0
     # Rows began to repeat as in a second epoch, so that `distinct_rows` is the whole set.
     whole: bool = False
-    # The share of rows that repeat within one batch: high for small discrete inputs.
-    twins: float = 0.0
+    # Roughly the entropy of a row: low for small discrete inputs, which coincide by chance.
+    bits: float = 0.0
     # The smallest row hashes, by which two sets of rows can be compared.
     sketch: tuple[int, ...] = ()
 

@@ -1,5 +1,6 @@
 """What our process tells the watched one, through files in the run's folder."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ FOLDER_VARIABLE = "GRADSLEUTH_RUN"
 STARTED = "started"
 FAILED = "failed"
 
+# Holds the version of torch, and on a second line the CPU kernels that it chose.
 TORCH_SEEN = "torch-seen"
 # Asks every watched process to halt. A process that reaches the plan's last step writes it too.
 STOP = "stop"
@@ -58,7 +60,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 def write_plan(folder: Path, plan: Plan) -> None:
     # Several nodes may share the folder, and none may read a plan that is half written.
-    draft = folder / f"{_PLAN}.{plan.launcher_pid}"
+    draft = folder / f"{_PLAN}.{plan.launcher_pid}.{os.urandom(4).hex()}"
     draft.write_bytes(msgspec.json.encode(plan))
     draft.replace(folder / _PLAN)
 

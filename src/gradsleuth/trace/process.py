@@ -11,6 +11,14 @@ class Header(Record, frozen=True):
     cpu_capability: str = ""
 
 
+class Machine(Record, frozen=True):
+    """Written by the launcher, when the script has died of an illegal instruction."""
+
+    features: tuple[str, ...] = ()
+    torch: str = ""
+    kernels: str = ""
+
+
 class Progress(Record, frozen=True):
     """How far the process has come. Each replaces the one before."""
 

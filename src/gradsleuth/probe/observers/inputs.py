@@ -4,6 +4,7 @@ import functools
 import heapq
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
@@ -36,7 +37,7 @@ class Feed:
     batch_rows: int = 0
     hashes: set[int] = field(default_factory=set)
     rows: int = 0
-    twins: int = 0
+    bits: float = 0.0
     elements: int = 0
     quiet_batches: int = 0
     unread: list[torch.Tensor] = field(default_factory=list)
@@ -54,7 +55,7 @@ class Feed:
         for hashes in unread:
             known, batch = len(self.hashes), set(hashes.tolist())
             self.hashes |= batch
-            self.rows, self.twins = self.rows + len(hashes), self.twins + len(hashes) - len(batch)
+            self.rows += len(hashes)
             self.quiet_batches = self.quiet_batches + 1 if len(self.hashes) == known else 0
 
     def record(self) -> Inputs:
@@ -67,9 +68,18 @@ class Feed:
             rows=self.rows,
             distinct_rows=len(self.hashes),
             whole=self.whole,
-            twins=self.twins / max(self.rows, 1),
+            bits=self.bits,
             sketch=tuple(heapq.nsmallest(SKETCH, self.hashes)),
         )
+
+
+class _Batch(NamedTuple):
+    forward: Forward
+    module: ModuleInfo
+    elements: int
+    hashes: torch.Tensor | None
+    summary: Summary | None
+    bits: float
 
 
 class Feeds(Observer):
@@ -78,9 +88,7 @@ class Feeds(Observer):
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)
         self._feeds: dict[ModuleInfo, Feed] = {}
-        self._pending: list[
-            tuple[Forward, ModuleInfo, int, torch.Tensor | None, Summary | None]
-        ] = []
+        self._pending: list[_Batch] = []
         self._described: dict[Fit, Feed] = {}
 
     def feed_of(self, module: torch.nn.Module) -> Feed | None:
@@ -105,21 +113,22 @@ class Feeds(Observer):
         summary = summarise(data) if described or probe.sampler.credit else None
         # Validation with grad on comes this way too, and must not push training batches out.
         self._pending = self._pending[1 - MAX_PENDING :]
-        self._pending.append(
-            (forward, info, data.numel(), row_hashes(data) if hashing else None, summary)
-        )
+        hashes = row_hashes(data) if hashing else None
+        bits = _bits(data) if probe.sampler.credit and (feed is None or not feed.bits) else 0.0
+        self._pending.append(_Batch(forward, info, data.numel(), hashes, summary, bits))
 
     def after_step(self, step: Step) -> None:
         if not self._pending:
             return
         pending, self._pending = self._pending, []
-        for forward, info, elements, hashes, summary in pending:
+        for forward, info, elements, hashes, summary, bits in pending:
             if not forward.used or step.fit.pace.muted:
                 continue
             feed = self._feeds.get(info)
             if feed is None or (step.fit.steps == 0 and step.fit.built_step > feed.fit.first_step):
                 loader = forward.loader.record.id if forward.loader else 0
                 feed = self._feeds[info] = Feed(step.fit, forward.site, loader)
+            feed.bits = feed.bits or bits
             if summary is not None:
                 feed.summary = merged(feed.summary, feed.summaries, summary)
                 feed.summaries += 1
@@ -131,6 +140,14 @@ class Feeds(Observer):
                     feed.read()
             if self._described.setdefault(step.fit, feed) is feed and feed.fit is step.fit:
                 self.probe.recorder.update(feed, feed.record)
+
+
+def _bits(data: torch.Tensor) -> float:
+    """The entropy of a row, were its columns independent, from how often two rows agree in each."""
+    rows = data[:32].reshape(min(len(data), 32), -1)
+    rows = rows[:, :: rows.shape[1] // 256 | 1].cpu()
+    agreement = (rows[:, None] == rows[None]).float().mean((0, 1))
+    return -agreement.clamp(min=1e-3).log2().sum().item()
 
 
 def row_hashes(data: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,1 @@
+"""The inputs, the labels, and how they are split and batched."""

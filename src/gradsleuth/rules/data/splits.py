@@ -1,0 +1,139 @@
+import math
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.skill import Curve
+from gradsleuth.analysis.training import Training, validation_skill
+from gradsleuth.findings import Finding, Span
+from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.measures import Evaluation
+
+# Real data sets have a few duplicates, and so a few shared rows after an honest split.
+MIN_OVERLAP = 0.05
+MIN_SHARED_ROWS = 8
+# Rows coincide by chance unless they hold this much more information than it takes to number them.
+# The margin is wide, because related columns make the estimate too high.
+SPARE_BITS = 16
+# Inputs differ if their mean is this many deviations away, or their deviation this many times.
+SHIFT = 0.5
+STRETCH = 1.6
+# Validation is bad if it has this much less skill, or this much more error, than training.
+SKILL_LOST = 0.2
+ERROR_GAINED = 0.1
+MIN_LABELS = 40
+
+
+def _validations(run: Run) -> list[tuple[Training, Curve, Evaluation]]:
+    found = [
+        (training, curve, last)
+        for training, curve in judged(run)
+        for last in {(e.site, e.loader): e for e in training.validations}.values()
+        if 2 * last.fit_step >= training.steps
+    ]
+    if run.steps and not found:
+        raise NotChecked("no validation was seen")
+    return found
+
+
+def _source(run: Run, code: Code, seen: Evaluation, label: str) -> tuple[Span | None, ...]:
+    loader = run.loaders.get(seen.loader)
+    return code.at(loader.site if loader else 0, label), code.at(seen.site, "it is evaluated here")
+
+
+@rule("evaluations", "inputs")
+def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
+    """Some of the held-out rows were trained on, so the validation score is too good.
+
+    Rows are compared by hash. Oversampling or augmenting before the split is a common cause.
+
+    Silent on folds, on scoring the training set or the whole data set, and on small discrete
+    inputs that coincide by chance.
+    """
+    for training, _, seen in _validations(run):
+        inputs = training.inputs
+        if inputs is None or seen.inputs is None or seen.trained_rows < MIN_SHARED_ROWS:
+            continue
+        share = seen.trained_rows / seen.rows
+        by_chance = inputs.bits < math.log2(max(inputs.distinct_rows, 1)) + SPARE_BITS
+        # Scoring all the data takes in the whole training set, and leaks nothing.
+        everything = share * seen.batches * seen.inputs.shape[0] >= 0.9 * inputs.distinct_rows
+        if share < MIN_OVERLAP or everything or by_chance:
+            continue
+        yield finding(
+            "warning",
+            "the validation set overlaps the training set",
+            *_source(run, code, seen, "this data holds training rows"),
+            seen=f"{seen.trained_rows:,} of {seen.rows:,} held-out rows ({percent(share)}) "
+            "are identical to rows that were trained on",
+            help="split once, before any oversampling, and take both sets from that split",
+            step=seen.step,
+            fit=training.id,
+            share=share,
+        )
+
+
+@rule("evaluations", "inputs", "losses")
+def train_val_mismatch(run: Run, code: Code) -> Iterator[Finding]:
+    """Validation inputs are scaled or shifted unlike training inputs, and validation is bad.
+
+    One of the two pipelines is missing a step, such as the normalisation.
+
+    Silent on augmentation and mixup, and wherever validation is about as good as training.
+    """
+    for training, curve, seen in _validations(run):
+        ours, theirs = seen.training_inputs, seen.inputs
+        if ours is None or theirs is None or not ours.std or "float" not in ours.dtype:
+            continue
+        alike = (
+            abs(theirs.mean - ours.mean) < SHIFT * ours.std
+            and 1 / STRETCH < theirs.std / ours.std < STRETCH
+        )
+        if alike or not (harm := _harm(curve, seen)):
+            continue
+        # A script that also validates well elsewhere is testing its robustness on purpose.
+        if any(not _harm(curve, e) for e in training.validations if e.step == seen.step):
+            continue
+        yield finding(
+            "warning",
+            "validation inputs are not on the scale of the training inputs",
+            *_source(run, code, seen, "this data is prepared differently"),
+            seen=f"they have mean {figure(theirs.mean)} and deviation {figure(theirs.std)}, "
+            f"against {figure(ours.mean)} and {figure(ours.std)} in training; {harm}",
+            help="apply the training set's preprocessing, with its statistics, to the validation set",
+            fit=training.id,
+        )
+
+
+def _harm(curve: Curve, seen: Evaluation) -> str:
+    error, skill = curve.final_error, validation_skill(seen)
+    if seen.error is not None and error is not None and seen.error > error + ERROR_GAINED:
+        return f"validation is {percent(seen.error)} wrong, and training {percent(error)}"
+    if skill is not None and seen.loss is not None and curve.final - skill > SKILL_LOST:
+        return f"the loss is {figure(seen.loss)} in validation, and {figure(curve.final_loss)} in training"
+    return ""
+
+
+@rule("evaluations", "losses")
+def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:
+    """Validation numbers the classes differently from training.
+
+    The predictions are a consistent permutation of the labels. It happens when each split builds
+    its own index from the order in which it meets the classes.
+    """
+    for training, curve, seen in _validations(run):
+        error, renamed = seen.error, seen.renamed_error
+        if error is None or renamed is None or seen.count < MIN_LABELS or curve.final < 0.3:
+            continue
+        if error - renamed > ERROR_GAINED and renamed < error / 2 and renamed < 0.3:
+            yield finding(
+                "warning",
+                "the validation labels number the classes differently from the training labels",
+                *_source(run, code, seen, "these labels use another numbering"),
+                seen=f"validation is {percent(error)} wrong, but only {percent(renamed)} "
+                "once its classes are renumbered",
+                help="build one mapping from class to index, in sorted order, and use it for every split",
+                fit=training.id,
+            )

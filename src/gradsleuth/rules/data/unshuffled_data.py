@@ -1,0 +1,60 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.skill import mean
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import percent
+from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.names import data_span
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+
+MIN_BATCHES = 20
+# How far label agreement within batches lies from chance (0) to batches of one class (1).
+SORTEDNESS = 0.6
+# With one class this common, batches agree by chance alone.
+MAX_CHANCE = 0.9
+# Validation is harmed if it is wrong this often.
+HARMFUL_ERROR = 0.1
+
+
+@rule("losses")
+def unshuffled_data(run: Run, code: Code) -> Iterator[Finding]:
+    """The training batches come sorted by class.
+
+    Each step then pulls the model towards the class at hand, and it forgets the ones before. The
+    rule looks at the labels, and not at the `shuffle` flag. It is a note where no harm shows.
+
+    Silent on full batches, on sequences that must keep their order, and on samplers that group a
+    few classes in each batch.
+    """
+    for training, curve in judged(run):
+        scores = [score for score in curve.scores if score.agreement is not None]
+        chance = scores[-1].chance_agreement if scores else None
+        if chance is None or chance > MAX_CHANCE or len(scores) < MIN_BATCHES:
+            continue
+        agreement = mean([score.agreement or 0.0 for score in scores])
+        epoch = training.steps_per_epoch or training.steps
+        if (agreement - chance) / (1 - chance) < SORTEDNESS or training.accumulation >= epoch:
+            continue
+        last = training.last_validation
+        result = f"; validation is {percent(last.error)} wrong" if last and last.error else ""
+        yield finding(
+            "warning" if _is_harmed(training) else "note",
+            "the training data is not shuffled: batches come sorted by class",
+            data_span(code, training, "these batches keep the data's order"),
+            seen=f"two rows of a batch share their label {percent(agreement)} of the time, "
+            f"where chance gives {percent(chance)}{result}",
+            help="pass `shuffle=True`"
+            if training.loader
+            else "draw the rows in a new random order each epoch",
+            step=training.optimizer.first_step,
+            fit=training.id,
+            agreement=agreement,
+        )
+
+
+def _is_harmed(training: Training) -> bool:
+    last = training.last_validation
+    return last is None or last.error is None or last.error > HARMFUL_ERROR

@@ -1,0 +1,83 @@
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source.code import Code, labelled
+from gradsleuth.trace.loop import Autocast
+
+# With no weight this wide, an accelerator spends longer on the casts than it saves.
+MIN_WIDTH = 128
+# Float16's smallest value is 6e-8. Gradients of a few times that keep only a bit or two.
+UNDERFLOW = 5e-7
+
+
+def _autocasts(run: Run) -> list[Autocast]:
+    events = [seen.event for seen in run.events(Autocast)]
+    if run.steps and not events:
+        raise NotChecked("autocast was not used")
+    return events
+
+
+@rule("modes")
+def amp_no_benefit(run: Run, code: Code) -> Iterator[Finding]:
+    """Autocast is on where it makes training slower.
+
+    The hardware has no instructions for the dtype, so every op converts; or the model is so narrow
+    that an accelerator spends more on the casts than it saves. It is a note: time it both ways.
+
+    Silent on bfloat16 on a CPU that has it.
+    """
+    width = max(
+        (min(p.shape[:2]) for p in run.params.values() if len(p.shape) > 1), default=MIN_WIDTH
+    )
+    for event in _autocasts(run):
+        if event.native is False:
+            seen = f"this {event.device} has no {event.dtype} arithmetic, so it is emulated"
+        elif event.device != "cpu" and width < MIN_WIDTH:
+            seen = f"no layer is wider than {width}, so the casts cost more than they save"
+        else:
+            continue
+        yield finding(
+            "note",
+            f"{event.dtype} autocast is likely to slow this training down",
+            labelled(code.context_around(event.site, "autocast"), "autocast is switched on here"),
+            code.at(event.site, "for this pass"),
+            seen=seen,
+            help="time an epoch without autocast, and keep whichever is faster",
+        )
+
+
+@rule("layers", "modes", "dataflow")
+def amp_missing_scaler(run: Run, code: Code) -> Iterator[Finding]:
+    """Float16 gradients underflow, and nothing scales the loss.
+
+    Float16 cannot hold anything below 6e-8, so small gradients become zero on their way back.
+
+    Silent with a `GradScaler`, with bfloat16, and where the gradients are large enough.
+    """
+    unscaled = [e for e in _autocasts(run) if e.dtype == "float16" and not e.scaled]
+    for training in run.trainings if unscaled else ():
+        # Late gradients are small because the loss is, and losing them does no harm.
+        early = [a.layers for a in training.activations if 2 * a.fit_step < training.steps]
+        sizes = [
+            [x.half_gradient for x in layers if x.half_gradient is not None] for layers in early
+        ]
+        smallest = [min(sample) for sample in sizes if sample]
+        if len(smallest) < MIN_REPEATS or (size := statistics.median(smallest)) > UNDERFLOW:
+            continue
+        site = unscaled[0].site
+        yield finding(
+            "warning",
+            "float16 gradients underflow, and there is no loss scaling",
+            labelled(code.context_around(site, "autocast"), "this computes in float16"),
+            code.at(site, "so the gradients of this pass are float16 too"),
+            seen=f"in one layer the typical gradient is {figure(size)}, and float16 ends at 6e-8",
+            help="use `torch.amp.GradScaler`, or autocast to bfloat16",
+            step=training.optimizer.first_step,
+            fit=training.id,
+            gradient=size,
+        )

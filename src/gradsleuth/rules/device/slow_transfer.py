@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.measures import Loader
+
+LARGE_SHARE = 0.5
+# Collating even a tiny batch takes a millisecond or so, and workers would not make it quicker.
+MIN_WAIT_S = 0.004
+MIN_BATCHES = 10
+
+
+@rule("loaders", "inputs")
+def slow_transfer(run: Run, code: Code) -> Iterator[Finding]:
+    """Training spends much of its time waiting for data.
+
+    The rule times each wait for a batch and, on an accelerator, the way from there to the model.
+    It is a note, with the setting that fits: workers, `pin_memory` or `non_blocking`.
+    """
+    loaders = {t.loader.id: t.loader for t in run.trainings if t.loader is not None}
+    if run.steps and not loaders:
+        raise NotChecked("training used no DataLoader")
+    for loader in loaders.values():
+        copying = loader.handover if loader.device not in ("", "cpu") else 0.0
+        lost = loader.waited + copying
+        if loader.batches < MIN_BATCHES or lost < max(
+            MIN_WAIT_S * loader.batches, LARGE_SHARE * loader.elapsed
+        ):
+            continue
+        share = min(lost / loader.elapsed, 1.0) if loader.elapsed else 1.0
+        yield finding(
+            "note",
+            f"{percent(share)} of the training time goes on waiting for data",
+            code.at(loader.site, "this loader is the bottleneck"),
+            seen=f"each batch took {figure(1000 * loader.waited / loader.batches)} ms to load"
+            + (
+                f", and {figure(1000 * copying / loader.batches)} ms to reach the model"
+                if copying
+                else ""
+            ),
+            help=_remedy(loader, copying),
+            share=share,
+        )
+
+
+def _remedy(loader: Loader, copying: float) -> str:
+    if copying > loader.waited:
+        move = "move each batch with `.to(device, non_blocking=True)`"
+        return move if loader.pin_memory else f"pass `pin_memory=True`, and {move}"
+    if loader.workers:
+        return f"raise `num_workers` above {loader.workers}, or do the costly preprocessing once, beforehand"
+    return "pass `num_workers=4`, so that batches load while the model trains"

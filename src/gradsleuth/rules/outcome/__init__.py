@@ -1,0 +1,1 @@
+"""Symptoms. They stand alone only where no cause was found."""

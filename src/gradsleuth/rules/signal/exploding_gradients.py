@@ -1,0 +1,57 @@
+import math
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.evidence import commonest, cycles, harmed, outcome
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.signal.depth import gradient_norm
+from gradsleuth.source.code import Code
+
+GRADIENT_GROWTH = 100.0
+LOSS_GROWTH = 10.0
+# The run counts as harmed only if it ends no better than a constant.
+RUINED_SKILL = 0.0
+
+
+@rule("updates", "series")
+def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
+    """The gradient norm grows by orders of magnitude, and the loss with it.
+
+    Each oversized step lands where the gradient is larger still. Recurrent networks are prone to it.
+
+    Silent on LBFGS's line search, on GradScaler's scale, on clipping that copes, and on a spike
+    that the run recovers from.
+    """
+    for training in harmed(run, RUINED_SKILL, min_steps=1):
+        start = training.blow_up(LOSS_GROWTH)
+        norms = [(u.fit_step, gradient_norm(run, u)) for u in training.updates]
+        calm = [
+            norm for step, norm in norms if start and step < start.start and math.isfinite(norm)
+        ]
+        if start is None or not calm or training.optimizer.kind == "LBFGS":
+            continue
+        level = statistics.median(calm)
+        wild = [norm for step, norm in norms if step >= start.start and not math.isnan(norm)]
+        # A run can go from calm to NaN between two looks at its gradients. Its loss then tells.
+        if wild and max(wild) < GRADIENT_GROWTH * level and not training.lost:
+            continue
+        growth = (
+            f"from {figure(level)} to {figure(max(wild))}"
+            if wild
+            else f"past all bounds from {figure(level)}"
+        )
+        steps = cycles(run, training)
+        yield finding(
+            "warning",
+            "the gradients explode",
+            code.at(training.optimizer.step_site, "this applies them at full size"),
+            code.at(commonest(steps).backward_site if steps else 0, "they are computed here"),
+            seen=f"from step {start.step + 1:,} the gradient norm grew {growth}; {outcome(training)}",
+            help="clip them before the step, with `nn.utils.clip_grad_norm_(parameters, 1.0)`, "
+            "or lower the learning rate",
+            step=start.step,
+            fit=training.id,
+        )

@@ -1,0 +1,83 @@
+from collections.abc import Callable, Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import percent
+from gradsleuth.rules.evidence import harmed, needs_ops, outcome
+from gradsleuth.rules.names import one_layer
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.signal.depth import late_layers
+from gradsleuth.source.code import Code
+from gradsleuth.trace.measures import Layer
+
+# Healthy networks have been seen with half their units dead, and 88% saturated.
+DEAD_SHARE = 0.9
+SATURATED_SHARE = 0.9
+STALLED_SKILL = 0.3
+# A layer that passes only signs still learns a little.
+SATURATED_SKILL = 0.75
+# A unit that is off for fewer rows than this may be on for the next.
+MIN_ROWS = 8
+
+
+@rule("layers", "losses", "dataflow")
+def saturated_units(run: Run, code: Code) -> Iterator[Finding]:
+    """Nearly a whole tanh or sigmoid layer sits on its flat ends, and the loss has stalled.
+
+    Large inputs to these activations leave almost no slope for the gradient.
+
+    Silent on an output layer, and on any run that learns.
+    """
+    needs_ops(run)
+    for training in harmed(run, SATURATED_SKILL):
+        for layer, since in _flat(training, lambda layer: layer.saturated >= SATURATED_SHARE):
+            yield finding(
+                "warning",
+                f"the {layer.activation} after {one_layer(run, layer.param)} is saturated",
+                code.at(layer.activation_site, "almost no gradient passes here"),
+                seen=f"{percent(layer.saturated)} of its outputs are at the ends of its range; {outcome(training)}",
+                help="scale down what goes into it, normalise before it, or use ReLU or GELU",
+                step=training.step_of(since),
+                fit=training.id,
+                saturated=layer.saturated,
+            )
+
+
+@rule("layers", "losses", "dataflow")
+def dead_units(run: Run, code: Code) -> Iterator[Finding]:
+    """Nearly a whole ReLU layer is off for every input, and the loss has stalled.
+
+    A unit that is always off gets no gradient, so it never comes back.
+
+    Silent on sparse layers in a run that learns.
+    """
+    needs_ops(run)
+    for training in harmed(run, STALLED_SKILL):
+        for layer, since in _flat(training, lambda x: x.dead >= DEAD_SHARE and x.rows >= MIN_ROWS):
+            yield finding(
+                "warning",
+                f"the {layer.activation} units after {one_layer(run, layer.param)} are dead",
+                code.at(layer.activation_site, "almost nothing passes here"),
+                seen=f"{percent(layer.dead)} of them are off for every row, since step {since + 1:,}; {outcome(training)}",
+                help="check the layer's bias and what goes into it, lower the learning rate, or use LeakyReLU",
+                step=training.step_of(since),
+                fit=training.id,
+                dead=layer.dead,
+            )
+
+
+def _flat(training: Training, is_flat: Callable[[Layer], bool]) -> Iterator[tuple[Layer, int]]:
+    """The first hidden layer that is flat all through the later half, and the step it became so."""
+    late = late_layers(training)
+    for layer in late[-1][:-1] if late else ():
+        history = [
+            (sample.fit_step, is_flat(other))
+            for sample in training.activations
+            for other in sample.layers
+            if other.param == layer.param
+        ]
+        if all(flat for step, flat in history if 2 * step >= training.steps):
+            last_alive = max((step for step, flat in history if not flat), default=-1)
+            yield layer, min(step for step, _ in history if step > last_alive)
+            return

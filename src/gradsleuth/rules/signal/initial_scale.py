@@ -1,0 +1,94 @@
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import count, figure
+from gradsleuth.rules.evidence import harmed, needs_ops, outcome
+from gradsleuth.rules.names import init_span
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.signal.depth import activation, first_layers, gain, suitable_init
+from gradsleuth.source.code import Code
+
+# Five default ReLU layers shrink the signal a hundredfold, and still train.
+COLLAPSE = 1e-3
+STALLED_SKILL = 0.15
+# He's init has a gain of 1.4 and torch's default 0.58. Each layer multiplies the signal by its own.
+LARGE_GAIN = 3.5
+EXPLOSION = 50.0
+SATURATED_AT_START = 0.5
+# A run that recovers to this skill has not been harmed.
+RECOVERED_SKILL = 0.7
+# A deep sigmoid stack loses its signal under any init, which is `vanishing-gradients`.
+SOUND_GAIN = 0.4
+
+
+@rule("layers", "losses", "updates", "dataflow")
+def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
+    """The first weights shrink the signal at every layer, until the output ignores the input.
+
+    The rule measures how much each unit varies across the batch, since biases hide the collapse
+    from an ordinary standard deviation. `nn.Linear`'s default is too small for a deep plain stack.
+
+    Silent on shallow networks, on residual and normalised ones, on a small last layer, and on any
+    run that learns.
+    """
+    needs_ops(run)
+    for training in harmed(run, STALLED_SKILL):
+        layers = first_layers(training)
+        if len(layers) < 2 or not layers[0].spread_in:
+            continue
+        ratio = layers[-1].spread_in / layers[0].spread_in
+        gains = [gain(run, training, layer) for layer in layers[:-1]]
+        if not ratio < COLLAPSE or (activation(layers) == "sigmoid" and min(gains) > SOUND_GAIN):
+            continue
+        yield finding(
+            "warning",
+            "the initial weights are too small: the signal dies out before it reaches the output",
+            init_span(code, (run.params.get(layer.param) for layer in layers[1:]), "these weights"),
+            seen=f"at the first step, the spread across samples fell from {figure(layers[0].spread_in)} "
+            f"to {figure(layers[-1].spread_in)} over {count(len(layers) - 1, 'layer')}; {outcome(training)}",
+            help=f"initialise the hidden layers with {suitable_init(layers)}",
+            step=training.optimizer.first_step,
+            fit=training.id,
+            ratio=ratio,
+            activation=activation(layers),
+        )
+
+
+@rule("layers", "losses", "updates", "dataflow")
+def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
+    """The first weights blow the signal up at every layer, or saturate its activations.
+
+    `nn.init.normal_` and `torch.randn` draw from a unit normal, which is too wide by the square
+    root of the layer's inputs.
+
+    Silent on a run that recovers.
+    """
+    needs_ops(run)
+    for training in harmed(run, RECOVERED_SKILL, min_steps=1):
+        layers = first_layers(training)
+        wide = [layer for layer in layers if gain(run, training, layer) > LARGE_GAIN]
+        if not wide or not layers[0].spread_in:
+            continue
+        growth = layers[-1].spread / layers[0].spread_in
+        flat = max(layer.saturated for layer in wide)
+        if growth > EXPLOSION or growth != growth:
+            effect = f"the spread across samples grew from {figure(layers[0].spread_in)} to {figure(layers[-1].spread)}"
+        elif flat > SATURATED_AT_START:
+            effect = f"{flat:.0%} of a layer's activations were saturated"
+        else:
+            continue
+        factor = statistics.median(gain(run, training, layer) for layer in wide)
+        yield finding(
+            "warning",
+            "the initial weights are too large",
+            init_span(code, (run.params.get(layer.param) for layer in wide), "these weights"),
+            seen=f"they are about {figure(factor)} times the size that keeps the signal steady, "
+            f"and at the first step {effect}; {outcome(training)}",
+            help=f"initialise with {suitable_init(layers)}",
+            step=training.optimizer.first_step,
+            fit=training.id,
+            gain=factor,
+            activation=activation(layers),
+        )

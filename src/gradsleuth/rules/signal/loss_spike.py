@@ -1,0 +1,78 @@
+import math
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure
+from gradsleuth.rules.evidence import judged, moment
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import Window
+
+# Windows that set the level before a jump, and show it after.
+CONTEXT = 15
+# The jump must be this far above both that level and the loss at the start of the run.
+JUMP = 10.0
+ABOVE_START = 2.0
+# The run is slow to recover if it stays at this multiple of the level, and has lost this share of
+# what it had gained.
+STAYS_ABOVE = 2.0
+PROGRESS_LOST = 0.25
+
+
+@rule("series", "losses")
+def loss_spike(run: Run, code: Code) -> Iterator[Finding]:
+    """The loss jumps at one step, and the run is slow to recover.
+
+    One bad batch can undo much of the training. The finding names the step, and the batch where a
+    loader counts them.
+
+    Silent on warm restarts, on a new phase, and on a jump that the next steps undo.
+    """
+    for training, _ in judged(run):
+        found = _first_spike(training) if not training.optimizer.rebuilt else None
+        if found is None:
+            continue
+        spike, before, after = found
+        yield finding(
+            "warning",
+            "the loss spikes, and the run is slow to recover",
+            code.at(training.optimizer.step_site, "this step did the damage"),
+            code.at(
+                training.inputs.site if training.inputs else 0, "on a batch that came through here"
+            ),
+            seen=f"at {moment(spike.step, spike.high_batch)} it jumped from {figure(before)} to "
+            f"{figure(spike.high)}, and then stayed near {figure(after)}",
+            help="look at that batch for corrupt rows, and clip the gradients",
+            step=spike.step,
+            fit=training.id,
+            batch=spike.high_batch,
+        )
+
+
+def _first_spike(training: Training) -> tuple[Window, float, float] | None:
+    windows = training.windows
+    start = max(window.loss for window in windows[:3]) if windows else 0.0
+    for index in range(CONTEXT, len(windows) - CONTEXT):
+        spike, earlier = windows[index], windows[index - CONTEXT : index]
+        if not spike.high > ABOVE_START * start:
+            continue
+        before = statistics.median(window.loss for window in earlier)
+        later = [window.loss for window in windows[index + 1 : index + 1 + 2 * CONTEXT]]
+        restarted = spike.lr and earlier[0].lr and spike.lr[0] > 2 * earlier[0].lr[0]
+        sudden = max(window.high for window in earlier) < spike.high / 4
+        if (
+            restarted
+            or not sudden
+            or not 0 < JUMP * before < spike.high
+            or not math.isfinite(sum(later))
+        ):
+            continue
+        after = statistics.median(later)
+        # After a change of data the loss starts high and falls smoothly. A spike towers over it.
+        towers = spike.high > 4 * statistics.median(later[:5])
+        if towers and after > max(STAYS_ABOVE * before, before + PROGRESS_LOST * (start - before)):
+            return spike, before, after
+    return None

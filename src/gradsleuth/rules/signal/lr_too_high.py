@@ -1,0 +1,99 @@
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.signal.depth import relative
+from gradsleuth.source.code import Code
+
+POOR_SKILL = 0.5
+EARLY_STEPS = 12
+# Healthy first steps change the weights by under a fifth. This much wrecks what they held.
+WRECKING_UPDATE = 0.3
+# A loss that grows this much within the first steps is diverging.
+EARLY_GROWTH = 3.0
+# Late steps of this size keep kicking the weights out of any minimum.
+RESTLESS_UPDATE = 0.05
+# A rate is to blame for a run that had learnt this much more before a warm-up passed it.
+SKILL_LOST = 0.3
+
+
+@rule("updates", "series", "losses")
+def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
+    """The learning rate is so high that the updates wreck the model, or keep it from settling.
+
+    The evidence is the size of the updates beside the weights, in a run that fails to learn.
+    `gradsleuth diagnose` settles it with a sweep.
+
+    Silent on a run that learns all the same, on LBFGS, and on a range test.
+    """
+    for training in harmed(run, POOR_SKILL, min_steps=1):
+        symptom = _symptom(run, training) if training.optimizer.kind != "LBFGS" else None
+        if symptom is None:
+            continue
+        rate, (step, seen) = training.peak_rate, symptom
+        yield finding(
+            "warning",
+            f"the learning rate of {figure(rate)} is too high"
+            if rate
+            else "the steps are too large",
+            setting_span(code, training, "this rate", "lr"),
+            seen=f"{seen}; {outcome(training)}",
+            help=f"try {figure(rate / 10)} or {figure(rate / 100)}"
+            if rate
+            else "try a tenth of the rate",
+            step=training.step_of(step),
+            fit=training.id,
+            lr=rate,
+        )
+
+
+def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
+    sizes = [
+        (update.fit_step, statistics.median(shares))
+        for update in training.updates
+        if (shares := [s for s in relative(update, update.update, run) if s == s])
+    ]
+    blow_up = training.blow_up(EARLY_GROWTH)
+    early = [
+        size
+        for step, size in sizes
+        if step < EARLY_STEPS and not (blow_up and step >= blow_up.start)
+    ]
+    if early and max(early) > WRECKING_UPDATE:
+        return (
+            0,
+            f"one of the first steps changed the weights by {percent(max(early))} of their size",
+        )
+    if blow_up is not None and blow_up.start < EARLY_STEPS:
+        peak = max(w.high for w in training.windows[: 2 * EARLY_STEPS])
+        return (
+            0,
+            f"the loss rose from {figure(training.windows[0].loss)} to {figure(peak)} in the first steps",
+        )
+    late = [size for step, size in sizes if 4 * step >= training.steps]
+    if not training.lost and len(late) >= 3 and statistics.median(late) > RESTLESS_UPDATE:
+        return 0, f"late steps still change the weights by {percent(statistics.median(late))} each"
+    return _lost_on_the_way_up(training)
+
+
+def _lost_on_the_way_up(training: Training) -> tuple[int, str] | None:
+    """A warm-up shows both sides: what a lower rate learnt, and what the full one undid."""
+    curve = training.curve
+    if curve is None or not training.rates or curve.best - curve.final < SKILL_LOST:
+        return None
+    step = next(step for step, skill in curve.smoothed if skill == curve.best)
+    rate = next(
+        (rate for window, rate in training.rates if window.start >= step), training.peak_rate
+    )
+    if (
+        rate > training.peak_rate / 1.5
+        or max(r for w, r in training.rates if w.start <= step) > rate
+    ):
+        return None
+    return step, f"the model learnt while the rate was below {figure(rate)}, and lost it above"

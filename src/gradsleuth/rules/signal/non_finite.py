@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.rules.evidence import moment
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+from gradsleuth.trace.loop import NonFinite
+
+_REMEDIES = {
+    "log": "keep its input above 0, with `clamp(min=eps)` or `log_softmax`",
+    "sqrt": "add a small `eps` inside the root, since its slope at 0 is infinite",
+    "pow": "keep its base above 0, with a small `eps`",
+    "std": "add a small `eps` to the variance before taking the root",
+    "div": "keep the divisor away from 0, with a small `eps`",
+    "exp": "clamp its input, or stay in log space with `logsumexp`",
+    "softmax": "make sure that no row is masked out entirely",
+    "acos": "clamp its input to just inside [-1, 1]",
+    "asin": "clamp its input to just inside [-1, 1]",
+}
+
+
+@rule("non-finite", live=True)
+def non_finite(run: Run, code: Code) -> Iterator[Finding]:
+    """A NaN or an infinity reaches the loss or the weights.
+
+    The finding names the step and the batch, and the op that first made it: in the forward pass, in
+    the loss, in backward, or in the optimizer's step. On an accelerator the loss is read late, so
+    `run` may only date it. `gradsleuth diagnose` then runs again to find the op.
+
+    Silent on minus infinity in masks, and on overflows that GradScaler skips.
+    """
+    for event in run.all(NonFinite):
+        training = run.training(event.fit)
+        if event.phase == "data" or (training is not None and training.is_range_test):
+            continue
+        value = "NaN" if event.value == "nan" else "Inf"
+        message, label, remedy = _account(run, event, value)
+        training = training or run.main_training
+        built = training.optimizer.site if training and event.phase == "step" else 0
+        yield finding(
+            "error",
+            message,
+            code.at(event.site, label),
+            code.at(built, "the optimizer is set up here"),
+            seen=f"it first appeared at {moment(event.step, event.batch)}",
+            help=remedy,
+            step=event.step,
+            fit=event.fit or None,
+            phase=event.phase,
+            op=event.op,
+            batch=event.batch,
+        )
+
+
+def _account(run: Run, event: NonFinite, value: str) -> tuple[str, str, str]:
+    """The headline, the label and the remedy."""
+    if event.phase == "step":
+        weight = run.params.get(event.param)
+        remedy = "lower the learning rate, or clip the gradients"
+        if weight is not None and weight.dtype == "float16":
+            remedy = (
+                "keep the weights in float32 and use autocast; "
+                "in float16, small squares and an `eps` of 1e-8 round to zero"
+            )
+        name = f"`{weight.name}`" if weight and weight.name else "a weight"
+        return (
+            f"{event.op}'s step makes {name} {value}",
+            "the gradients were still finite here",
+            remedy,
+        )
+    if not event.op:
+        what = "the gradients become" if event.phase == "backward" else "the loss becomes"
+        return f"{what} {value}", "it was noticed here", "run `gradsleuth diagnose` to find the op"
+    remedy = _REMEDIES.get(
+        event.op.removeprefix("true"), f"keep the input of `{event.op}` in range"
+    )
+    if event.phase == "backward":
+        return (
+            f"the gradient of `{event.op}` is {value}",
+            "its result is finite, but not its slope",
+            remedy,
+        )
+    return f"`{event.op}` makes the loss {value}", "the first value that is not finite", remedy

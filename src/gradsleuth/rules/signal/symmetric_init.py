@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.names import init_span, layer_names
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.signal.depth import first_layers, suitable_init
+from gradsleuth.source.code import Code
+
+# Zeroed residual branches wake one after another, each a step after the one above it.
+MIN_STEPS = 20
+# A layer of identical units is one unit, which may still solve an easy task.
+UNHARMED_SKILL = 0.8
+
+
+@rule("parameters", "losses")
+def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
+    """A layer's units start out identical, and stay so.
+
+    Equal weights get equal gradients, so the layer acts as a single unit. If they are all zero,
+    nothing below the last bias learns.
+
+    Silent on zero-initialised residual branches, heads and LoRA matrices, which part at once.
+    """
+    for training in harmed(run, UNHARMED_SKILL):
+        since = training.optimizer.first_step + MIN_STEPS
+        alike = [
+            p for p in training.params if p.symmetric and p.reached and p.symmetric_step >= since
+        ]
+        if alike:
+            yield finding(
+                "error",
+                f"the units of {layer_names(run, code, alike)} are all identical",
+                init_span(code, alike, "every unit gets the same weights"),
+                seen=f"they were still alike at step {alike[0].symmetric_step + 1:,}; {outcome(training)}",
+                help=f"start the weights at random, with {suitable_init(first_layers(training))}; "
+                "only biases may start at zero",
+                step=training.optimizer.first_step,
+                fit=training.id,
+            )

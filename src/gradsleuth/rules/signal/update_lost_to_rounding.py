@@ -1,0 +1,42 @@
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import percent
+from gradsleuth.rules.evidence import MIN_REPEATS, harmed, outcome
+from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+
+LOST_SHARE = 0.75
+POOR_SKILL = 0.5
+
+
+@rule("updates", "losses")
+def update_lost_to_rounding(run: Run, code: Code) -> Iterator[Finding]:
+    """Most updates are too small to change a 16-bit weight at all.
+
+    bfloat16 keeps about three digits, so a step under 0.4% of a weight rounds back to where it was.
+
+    Silent on autocast with float32 weights, and on a run that learns all the same.
+    """
+    for training in harmed(run, POOR_SKILL):
+        # Late updates are small in any run, so it is the earlier ones that must get through.
+        shares = [u.rounded_away for u in training.updates if 2 * u.fit_step < training.steps]
+        if len(shares) < MIN_REPEATS or (share := statistics.median(shares)) < LOST_SHARE:
+            continue
+        narrow = next(p for p in training.params if p.dtype in ("float16", "bfloat16"))
+        yield finding(
+            "warning",
+            f"most updates are lost to rounding in {narrow.dtype} weights",
+            setting_span(code, training, "these steps are too fine for the weights"),
+            code.at(
+                run.models[narrow.model].site if narrow.model in run.models else 0, "of this model"
+            ),
+            seen=f"{percent(share)} of the weights that had a gradient were unchanged by a step; {outcome(training)}",
+            help="keep the weights in float32, and use `torch.autocast` for speed",
+            step=training.optimizer.first_step,
+            fit=training.id,
+            share=share,
+        )

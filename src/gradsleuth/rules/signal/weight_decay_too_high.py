@@ -1,0 +1,46 @@
+import math
+import statistics
+from collections.abc import Iterator
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.findings import Finding
+from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source.code import Code
+
+STALLED_SKILL = 0.3
+# Learning grows the weights. Ending below this share of their first size, they were pulled down.
+SHRUNK = 0.7
+
+
+@rule("updates", "losses")
+def weight_decay_too_high(run: Run, code: Code) -> Iterator[Finding]:
+    """Weight decay outweighs the gradient: the weights shrink, and the loss stalls.
+
+    `Adam` adds its decay to the gradient, so a value that suits `AdamW` is far too strong for it.
+
+    Silent on any run that learns, such as AdamW at 0.1.
+    """
+    for training in harmed(run, STALLED_SKILL):
+        decay = max((group.weight_decay for group in training.optimizer.groups), default=0.0)
+        if not decay or len(training.updates) < 2:
+            continue
+        first, last = training.updates[0], training.updates[-1]
+        shares = [
+            end / start
+            for param, start, end in zip(first.params, first.weight, last.weight, strict=False)
+            if start > 0 and math.isfinite(end) and len(run.params[param].shape) > 1
+        ]
+        if shares and (share := statistics.median(shares)) < SHRUNK:
+            yield finding(
+                "warning",
+                f"the weight decay of {figure(decay)} is too high",
+                setting_span(code, training, "this outweighs the gradients", "weight_decay"),
+                seen=f"the weights shrank to {percent(share)} of their first size; {outcome(training)}",
+                help=f"try {figure(decay / 100)} or less",
+                step=training.optimizer.first_step,
+                fit=training.id,
+                weight_decay=decay,
+            )
