@@ -9,6 +9,7 @@ Verdict = Literal["untested", "confirmed", "no-effect", "inconclusive"]
 CheckStatus = Literal["passed", "failed", "skipped"]
 # Values are numbers, text, booleans, None, or lists of those.
 Evidence = Mapping[str, Any]
+Points = tuple[tuple[int, float], ...]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -30,6 +31,15 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Curves:
+    """One measure by step, without a remedy and with it."""
+
+    measure: Literal["error rate", "loss"]
+    before: Points
+    after: Points
+
+
+@dataclass(frozen=True)
 class Proof:
     """The figures behind a verdict: `before` and `after` from a re-run, or one direct `value`."""
 
@@ -39,6 +49,9 @@ class Proof:
     value: float | None = None
     # The remedy that the re-run had.
     change: str | None = None
+    # That remedy as a diff, if it was an edit, and how the two trainings went.
+    diff: str | None = None
+    curves: Curves | None = None
 
 
 @dataclass(frozen=True)

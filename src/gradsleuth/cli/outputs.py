@@ -79,8 +79,9 @@ def _sarif(result: Result) -> str:
 
 def _html(result: Result) -> str:
     from gradsleuth.report.html.page import render_page
+    from gradsleuth.suggestions import suggested_diffs
 
-    return render_page(result)
+    return render_page(result, suggested_diffs(result))
 
 
 _FILES: dict[str, Callable[[Result], str]] = {"json": render_json, "sarif": _sarif, "html": _html}

@@ -1,14 +1,20 @@
 """The remedies to try for a finding: its edits, and failing those an intervention."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from gradsleuth.diagnose.execution import Change
+from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
 from gradsleuth.judge import code_of
+from gradsleuth.launch.notebook_file import with_cell_edited
 from gradsleuth.phrases import figure
+from gradsleuth.report.diffs import diff_text
 from gradsleuth.result import Result
 from gradsleuth.rules.remedies import patches_for
 from gradsleuth.source.files import encode_like
+from gradsleuth.source.patch import Patch
+from gradsleuth.trace.cells import split_cell
 from gradsleuth.trace.experiments import RateSweep
 from gradsleuth.trace.plan import Intervention
 
@@ -42,10 +48,10 @@ def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
         return
     for patch in patches_for(finding, run, code_of(run))[:MAX_EDITS]:
         try:
-            edits = {path: encode_like(path, text) for path, text in patch.texts.items()}
-        except (OSError, UnicodeError):
+            edits = _edited_files(patch)
+        except (OSError, UnicodeError, UsageError):
             continue
-        yield Change(patch.description, edits)
+        yield Change(patch.description, edits, diff=diff_text(patch, result.root))
     if finding.rule in _INTERVENTIONS:
         yield _INTERVENTIONS[finding.rule]
     factors = _RATE_FACTORS.get(finding.rule, ())
@@ -56,3 +62,15 @@ def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
         if factor != 1:
             description = f"multiply the learning rate by {figure(factor)}"
             yield Change(description, intervention=Intervention("rate", factor))
+
+
+def _edited_files(patch: Patch) -> dict[str, bytes]:
+    edits: dict[str, bytes] = {}
+    for file, text in patch.texts.items():
+        path, cell = split_cell(file)
+        if cell is None:
+            edits[path] = encode_like(path, text)
+        else:
+            data = edits.get(path) or Path(path).read_bytes()
+            edits[path] = with_cell_edited(data, cell, patch.before[file], text)
+    return edits

@@ -53,6 +53,8 @@ class Change:
     # The new bytes of each edited file, by the user's path.
     edits: Mapping[str, bytes] = field(default_factory=dict)
     intervention: Intervention | None = None
+    # The edits as a report shows them.
+    diff: str | None = None
 
 
 @dataclass(frozen=True)

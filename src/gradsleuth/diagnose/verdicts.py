@@ -6,6 +6,7 @@ from dataclasses import replace
 from gradsleuth.diagnose.changes import changes_for
 from gradsleuth.diagnose.compare import Comparison, compare
 from gradsleuth.diagnose.execution import Execution, Executor
+from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
@@ -78,7 +79,11 @@ def _trials(
         after = executor.execute(change, experiments=_needs_experiments(finding))
         gone = is_gone(finding, baseline.result, after.result)
         comparison = compare(executor, baseline, after, finding, more_seeds=gone)
-        yield gone, replace(comparison, proof=replace(comparison.proof, change=change.description))
+        curves = curves_of(finding, baseline.result, after.result)
+        proof = replace(
+            comparison.proof, change=change.description, diff=change.diff, curves=curves
+        )
+        yield gone, replace(comparison, proof=proof)
         # Another way to remove a plain fault would only give the same training again.
         settled = comparison.outcome == "same" and finding.severity == "error"
         if gone and (comparison.outcome == "better" or settled):

@@ -19,6 +19,7 @@ from gradsleuth.probe.session import Session, Sink
 from gradsleuth.probe.tracebacks import remove_our_frames
 from gradsleuth.report.terminal import MAX_WIDTH, Terminal
 from gradsleuth.result import Result
+from gradsleuth.suggestions import suggested_diffs
 from gradsleuth.trace.plan import Plan
 
 NO_TRAINING = "No training was seen: the block never updated a weight, so nothing was checked."
@@ -80,7 +81,7 @@ class Watch:
             return
         from gradsleuth.report.html.inline import render_inline
 
-        html = render_inline(result, self._verbose)
+        html = render_inline(result, suggested_diffs(result), self._verbose)
         self._shell.display_pub.publish({"text/html": html, "text/plain": self._text()})
 
     def _text(self) -> str:
@@ -92,7 +93,8 @@ class Watch:
         """Write the page that `gradsleuth run --html` writes, with every chart."""
         from gradsleuth.report.html.page import render_page
 
-        Path(path).write_bytes(render_page(self._finished).encode(errors="replace"))
+        page = render_page(self._finished, suggested_diffs(self._finished))
+        Path(path).write_bytes(page.encode(errors="replace"))
 
     @property
     def _finished(self) -> Result:

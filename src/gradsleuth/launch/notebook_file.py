@@ -1,5 +1,6 @@
-"""Reads the code cells of a Jupyter notebook, however it was saved."""
+"""Reads and edits the code cells of a Jupyter notebook, however it was saved."""
 
+import difflib
 import json
 import re
 from dataclasses import dataclass
@@ -24,12 +25,33 @@ def read_cells(path: Path) -> list[Cell]:
         language = (metadata.get("kernelspec") or {}).get("language") or "python"
         if not language.lower().startswith("python"):
             raise UsageError(f"cannot run {path}: its language is {language}, not Python")
-        # Format 3 kept the cells in worksheets, and their code under "input".
-        sheets = document.get("worksheets") or [document]
-        cells = [cell for sheet in sheets for cell in sheet["cells"]]
-        return [_cell(n, cell) for n, cell in enumerate(cells, 1) if cell["cell_type"] == "code"]
+        cells = enumerate(_all_cells(document), 1)
+        return [_cell(number, cell) for number, cell in cells if cell["cell_type"] == "code"]
     except (AttributeError, KeyError, TypeError):
         raise UsageError(f"cannot run {path}: it is JSON, but not a notebook's cells") from None
+
+
+def with_cell_edited(data: bytes, number: int, before: str, after: str) -> bytes:
+    """A notebook with the edit from `before` to `after`, which are one cell's code as it ran.
+
+    That code has Python in place of the magics, so only the lines that changed are carried over.
+    """
+    document = _parsed(_decoded(data))
+    cell = _all_cells(document)[number - 1]
+    lines, old, new = (text.split("\n") for text in (_cell(number, cell).source, before, after))
+    edits = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    for kind, start, end, new_start, new_end in reversed(edits):
+        if kind != "equal":
+            if lines[start:end] != old[start:end]:
+                raise UsageError(f"cannot edit cell {number}: the lines are not plain Python")
+            lines[start:end] = new[new_start:new_end]
+    cell["source"] = "\n".join(lines)
+    return json.dumps(document).encode()
+
+
+def _all_cells(document: Any) -> list[Any]:
+    # Format 3 kept the cells in worksheets, and their code under "input".
+    return [cell for sheet in document.get("worksheets") or [document] for cell in sheet["cells"]]
 
 
 def _cell(number: int, cell: dict[str, Any]) -> Cell:
@@ -38,12 +60,19 @@ def _cell(number: int, cell: dict[str, Any]) -> Cell:
     return Cell(number, re.sub(r"\r\n?", "\n", source), tuple(tags))
 
 
+def _decoded(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data))
+
+
+def _parsed(text: str) -> Any:
+    # Old Windows editors end a file with Ctrl-Z.
+    return json.loads(text.rstrip("\x1a"), strict=False)
+
+
 def _document(path: Path) -> Any:
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-        # Old Windows editors end a file with Ctrl-Z.
-        return json.loads(text.rstrip("\x1a"), strict=False)
+        return _parsed(text := _decoded(data))
     except OSError as error:
         reason = error.strerror
     except UnicodeDecodeError as error:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from gradsleuth.findings import Finding, Span
@@ -45,7 +45,8 @@ def _finding(finding: Finding, result: Result) -> dict[str, Any]:
         "verdict": finding.verdict,
     }
     if finding.proof is not None:
-        document["proof"] = {k: v for k, v in asdict(finding.proof).items() if v is not None}
+        proof = asdict(replace(finding.proof, curves=None))
+        document["proof"] = {key: value for key, value in proof.items() if value is not None}
     return document
 
 

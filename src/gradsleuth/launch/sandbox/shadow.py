@@ -100,7 +100,8 @@ class Shadow:
 
 def scripts_in(argv: Sequence[str], cwd: str) -> dict[str, str]:
     """The words of a command that name a Python or shell script, with the real path of each."""
-    paths = {word: os.path.join(cwd, word) for word in argv if word.endswith((".py", ".sh"))}
+    suffixes = (".py", ".sh", ".ipynb")
+    paths = {word: os.path.join(cwd, word) for word in argv if word.endswith(suffixes)}
     return {word: os.path.realpath(path) for word, path in paths.items() if os.path.isfile(path)}
 
 

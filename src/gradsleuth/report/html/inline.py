@@ -5,6 +5,7 @@ for each cell. So the loss is a plain SVG.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradsleuth.report import health
@@ -27,12 +28,13 @@ class Sketch:
     last_step: float
 
 
-def render_inline(result: Result, verbose: bool = False) -> str:
+def render_inline(result: Result, suggestions: Sequence[str], verbose: bool = False) -> str:
     training = result.main_run.main_training if result.main_run else None
     chart = loss_chart(training, result.findings) if training else None
     return render(
         "inline.html",
         result=result,
+        suggestions=suggestions,
         overview=overview(result),
         facts=list(health.summary(training, "")) if training else [],
         sketch=chart and _sketch(chart),

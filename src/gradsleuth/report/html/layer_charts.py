@@ -15,6 +15,8 @@ MAX_LINES = 6
 # More rows than this are thinner than a pixel even when zoomed in.
 MAX_ROWS = 1000
 MAX_BOXES = 40
+# Below this everywhere, the chart of idle units would be one flat colour.
+MIN_IDLE_SHARE = 0.05
 
 Table = dict[int, dict[int, float]]
 Item = TypeVar("Item")
@@ -23,7 +25,7 @@ Item = TypeVar("Item")
 def layer_charts(run: Run, training: Training) -> dict[str, Figure | None]:
     measures = by_layer(run, training)
     names = {id_: printable(name.removesuffix(".weight")) for id_, name in measures.names.items()}
-    idle = {param: series for param, series in measures.idle_share.items() if any(series.values())}
+    idle = any(max(series.values()) >= MIN_IDLE_SHARE for series in measures.idle_share.values())
 
     def weights(table: Table) -> Table:
         """A bias or a norm's scale follows its layer, and would double the rows."""

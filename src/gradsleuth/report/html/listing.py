@@ -1,5 +1,6 @@
-"""The source around a finding, as rows for a template."""
+"""The source around a finding, and its diff, as rows for a template."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from gradsleuth.report.diagnostic import location
 from gradsleuth.report.places import TAB, pieces, source_line
 from gradsleuth.report.text import printable
 from gradsleuth.result import Result
+from gradsleuth.source.files import lines_of
 
 CONTEXT_LINES = 1
 # A generated line may hold a whole data set.
@@ -57,6 +59,26 @@ def _rows(spans: list[Span], primary: Span | None, result: Result) -> Iterator[R
             yield Row(number, before, _cut(marked), _cut(after), span.label, span is primary)
         if not own:
             yield Row(number, _cut(printable(text.expandtabs(TAB))))
+
+
+@dataclass(frozen=True)
+class DiffRow:
+    kind: str
+    sign: str
+    text: str
+
+
+def diff_rows(diff: str) -> Iterator[DiffRow]:
+    """A unified diff, with each hunk headed by its file and line."""
+    lines, file = lines_of(diff), ""
+    for index, line in enumerate(lines):
+        if line.startswith("--- ") and lines[index + 1 : index + 2] == [f"+++ {line[4:]}"]:
+            file = line[4:]
+        elif hunk := re.match(r"@@ -(\d+)", line):
+            yield DiffRow("context", "", f"{file}:{hunk[1]}")
+        elif line != f"+++ {file}":
+            kind = {"+": "added", "-": "removed"}.get(line[0], "context")
+            yield DiffRow(kind, line[0], _cut(printable(line[1:].expandtabs(TAB))))
 
 
 def _cut(text: str) -> str:

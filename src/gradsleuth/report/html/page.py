@@ -11,14 +11,14 @@ from markupsafe import Markup
 from gradsleuth import __version__
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Proof
 from gradsleuth.phrases import count
 from gradsleuth.report import health
 from gradsleuth.report.html.evidence import charts_for
 from gradsleuth.report.html.figures import Figure
 from gradsleuth.report.html.layer_charts import layer_charts
 from gradsleuth.report.html.overview import overview
-from gradsleuth.report.html.run_charts import loss_chart, rate_chart, sweep_chart
+from gradsleuth.report.html.run_charts import loss_chart, proof_chart, rate_chart, sweep_chart
 from gradsleuth.report.html.templating import asset, render
 from gradsleuth.result import Result
 from gradsleuth.trace.experiments import Overfit, RateSweep
@@ -38,17 +38,30 @@ class Section:
     overfit: Overfit | None
 
 
-def render_page(result: Result) -> str:
+@dataclass(frozen=True)
+class Card:
+    finding: Finding
+    diff: str
+    # Whether a re-run had this very edit.
+    tried: bool
+    charts: Sequence[int]
+
+
+def render_page(result: Result, suggestions: Sequence[str]) -> str:
+    """`suggestions` holds an untested diff, or empty text, for each finding."""
     figures: list[Figure] = []
     run = result.main_run
     sections = [_section(run, t, result, figures) for t in _shown(run, result)] if run else []
-    plots = [_plot_of(finding, sections) for finding in result.findings]
+    cards = [
+        _card(finding, suggestion, sections, figures)
+        for finding, suggestion in zip(result.findings, suggestions, strict=True)
+    ]
     scripts = _scripts() if figures else []
     return render(
         "page.html",
         result=result,
         overview=overview(result),
-        cards=list(zip(result.findings, plots, strict=True)),
+        cards=cards,
         sections=sections,
         left_out=len(run.trainings) - len(sections) if run else 0,
         figures=figures,
@@ -90,10 +103,19 @@ def _section(run: Run, training: Training, result: Result, figures: list[Figure]
     return Section(training.id, title, facts, charts, overfit)
 
 
-def _plot_of(finding: Finding, sections: Sequence[Section]) -> int | None:
+def _card(
+    finding: Finding, suggestion: str, sections: Sequence[Section], figures: list[Figure]
+) -> Card:
     section = next((s for s in sections if finding.fit in (None, s.fit)), None)
-    charts = section.charts if section else {}
-    return next((charts[name] for name in charts_for(finding.rule) if name in charts), None)
+    drawn = section.charts if section else {}
+    names = [name for name in charts_for(finding.rule) if name in drawn][:1]
+    charts = [drawn[name] for name in names]
+    proof = finding.proof or Proof("")
+    if finding.verdict == "confirmed" and proof.curves and charts_for(finding.rule):
+        # The two curves say all that the loss alone would.
+        charts = [*([] if names == ["loss"] else charts), len(figures)]
+        figures.append(proof_chart(proof.curves))
+    return Card(finding, proof.diff or suggestion, bool(proof.diff), charts)
 
 
 def _scripts() -> list[Markup]:

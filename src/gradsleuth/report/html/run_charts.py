@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training, validation_loss
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Curves, Finding
 from gradsleuth.phrases import figure
 from gradsleuth.report.html.figures import Line, Lines, Mark, line, wants_log
 from gradsleuth.trace.experiments import RateSweep
@@ -26,7 +26,7 @@ def loss_chart(training: Training, findings: Sequence[Finding]) -> Lines | None:
     points, own = _losses(training)
     if all(math.isnan(loss) for _, loss in points):
         return None
-    lines = [line("training", "training", smoothed(points))]
+    lines = [line("training", "training", smoothed(points, own))]
     if len(points) >= MIN_POINTS_TO_SMOOTH:
         lines.insert(0, line("unsmoothed", "raw", points))
     validations = [
@@ -72,10 +72,14 @@ def _losses(training: Training) -> tuple[Points, bool]:
     return [(training.step_of(score.fit_step) + 1, score.loss) for score in curve.scores], True
 
 
-def smoothed(points: Points) -> Points:
+def smoothed(points: Points, sparse: bool = False) -> Points:
+    """A `sparse` series has single batches, far apart, and needs more smoothing."""
     if len(points) < MIN_POINTS_TO_SMOOTH:
         return points
-    values, reach = [value for _, value in points], math.ceil(SMOOTHING * len(points))
+    values, reach = (
+        [value for _, value in points],
+        math.ceil(SMOOTHING * len(points)) * (1 + sparse),
+    )
 
     def around(index: int) -> float:
         # A window cut short on one side only would lift the steep start of the curve.
@@ -105,10 +109,25 @@ def rate_chart(training: Training, findings: Sequence[Finding]) -> Lines | None:
         return None
     return Lines(
         title="Learning rate",
-        caption=f"As {training.optimizer.kind} used it, at most {figure(training.peak_rate)}.",
+        caption=f"As {training.optimizer.kind} used it.",
         lines=lines,
         marks=_marks(findings),
         log_y=len(lines) > 1 and wants_log(lines),
+    )
+
+
+def proof_chart(curves: Curves) -> Lines:
+    by_error = curves.measure == "error rate"
+    lines = [
+        line("as it is", "before", smoothed(list(curves.before), by_error)),
+        line("with the change", "after", smoothed(list(curves.after), by_error)),
+    ]
+    return Lines(
+        title=f"{curves.measure.capitalize()} before and after",
+        caption="On training batches, before the model had learnt from them.",
+        lines=lines,
+        percent=by_error,
+        log_y=not by_error and wants_log(lines),
     )
 
 

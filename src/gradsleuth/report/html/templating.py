@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from gradsleuth.phrases import figure, percent
 from gradsleuth.report.diagnostic import remarks
-from gradsleuth.report.html.listing import listings
+from gradsleuth.report.html.listing import diff_rows, listings
 from gradsleuth.report.text import printable
 
 _FOLDER = "templates"
@@ -35,7 +35,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"prose": _prose, "figure": figure, "percent": percent}
-    environment.globals |= {"asset": asset, "listings": listings, "remarks": remarks}
+    environment.globals |= {f.__name__: f for f in (asset, diff_rows, listings, remarks)}
     return environment
 
 

@@ -49,7 +49,7 @@ function drawLines(figure) {
   const format = figure.percent ? ".0%" : ".3~g";
   const data = figure.lines.map((line, index) => ({
     x: line.x, y: line.y, name: shortened(line.name), ...stroke(line, index),
-    showlegend: line.role !== "raw" && figure.lines.length > 1,
+    showlegend: line.role !== "raw" && (figure.lines.length > 1 || line.role === "layer"),
     ...(line.role === "raw" ? { hoverinfo: "skip" } : { hovertemplate: `%{y:${format}}` }),
   }));
   const shapes = figure.marks.map((mark) => ({
@@ -61,7 +61,7 @@ function drawLines(figure) {
       fillcolor: setting("passed"), opacity: 0.14, line: { width: 0 }, layer: "below" });
   }
   const place = figure.log_x ? Math.log10 : (x) => x;
-  const xs = figure.lines.flatMap((line) => [line.x[0], line.x.at(-1)]).map(place);
+  const xs = figure.lines.flatMap((line) => line.x.slice(0, 1).concat(line.x.slice(-1))).map(place);
   const middle = (Math.min(...xs) + Math.max(...xs)) / 2;
   const annotations = figure.marks.map((mark, index) => ({
     x: place(mark.x), xanchor: place(mark.x) > middle ? "right" : "left",
@@ -75,9 +75,16 @@ function drawLines(figure) {
     xaxis: axis({ title: titled(figure.x_title), type: figure.log_x ? "log" : "linear",
       zeroline: false, exponentformat: figure.log_x ? "e" : "SI",
       ...(figure.log_x ? { dtick: 1 } : { hoverformat: ",d" }) }),
-    yaxis: axis({ ...(figure.log_y ? logAxis(figure) : { rangemode: "tozero" }),
+    yaxis: axis({ ...(figure.log_y ? logAxis(figure) : linearAxis(figure)),
       tickformat: figure.percent ? ".0%" : ".3~g" }),
   }];
+}
+
+// From zero, so that noise around a flat line looks flat, and with room above a constant one.
+function linearAxis(figure) {
+  const values = figure.lines.flatMap((line) => line.y);
+  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), 0));
+  return { range: [1.08 * low, 1.08 * high || (low ? 0 : 1)] };
 }
 
 function logAxis(figure) {

@@ -1,0 +1,20 @@
+"""Edits to show beside the findings that no re-run has tested."""
+
+from gradsleuth.findings import Finding
+from gradsleuth.judge import code_of
+from gradsleuth.report.diffs import diff_text
+from gradsleuth.result import Result
+from gradsleuth.rules.remedies import patches_for
+
+
+def suggested_diffs(result: Result) -> list[str]:
+    """One for each finding: its likeliest edit, or empty text."""
+    return [_suggestion(finding, result) for finding in result.findings]
+
+
+def _suggestion(finding: Finding, result: Result) -> str:
+    run = result.main_run
+    if run is None or (finding.proof is not None and finding.proof.change):
+        return ""
+    patches = patches_for(finding, run, code_of(run))
+    return diff_text(patches[0], result.root) if patches else ""
