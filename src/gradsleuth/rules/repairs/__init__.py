@@ -1,0 +1,1 @@
+"""Ways of editing a training script that several rules share."""
