@@ -60,7 +60,9 @@ def test_a_part_with_another_numbering_is_blamed(part):
 def test_shuffled_labels_are_a_fault_only_beside_sound_ones():
     x, y = digits()
     y[300:] = y[300:][torch.randperm(len(y) - 300)]
-    assert audit(x, y, 300).share > 0.8
+    beside = audit(x, y, 300)
+    assert (beside.status, beside.pattern) == ("failed", "unrelated")
+    assert beside.share > 0.8
     alone = audit(x[300:], y[300:])
     assert (alone.status, alone.pattern) == ("inconclusive", "unrelated")
 

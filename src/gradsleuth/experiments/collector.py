@@ -13,9 +13,14 @@ from gradsleuth.experiments.losses import LossCall, loss_call
 from gradsleuth.experiments.places import user_place
 from gradsleuth.experiments.sampling import Sampling, named_tensors
 from gradsleuth.experiments.study import Study
+from gradsleuth.experiments.tape import LossKind
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Loss, Op
 from gradsleuth.probe.state import Probe
+from gradsleuth.trace.experiments import Place
+
+# Of a step that accumulates more batches, the rest are left out.
+MAX_PENDING = 16
 
 
 class Collector:
@@ -27,6 +32,9 @@ class Collector:
         self._study: Study | None = None
         self._inputs: list[Tensor] = []
         self._losses: list[LossCall] = []
+        self._loss: Place | None = None
+        # Batches that went through backward. The next step says whose they are.
+        self._pending: list[tuple[list[Tensor], LossKind, Tensor, Sequence[int] | None]] = []
         # The module that takes the data in training, and its input in a pass under evaluation.
         self._root = 0
         self._evaluated: list[Tensor] = []
@@ -34,7 +42,12 @@ class Collector:
 
     def follow(self, study: Study) -> None:
         """Call between steps, where a mode can safely be put on or taken off."""
-        self._study = study
+        self._study, pending, self._pending = study, self._pending, []
+        study.loss = study.loss or self._loss
+        for batch in pending if not study.rows.full else ():
+            study.rows.add(*batch)
+        if not pending:
+            study.rows.skip()
         wanted = not study.rows.full and not seams.compiler_was_used()
         if wanted and not self._watching:
             self._indexing.enter_context(patches.torch_functions(self._torch_function))
@@ -51,30 +64,28 @@ class Collector:
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         study, batch, self._batch = self._study, self._batch, []
-        if study is None:
-            return
         if not (forward.grad and forward.training):
-            if id(call.module) == self._root and not study.held_out.full:
+            if study and id(call.module) == self._root and not study.held_out.full:
                 self._evaluated = data_in(call.args, call.kwargs)
                 labels = [t for t in batch if t.ndim == 1 and t.dtype == torch.int64]
                 if len(labels) == 1 and study.rows.kind == "classes":
                     self._add_held_out(labels[0])
-        elif not self._inputs and not study.rows.full:
+        elif not self._inputs:
             self._inputs, self._root = data_in(call.args, call.kwargs), id(call.module)
             self._evaluated, self._losses = [], []
 
     def on_loss(self, loss: Loss) -> None:
         function = getattr(torch.nn.functional, loss.name)
         call = loss_call(function, (loss.prediction, loss.target), loss.options, in_model=True)
-        if call is None or self._study is None:
+        if call is None:
             return
-        if self._evaluated:
+        if self._evaluated and self._study:
             target = hard_target(call)
             if target is not None and call.kind == self._study.rows.kind:
                 self._add_held_out(target)
         elif self._inputs and loss.prediction.requires_grad and len(self._losses) < 2:
             self._losses.append(call)
-            self._study.loss = user_place()
+            self._loss = user_place()
 
     def on_op(self, op: Op) -> None:
         """Accuracy is the prediction compared with the labels."""
@@ -86,17 +97,13 @@ class Collector:
             self._add_held_out(given[0])
 
     def after_backward(self) -> None:
-        inputs, losses, study = self._inputs, self._losses, self._study
+        inputs, losses = self._inputs, self._losses
         self._inputs, self._losses, self._evaluated = [], [], []
-        if study is None or study.rows.full:
-            return
         # Two losses may be mixup's, where neither label is the row's alone.
         target = hard_target(losses[0]) if len(losses) == 1 else None
-        if target is None or not target.ndim:
-            study.rows.skip()
-            return
-        rows = self._sampling.rows_of(losses[0].target)
-        study.rows.add(inputs, losses[0].kind, target, rows.indices if rows else None)
+        if target is not None and target.ndim and len(self._pending) < MAX_PENDING:
+            rows = self._sampling.rows_of(losses[0].target)
+            self._pending.append((inputs, losses[0].kind, target, rows.indices if rows else None))
 
     def _add_held_out(self, target: Tensor) -> None:
         inputs, self._evaluated = self._evaluated, []

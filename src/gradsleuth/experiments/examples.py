@@ -72,9 +72,11 @@ class Collection:
             summary = "no loss was seen with one hard label or one mask for each row of an input"
             return LabelAudit(status="inconclusive", summary=summary)
         # Augmentation makes a new row of the same example in each epoch.
-        by_index = {row[2]: row for row in self._rows.values()}
-        indexed = None not in by_index and 4 * len(by_index) >= len(self._rows)
-        rows = list((by_index if indexed else self._rows).values())
+        by_index = {row[2]: row for row in self._rows.values() if row[2] is not None}
+        # Indices that keep coming back with other rows are places in a buffer, not in a dataset.
+        known = sum(row[2] is not None for row in self._rows.values())
+        indexed = 2 * known > len(self._rows) and 4 * len(by_index) >= known
+        rows = list(by_index.values() if indexed else self._rows.values())
         features, labels = (torch.stack([row[part] for row in rows]) for part in (0, 1))  # type: ignore[misc]
         indices = torch.tensor([row[2] for row in rows]) if indexed else None
         if self._masks:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gradsleuth.trace.experiments import LabelAudit
+from gradsleuth.trace.experiments import LabelAudit, Pattern
 
 MIN_ROWS = 200
 # Distances in a few principal directions are far less noisy than in all of them.
@@ -36,6 +36,8 @@ VOTERS = 25
 FLAT = 0.55
 # Agreement beyond chance that shows the inputs to have classes at all.
 MIN_KAPPA = 0.25
+# In standard errors, the agreement that shows any signal.
+BEYOND_CHANCE = 2.5
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,14 @@ def audit_labels(
         summary = f"the audit needs {MIN_ROWS} different rows of two classes or more; it saw {rows}"
         return LabelAudit(status="inconclusive", summary=summary, rows=rows)
     train, held_out = _projected(train, held_out)
+    votes = _votes(train)
+    kappa = max(_kappa(votes.argmax(1), train.labels), _linear_kappa(train))
+    no_signal = kappa < BEYOND_CHANCE / math.sqrt(rows)
     found = held_out and _against_held_out(train, held_out)
+    if found and no_signal:
+        found = replace(found, pattern="unrelated")
     if not found and train.indices is not None and exact:
         found = _between_parts(train, train.indices)
-    votes = _votes(train)
     if not found and exact:
         found = _scattered(train, votes)
     if found:
@@ -66,16 +72,15 @@ def audit_labels(
         return LabelAudit(
             status="failed",
             summary=f"about {found.share:.0%} of {rows} training labels {found.how}",
-            pattern="scattered" if found.scattered else "contradicted",
+            pattern=found.pattern,
             rows=rows,
             share=found.share,
             suspects=tuple(names[found.suspects[:MAX_SUSPECTS]].tolist()),
             indexed=train.indices is not None,
         )
     agreement = float((votes.argmax(1) == train.labels).float().mean())
-    kappa = max(_kappa(votes.argmax(1), train.labels), _linear_kappa(train))
     summary = f"{agreement:.0%} of {rows} labels agree with those of similar rows"
-    if kappa < 2.5 / math.sqrt(rows):
+    if no_signal:
         summary += ", which is chance: the labels may not be these rows', or the task is hard"
         return LabelAudit(status="inconclusive", summary=summary, pattern="unrelated", rows=rows)
     if kappa < MIN_KAPPA:
@@ -88,7 +93,7 @@ class _Found:
     share: float
     suspects: Tensor
     how: str
-    scattered: bool = False
+    pattern: Pattern = "contradicted"
 
 
 def _projected(train: Examples, held_out: Examples | None) -> tuple[Examples, Examples | None]:
@@ -195,7 +200,7 @@ def _scattered(train: Examples, votes: Tensor) -> _Found | None:
         return None
     share = float(wrong[torch.cat([core, middle])].mean())
     how = "differ from those of similar rows, as often deep inside a class as at its edge"
-    return _Found(share, order[wrong[order] > 0], how, scattered=True)
+    return _Found(share, order[wrong[order] > 0], how, "scattered")
 
 
 def _self_disagreement(examples: Examples) -> float:

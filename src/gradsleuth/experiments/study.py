@@ -24,6 +24,7 @@ from gradsleuth.experiments.tape import Inconclusive, Tape
 from gradsleuth.trace.experiments import (
     Dependence,
     GradientCheck,
+    LabelAudit,
     Overfit,
     Place,
     RateSweep,
@@ -44,6 +45,7 @@ USUAL_SWEEP_STEPS, QUICK_SECONDS = 60, 3.0
 SWEEP_COST = 20
 # The share of the remaining time that one experiment may take.
 TIME_SHARE = 0.35
+_TURNS = "two optimizers take turns, as in a GAN"
 
 
 @dataclass(eq=False)
@@ -110,7 +112,7 @@ class Study:
             (RateSweep(status="inconclusive", summary=""), lambda: self._sweep(deadline)),
         ]
         if not only_gradients:
-            yield replace(self.rows.audit(self.held_out), fit=self.fit, loss=self.loss)
+            yield replace(self._audit(), fit=self.fit, loss=self.loss)
         for blank, run in plans[:1] if only_gradients else plans:
             yield replace(self._attempt(blank, run, deadline), fit=self.fit)
 
@@ -137,9 +139,17 @@ class Study:
             reason = str(error).partition("\n")[0]
             return replace(blank, summary=f"it ended with {type(error).__name__}: {reason}")
 
+    def _audit(self) -> LabelAudit:
+        try:
+            if self.takes_turns:
+                raise Inconclusive(_TURNS)
+            return self.rows.audit(self.held_out)
+        except (Inconclusive, RuntimeError) as why:
+            return LabelAudit(status="inconclusive", summary=str(why).partition("\n")[0])
+
     def _learner(self) -> TapeLearner:
         if self.takes_turns:
-            raise Inconclusive("two optimizers take turns, as in a GAN")
+            raise Inconclusive(_TURNS)
         return TapeLearner(self.tapes, self.weights)
 
     def _sweep(self, deadline: float) -> RateSweep:

@@ -7,6 +7,7 @@ from msgspec import field
 from gradsleuth.trace.base import Part, Record
 
 Status = Literal["passed", "failed", "inconclusive"]
+Pattern = Literal["", "contradicted", "scattered", "displaced", "unrelated"]
 
 
 class Place(Part, frozen=True):
@@ -128,8 +129,9 @@ class LabelAudit(Result, frozen=True, kw_only=True):
     # contradicted: rows are labelled unlike their near neighbours in a consistent reference.
     # scattered: labels disagree as often deep inside a class as at its edge.
     # displaced: masks line up with their images only after a flip or a shift.
-    # unrelated: labels agree with their inputs no better than chance.
-    pattern: Literal["", "contradicted", "scattered", "displaced", "unrelated"] = ""
+    # unrelated: labels agree with their inputs no better than chance. A failure only where
+    # validation labels show that the inputs do tell the classes apart.
+    pattern: Pattern = ""
     rows: int = 0
     share: float | None = None
     # The worst first. Indices in the dataset if `indexed`, or else places in the order seen.

@@ -7,8 +7,6 @@ from gradsleuth.rules.rule import finding
 from gradsleuth.source.code import Code
 from gradsleuth.trace.experiments import LabelAudit
 
-# Beyond this share the labels are not noisy, but some other rows'.
-MOSTLY_WRONG = 0.7
 # With 12% of its labels wrong, no model gets this far without memorising them.
 LEARNT_SKILL = 0.75
 SHOWN = 8
@@ -44,5 +42,5 @@ def _learnt_anyway(run: Run, audit: LabelAudit) -> bool:
         return False
     held_out = held_out_skill(training)
     if held_out is None:
-        return audit.pattern != "contradicted"
+        return audit.pattern in ("scattered", "displaced")
     return held_out >= LEARNT_SKILL

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.experiment.audits import MOSTLY_WRONG, label_finding, wrong_labels
+from gradsleuth.rules.experiment.audits import label_finding, wrong_labels
 from gradsleuth.rules.rule import rule
 from gradsleuth.source.code import Code
 
@@ -24,7 +24,7 @@ def label_noise(run: Run, code: Code) -> Iterator[Finding]:
     To fix it, look at the suspects. If they come from one source, check how it numbers its classes.
     """
     for audit in wrong_labels(run):
-        if audit.pattern != "displaced" and audit.share and audit.share < MOSTLY_WRONG:
+        if audit.pattern in ("contradicted", "scattered") and audit.share:
             yield label_finding(
                 code,
                 audit,

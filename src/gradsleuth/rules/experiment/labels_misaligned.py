@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.experiment.audits import MOSTLY_WRONG, label_finding, wrong_labels
+from gradsleuth.rules.experiment.audits import label_finding, wrong_labels
 from gradsleuth.rules.experiment.results import at, held_out_skill, recorded
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
@@ -20,7 +20,7 @@ def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
     Inputs were shuffled, sorted or filtered without their labels, or images were flipped and
     shifted without their masks. `diagnose` reports it in three cases:
 
-    - Most training labels contradict those of nearly identical validation rows.
+    - Validation labels follow their inputs, and training labels are no better than chance.
     - Masks match their images only after a flip or a shift, and the model does badly.
     - The model can memorise a batch, yet no learning rate, neighbour or class mean predicts unseen
       labels better than chance. A task that is too hard looks the same, so this is not confirmed.
@@ -28,7 +28,7 @@ def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
     To fix it, apply each reordering and each geometric augmentation to both.
     """
     for audit in recorded(run, LabelAudit):
-        if audit.pattern == "unrelated" and _nothing_generalises(run, audit):
+        if audit.pattern == "unrelated" and not audit.failed and _nothing_generalises(run, audit):
             yield finding(
                 "warning",
                 "the labels carry no signal about their inputs",
@@ -45,7 +45,7 @@ def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
             message = "the masks do not line up with their images"
             advice = "give each mask the same flips, shifts and crops as its image"
             yield label_finding(code, audit, message, advice)
-        elif audit.share and audit.share >= MOSTLY_WRONG:
+        elif audit.pattern == "unrelated":
             message = "the training labels do not belong to their inputs"
             yield label_finding(code, audit, message, _KEEP_TOGETHER)
 

@@ -6,6 +6,7 @@ from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import setting_span
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import relative
@@ -34,6 +35,9 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
     """
     for training in harmed(run, POOR_SKILL, min_steps=1):
         symptom = _symptom(run, training) if training.optimizer.kind != "LBFGS" else None
+        sweep = sweeps.shows_too_high(run, training)
+        if sweep is not None:
+            symptom = symptom or (0, sweeps.described(sweep))
         if symptom is None:
             continue
         rate, (step, seen) = training.peak_rate, symptom
@@ -44,7 +48,9 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
             else "the steps are too large",
             setting_span(code, training, "this rate", "lr"),
             seen=f"{seen}; {outcome(training)}",
-            help=f"try {figure(rate / 10)} or {figure(rate / 100)}"
+            help=sweeps.advice(sweep)
+            if sweep
+            else f"try {figure(rate / 10)} or {figure(rate / 100)}"
             if rate
             else "try a tenth of the rate",
             step=training.step_of(step),

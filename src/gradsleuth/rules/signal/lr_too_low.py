@@ -5,6 +5,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import setting_span
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import relative
@@ -28,7 +29,19 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on a warm-up, on fine-tuning, and on a run too short to judge.
     """
-    for training in harmed(run, POOR_SKILL):
+    swept = {t.id: sweep for t in run.trainings if (sweep := sweeps.shows_too_low(run, t))}
+    for training in (t for t in run.trainings if t.id in swept):
+        yield finding(
+            "warning",
+            f"the learning rate of {figure(training.peak_rate)} is too low",
+            setting_span(code, training, "this rate", "lr"),
+            seen=f"{sweeps.described(swept[training.id])}; {outcome(training)}",
+            help=sweeps.advice(swept[training.id]),
+            step=training.optimizer.last_step,
+            fit=training.id,
+            lr=training.peak_rate,
+        )
+    for training in (t for t in harmed(run, POOR_SKILL) if t.id not in swept):
         last = training.updates[-1] if training.updates else None
         if (
             last is None

@@ -1,0 +1,45 @@
+"""Runs a script in this process with the experiments on."""
+
+import contextlib
+import io
+import runpy
+import sys
+
+from watching import SCRIPTS
+
+from gradsleuth.analysis.run import runs_of
+from gradsleuth.analysis.store import Store
+from gradsleuth.config import Config
+from gradsleuth.judge import judge
+from gradsleuth.probe.session import Session
+from gradsleuth.trace.plan import Plan
+
+# Long enough that no result depends on how busy the machine is.
+PATIENT = 3600.0
+
+
+def experiment_on(train, seconds=PATIENT, select=()):
+    """The judged result of calling `train`, and its run."""
+    store = Store()
+    plan = Plan(
+        observers=("gradsleuth.experiments.session:Experimenter",), experiment_seconds=seconds
+    )
+    session = Session(plan, store.add)
+    try:
+        train()
+    finally:
+        session.close("exit")
+    (run,) = runs = runs_of([store])
+    assert not run.failures
+    return judge(runs, Config(select=select)), run
+
+
+def experiment_on_script(path, select=()):
+    sys.path.insert(0, str(SCRIPTS))
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return experiment_on(
+                lambda: runpy.run_path(str(path), run_name="__main__"), select=select
+            )
+    finally:
+        sys.path.remove(str(SCRIPTS))

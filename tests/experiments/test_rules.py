@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from experiments.experimenting import experiment_on, experiment_on_script
+from scripts import toy
+from torch import nn
+from watching import marked_lines, watch_script
+
+from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.trace.experiments import RateSweep
+
+FOLDER = Path(__file__).parent / "scripts"
+RULES = [rule.name for rule in catalogue().values() if rule.family == "experiment"]
+
+
+def scripts(kind):
+    paths = sorted(FOLDER.glob(f"*/{kind}_*.py"))
+    return pytest.mark.parametrize("path", paths, ids=[f"{p.parent.name}/{p.stem}" for p in paths])
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_rule_has_two_faults_and_a_look_alike(rule):
+    assert len(list(FOLDER.glob(f"{rule}/fires_*.py"))) >= 2
+    assert list(FOLDER.glob(f"{rule}/quiet_*.py"))
+
+
+@scripts("fires")
+def test_fires_at_its_line(path):
+    result, _ = experiment_on_script(path, select=("experiment",))
+    found = result.findings
+    assert [f.rule for f in found] == [path.parent.name], result.findings
+    assert found[0].file == str(path)
+    assert found[0].line in marked_lines(path)
+    assert (found[0].verdict == "confirmed") == (found[0].proof is not None)
+
+
+@scripts("quiet")
+def test_is_silent_on_a_look_alike(path):
+    result, _ = experiment_on_script(path)
+    assert not [rule for rule in RULES if result.checks[rule].status == "failed"]
+    assert not [rule for rule in RULES if "a bug" in result.checks[rule].reason]
+
+
+def test_the_rules_are_skipped_without_the_experiments():
+    watch, _ = watch_script(FOLDER / "wrong-gradient" / "fires_softplus_slope.py")
+    assert {watch.checks[rule] for rule in RULES} == {"skipped"}
+
+
+def train_at(rate, steps):
+    def train():
+        x, y, _, _ = toy.classes(2048)
+        model = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 4))
+        optimizer = torch.optim.Adam(model.parameters(), rate)
+        for rows in torch.randint(2048, (steps, 32)):
+            optimizer.zero_grad()
+            F.cross_entropy(model(x[rows]), y[rows]).backward()
+            optimizer.step()
+
+    return experiment_on(train)
+
+
+@pytest.mark.parametrize(("rate", "rule"), [(2e-4, "lr-too-low"), (10.0, "lr-too-high")])
+def test_a_sweep_settles_the_rate_and_gives_the_range(rate, rule):
+    result, _ = train_at(rate, 150)
+    assert result.findings[0].rule == rule
+    assert result.findings[0].help.startswith("use a rate")
+
+
+def test_a_low_rate_that_gets_there_in_the_end_is_not_blamed_for_a_short_sweep():
+    result, run = train_at(5e-4, 1500)
+    assert run.all(RateSweep)[0].failed
+    assert not result.findings
