@@ -1,40 +1,15 @@
 import json
-import os
 import signal
 import socket
 import subprocess
 import sys
-import time
+from pathlib import Path
 
 import pytest
 from sandboxed import BIG, state, write
+from toy_training import script
 
 from gradsleuth.cli import confined, main
-
-SCRIPT = """
-import torch
-from torch import nn
-
-{before}
-x = torch.randn(900, 8)
-y = (x @ torch.randn(8, 4)).argmax(1)
-model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4))
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-for epoch in range({epochs}):
-    for rows in torch.randperm(600).split(30):
-        {clear}
-        loss = nn.functional.cross_entropy(model(x[rows]), y[rows])
-        loss.backward()
-        optimizer.step()
-    with torch.no_grad():
-        print("val_acc", (model(x[600:]).argmax(1) == y[600:]).float().mean().item())
-    {each_epoch}
-{after}
-"""
-
-
-def script(before="", clear="optimizer.zero_grad()", epochs=10, each_epoch="", after=""):
-    return SCRIPT.format(**locals())
 
 
 def command(*options):
@@ -62,6 +37,13 @@ def diagnose(project, text, *options):
         command(*options, "train.py"), cwd=project, capture_output=True, text=True, timeout=280
     )
     return done, json.loads((project.parent / "out.json").read_text())
+
+
+def has_ended(pid):
+    try:
+        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+    except FileNotFoundError:
+        return True
 
 
 def test_a_fault_is_confirmed_without_a_side_effect_and_shown_again(project):
@@ -112,7 +94,13 @@ def test_an_endless_script_is_cut_and_compared_at_the_cut(project):
 
 @pytest.mark.slow
 def test_the_budget_ends_a_script_that_never_trains(project):
-    done, result = diagnose(project, "import time; time.sleep(600)", "--budget", "1")
+    text = """
+        import subprocess, time
+        print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+        time.sleep(600)
+    """
+    done, result = diagnose(project, text, "--budget", "1")
+    assert has_ended(int(done.stdout))
     assert result["steps"] == 0
     assert "--budget" in done.stderr
     assert {item["status"] for item in result["checklist"]} == {"skipped"}
@@ -138,9 +126,7 @@ def test_ctrl_c_still_reports_and_leaves_no_process(project):
     assert ours.returncode == 130
     assert "error[missing-zero-grad]" in errors
     assert "interrupted" in errors
-    time.sleep(0.1)
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
+    assert has_ended(pid)
 
 
 @pytest.mark.slow

@@ -91,8 +91,7 @@ def follow(
                 request_stop(folder)
         halted = not ended.is_set()
     finally:
-        _signal_group(child, getattr(signal, "SIGKILL", signal.SIGTERM))
-        child.wait()
+        _kill(child)
     traces.read()
     halted = halted or any(run.progress.ending == "stop" for run in traces.runs())
     on_poll(steps)
@@ -105,3 +104,28 @@ def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
             child.kill()
         else:
             os.killpg(child.pid, number)
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    """torchrun gives each rank a session of its own, which a signal to the group would miss."""
+    kill = getattr(signal, "SIGKILL", signal.SIGTERM)
+    others = list(_descendants(child.pid)) if child.returncode is None else []
+    _signal_group(child, kill)
+    for pid in others:
+        with contextlib.suppress(OSError):
+            os.kill(pid, kill)
+    child.wait()
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    """Known on Linux only. Elsewhere a halted rank ends itself after a few seconds."""
+    children: dict[int, list[int]] = {}
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            parent = int(status.read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(status.parent.name))
+    waiting = [pid]
+    while waiting:
+        found = children.pop(waiting.pop(), [])
+        waiting += found
+        yield from found
