@@ -26,6 +26,8 @@ class Result:
     root: str = ""
     # Only `diagnose` makes one.
     checklist: tuple[Item, ...] = ()
+    # What `fix` did, as it goes into the JSON.
+    fix: Mapping[str, object] | None = None
 
     @property
     def main_run(self) -> Run | None:

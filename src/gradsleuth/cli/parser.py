@@ -38,6 +38,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_reporting(diagnose)
     _add_confinement(diagnose)
 
+    fix = command("fix", "show a patch that was tested; --write applies it", _TARGET_USAGE)
+    _add_target(fix)
+    _add_reporting(fix)
+    _add_confinement(fix)
+    fix.add_argument("--write", action="store_true", help="apply it, and keep the originals")
+
     report = command("report", "show a saved run again")
     report.add_argument("run", nargs="?", help="its name or folder (default: the latest)")
     report.add_argument("--list", action="store_true", help="list the saved runs, newest first")

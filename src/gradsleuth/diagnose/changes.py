@@ -48,7 +48,7 @@ def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
         return
     for patch in patches_for(finding, run, code_of(run))[:MAX_EDITS]:
         try:
-            edits = _edited_files(patch)
+            edits = edited_files(patch)
         except (OSError, UnicodeError, UsageError):
             continue
         yield Change(patch.description, edits, diff=diff_text(patch, result.root))
@@ -64,7 +64,7 @@ def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
             yield Change(description, intervention=Intervention("rate", factor))
 
 
-def _edited_files(patch: Patch) -> dict[str, bytes]:
+def edited_files(patch: Patch) -> dict[str, bytes]:
     edits: dict[str, bytes] = {}
     for file, text in patch.texts.items():
         path, cell = split_cell(file)

@@ -61,7 +61,7 @@ def diagnose(executor: Executor, folder: Path) -> Result:
         if ruling.verdict == "withdrawn":
             executor.progress.say(f"{finding.rule} is withdrawn, since its remedy did not help")
     diagnosis = saved.Diagnosis(
-        rulings=tuple(rulings), checklist=checklist(result), problems=_problems(executor, baseline)
+        rulings=tuple(rulings), checklist=checklist(result), problems=problems_of(executor, baseline)
     )
     saved.write_diagnosis(folder, diagnosis)
     return replace(
@@ -69,7 +69,7 @@ def diagnose(executor: Executor, folder: Path) -> Result:
     )
 
 
-def _problems(executor: Executor, baseline: Execution) -> tuple[str, ...]:
+def problems_of(executor: Executor, baseline: Execution) -> tuple[str, ...]:
     if executor.interrupted.is_set():
         return ("The diagnosis was interrupted, so this is only what had been found by then.",)
     if baseline.result.status and any(word in baseline.last_error for word in _REFUSALS):

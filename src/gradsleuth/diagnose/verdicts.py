@@ -19,13 +19,13 @@ SUSPICIONS = frozenset(
     }
 )
 # Their remedies take away an unfair advantage, so that an honest figure is a worse one.
-_LEAKS = ("future-leak", "train-val-overlap")
+LEAKS = ("future-leak", "train-val-overlap")
 
 
 def is_open(finding: Finding) -> bool:
     """A note is not worth an execution, and an experiment may have proved the fault already."""
     return (
-        finding.severity != "note" and finding.verdict == "untested" and finding.rule not in _LEAKS
+        finding.severity != "note" and finding.verdict == "untested" and finding.rule not in LEAKS
     )
 
 

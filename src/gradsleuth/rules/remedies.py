@@ -30,8 +30,8 @@ def patches_for(
 
 
 def propose(finding: Finding, run: Run, project: Project) -> Iterator[Patch]:
-    seen = []
-    for remedy in catalogue()[finding.rule].remedies:
+    seen, rule = [], catalogue()[finding.rule]
+    for remedy in rule.minor_remedies if finding.severity == "note" else rule.remedies:
         for edit in remedy(finding, run, project):
             try:
                 patch = patch_of(edit)

@@ -32,11 +32,17 @@ class Rule:
     # It judges the run against its full length, and so says nothing of one that was cut short.
     whole_run: bool
     remedies: list[Remedy] = field(default_factory=list, compare=False)
+    # Those that also apply to a note. Other notes are about what may well be meant.
+    minor_remedies: list[Remedy] = field(default_factory=list, compare=False)
 
     def remedy(self, propose: Remedy) -> Remedy:
         """Register a function that yields edits for one of this rule's findings, best first."""
         self.remedies.append(propose)
         return propose
+
+    def minor_remedy(self, propose: Remedy) -> Remedy:
+        self.minor_remedies.append(propose)
+        return self.remedy(propose)
 
     @property
     def summary(self) -> str:

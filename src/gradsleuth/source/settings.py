@@ -26,12 +26,14 @@ def setting(
     return found
 
 
-def changes_to(project: Project, nodes: list[ast.expr], old: float, new: float) -> Iterator[Change]:
+def changes_to(
+    project: Project, nodes: list[ast.expr], old: float, new: float, tolerance: float = 1e-6
+) -> Iterator[Change]:
     """Ways to turn a value that the run saw as `old` into `new`, at the literal that sets it."""
     sources = list(dict.fromkeys(o for node in nodes for o in origins(project, node)))
     for source in sources:
         value = tree.number(source)
-        if value is not None and math.isclose(value, old, rel_tol=1e-6):
+        if value is not None and math.isclose(value, old, rel_tol=tolerance):
             yield Replace(source, written(new, like=source))
     keys = sorted(set(filter(None, map(key_of, sources))))
     for path in _data_files(project) if keys else ():
@@ -41,7 +43,7 @@ def changes_to(project: Project, nodes: list[ast.expr], old: float, new: float) 
         )
         for match in re.finditer(pattern, text):
             commented = "#" in text[: match.start()].rpartition("\n")[2]
-            if not commented and math.isclose(float(match[1]), old, rel_tol=1e-6):
+            if not commented and math.isclose(float(match[1]), old, rel_tol=tolerance):
                 changed = text[: match.start(1)] + _positional(new) + text[match.end(1) :]
                 yield SetText(path, text, changed)
 

@@ -1,3 +1,4 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -5,8 +6,14 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.names import data_span
+from gradsleuth.rules.repairs.loop import loops_around, training_of
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Keyword, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.settings import changes_to, setting
+from gradsleuth.source.values import entries
 
 # Values per channel below which BatchNorm's statistics are mostly noise.
 FEW_VALUES = 4
@@ -54,3 +61,39 @@ def batch_too_small(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             rows=rows,
         )
+
+
+SIZES = (32, 64)
+
+
+@batch_too_small.remedy
+def _larger_batches(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    training, rows = training_of(run, found), found.evidence["rows"]
+    if training is None or training.inputs is None:
+        return
+    loader = project.call(training.loader.site) if training.loader else None
+    nodes = setting(project, loader, 1, "batch_size")
+    for key in ("batch_size", "per_device_train_batch_size"):
+        nodes += entries(project, key)
+    nodes += _sizes_by_hand(project, training.inputs.site)
+    for size in SIZES:
+        change = next(changes_to(project, nodes, rows, size), None)
+        if tree.called(loader) == "DataLoader" and tree.argument(loader, 1, "batch_size") is None:
+            assert loader is not None
+            change = Keyword(loader, "batch_size", str(size))
+        if change is not None:
+            yield edit(f"use batches of {size}", change)
+
+
+def _sizes_by_hand(project: Project, site: int) -> Iterator[ast.expr]:
+    """The size in `rows.split(size)`, `range(0, n, size)`, `randint(n, (size,))` and `[:size]`."""
+    loops = loops_around(project, site)
+    for call in tree.find(loops[0] if loops else None, ast.Call):
+        if tree.called(call) in ("split", "choice", "sample", "randint") and call.args:
+            size = tree.argument(call, len(call.args) - 1, "size")
+            yield from filter(None, size.elts if isinstance(size, ast.Tuple) else [size])
+        elif tree.called(call) == "range":
+            yield from call.args[2:]
+    for part in tree.find(loops[0] if loops else None, ast.Slice):
+        if part.lower is None and part.upper is not None:
+            yield part.upper

@@ -4,13 +4,21 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, listed, percent
 from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.losses import sample_of
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Keyword, edit
+from gradsleuth.source.names import spell, written
+from gradsleuth.source.project import Project
 
 # A class is rare at under this share of the commonest one's rows.
 RARE = 0.125
 # It must have come up this often, late in training, for its absence from the predictions to tell.
 MIN_MISSES = 8
+# A stray guess or two is still "never".
+GUESSED_SHARE = 0.05
 # With more classes than this, a long tail is the nature of the task, as in text.
 MAX_CLASSES = 20
 
@@ -34,7 +42,7 @@ def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
         ignored = [
             index
             for index, (rows, guessed) in enumerate(zip(labels, guesses, strict=True))
-            if MIN_MISSES <= rows <= RARE * max(labels) and not guessed
+            if MIN_MISSES <= rows <= RARE * max(labels) and guessed <= GUESSED_SHARE * rows
         ]
         if not ignored:
             continue
@@ -45,10 +53,31 @@ def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
             f"the rare {'class' if len(ignored) == 1 else 'classes'} {listed(map(str, ignored))} "
             f"{'is' if len(ignored) == 1 else 'are'} never predicted",
             code.at(curve.site, "this loss counts every row alike"),
-            seen=f"late in training the model missed all {count(missed, 'such row')} that were sampled, "
-            f"{percent(missed / sum(labels))} of the data",
+            seen=f"late in training it came up in {count(missed, 'sampled row')}, "
+            f"{percent(missed / sum(labels))} of the data, and was predicted for "
+            f"{sum(guesses[index] for index in ignored)}",
             help=f"give the loss a `{weight}`, use a `WeightedRandomSampler`, or move the decision threshold",
             step=training.optimizer.first_step,
             fit=training.id,
             classes=ignored,
         )
+
+
+@class_imbalance.remedy
+def _weigh_the_classes(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    training, sample = training_of(run, found), sample_of(run, found)
+    call = project.call(sample.built_site or sample.site)
+    if training is None or training.curve is None or call is None:
+        return
+    rows = [
+        sum(c) for c in zip(*(s.labels for s in training.curve.scores if s.labels), strict=False)
+    ]
+    weights = [round(max(rows) / max(own, 1), 1) for own in rows]
+    tensor, scores = spell(call, "torch.tensor"), tree.argument(call, 0)
+    place = f", device={tree.atom(scores)}.device" if scores and not sample.built_site else ""
+    if sample.name == "binary_cross_entropy_with_logits" and len(rows) == 2:
+        change = Keyword(call, "pos_weight", f"{tensor}({written(weights[1] / weights[0])}{place})")
+        yield edit("weigh the positive rows by their rarity", change)
+    elif sample.name in ("cross_entropy", "nll_loss"):
+        change = Keyword(call, "weight", f"{tensor}({weights}{place})")
+        yield edit("weigh each class by its rarity", change)

@@ -1,11 +1,17 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import listed
 from gradsleuth.rules.evidence import moment
+from gradsleuth.rules.repairs.data import arrays, model_calls
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Edit, Replace, edit
+from gradsleuth.source.names import spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import NonFinite
 
 
@@ -36,3 +42,28 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
             batch=event.batch,
             columns=list(event.columns),
         )
+
+
+@non_finite_data.remedy
+def _fill_the_gaps(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    """Only in the inputs: a target cannot be made up."""
+    call, description = project.call(found.span), "fill the missing inputs with 0"
+    if found.evidence["role"] != "inputs" or call is None or not call.args:
+        return
+    for store in arrays(project, call.args[0]):
+        line, name = tree.statement(store), store.id
+        filled = [
+            later
+            for later in tree.block(line)
+            if isinstance(target := tree.target(later), ast.Subscript)
+            and tree.same(target.value, store)
+        ]
+        numpy = spell(line, "numpy.nan_to_num")
+        is_tensor = "torch" in tree.text(line) or numpy == "numpy.nan_to_num"
+        functions = [spell(line, "torch.nan_to_num"), numpy][:: 1 if is_tensor else -1]
+        for function in functions[:1]:
+            code = f"{name} = {function}({name}, nan=0.0, posinf=0.0, neginf=0.0)"
+            yield edit(description, After([line, *filled][-1], code))
+    site = next(event.site for event in run.all(NonFinite) if event.phase == "data")
+    inputs = [other.args[0] for other in model_calls(run, project, site)]
+    yield edit(description, *(Replace(x, f"{tree.atom(x)}.nan_to_num(0, 0, 0)") for x in inputs))

@@ -1,4 +1,6 @@
+import ast
 import math
+import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -7,8 +9,14 @@ from gradsleuth.analysis.training import Training, validation_skill
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.repairs.activations import renamed
+from gradsleuth.rules.repairs.data import holders
+from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import Evaluation
 
 # Real data sets have a few duplicates, and so a few shared rows after an honest split.
@@ -137,3 +145,49 @@ def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:
                 help="build one mapping from class to index, in sorted order, and use it for every split",
                 fit=training.id,
             )
+
+
+@train_val_mismatch.remedy
+def _prepare_alike(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    description = "prepare the validation inputs as the training inputs are"
+    for call in project.calls("fit_transform")[1:]:
+        yield edit(
+            "transform with the scaler that was fitted in training", renamed(call, "transform")
+        )
+    pipelines = [
+        steps
+        for steps in project.find(ast.List)
+        if isinstance(tree.parent(steps), ast.Call | ast.keyword) and steps.elts
+    ]
+    for held_out in (p for p in pipelines if _HELD_OUT.search(tree.text(tree.statement(p)))):
+        own = list(map(tree.text, held_out.elts))
+        for steps in (list(map(tree.text, p.elts)) for p in pipelines if p is not held_out):
+            missing = [step for step in steps if step not in own and _SCALING.search(step)]
+            if missing and set(own) & set(steps):
+                yield edit(description, Replace(held_out, f"[{', '.join(own + missing)}]"))
+    training = training_of(run, found)
+    if training is None or training.inputs is None:
+        return
+    trained, validated = (
+        _scaling(project, tree.argument(project.call(site), 0))
+        for site in (training.inputs.site, training.validations[-1].site)
+    )
+    given = tree.argument(project.call(training.validations[-1].site), 0)
+    if validated and not trained:
+        yield edit(description, Replace(validated[0], tree.text(validated[1])))
+    elif trained and not validated and given is not None:
+        code = tree.text(trained[0]).replace(tree.text(trained[1]), tree.atom(given), 1)
+        yield edit(description, Replace(given, code))
+
+
+_HELD_OUT = re.compile(r"(?i)val|test")
+_SCALING = re.compile(r"(?i)normali[sz]|standardi[sz]|scale")
+
+
+def _scaling(project: Project, inputs: ast.expr | None) -> tuple[ast.expr, ast.expr] | None:
+    """The last `(x - mean) / std` or `x / 255` on the way to the model, and its `x`."""
+    for node in filter(None, [inputs, *map(tree.statement, holders(project, inputs))]):
+        for ratio in tree.find(getattr(node, "iter", node), ast.BinOp):
+            if isinstance(ratio.op, ast.Div):
+                return ratio, getattr(ratio.left, "left", ratio.left)
+    return None

@@ -1,3 +1,5 @@
+import ast
+import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -5,8 +7,14 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, listed
 from gradsleuth.rules.evidence import harmed, needs_ops, outcome
 from gradsleuth.rules.names import data_span, one_layer
+from gradsleuth.rules.repairs.data import arrays, model_calls
+from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Change, Edit, Replace, edit
+from gradsleuth.source.names import fresh, spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import Features
 
 # Default inits expect features of size 1. Small integers, up to 16 or so, still train well.
@@ -53,3 +61,44 @@ def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
                 fit=training.id,
                 columns=[column for column, _ in large],
             )
+
+
+@unscaled_inputs.remedy
+def _scale(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    training = training_of(run, found)
+    if training is None or training.inputs is None:
+        return
+    summary, site = training.inputs.summary, training.inputs.site
+    stores = arrays(project, tree.argument(project.call(site), 0))
+    calls = list(model_calls(run, project, site))
+    is_picture = 0 <= summary.low and 128 < summary.high <= 255
+    if is_picture:
+        scaled = (Replace(call.args[0], f"{tree.atom(call.args[0])} / 255") for call in calls)
+        yield edit("scale the pixels to [0, 1]", *scaled)
+    axis = "0" if len(summary.shape) == 2 else ""
+    splits = [s for s in stores if tree.calls(tree.statement(s), "train_test_split")]
+    for store in splits[-1:]:
+        names = getattr(tree.parent(store), "elts", [])[:2]
+        yield edit("standardise the inputs by the training set", _standardised(names, axis))
+    for store in stores[::-1][:2]:
+        names = getattr(tree.parent(store), "elts", [])
+        held_out = [
+            n for n in names if re.fullmatch(f"{store.id[0]}\\w*(val|test)\\w*", tree.text(n))
+        ]
+        yield edit(f"standardise `{store.id}`", _standardised([store, *held_out], axis))
+    for features in run.all(Features)[:1] if len(summary.shape) == 2 else ():
+        first = project.call(run.params[features.param].site)
+        if first is not None and tree.called(whole := tree.parent(first)) == "Sequential":
+            assert whole is not None
+            norm = f"{spell(first, 'torch.nn.BatchNorm1d')}({features.count}, affine=False)"
+            code = tree.text(whole).replace(tree.text(first), f"{norm}, {tree.text(first)}", 1)
+            yield edit("standardise inside the model, with BatchNorm", Replace(whole, code))
+
+
+def _standardised(names: list[ast.expr], axis: str) -> Change:
+    """In words that NumPy, pandas and torch all understand. A constant column is divided by 1."""
+    first = tree.text(names[0])
+    mean, std = fresh(names[0], "mean", "input_mean"), fresh(names[0], "std", "input_std")
+    lines = [f"{mean}, {std} = {first}.mean({axis}), {first}.std({axis})", f"{std} += {std} == 0"]
+    lines += [f"{name} = ({name} - {mean}) / {std}" for name in map(tree.text, names)]
+    return After(names[0], "\n".join(lines))

@@ -1,3 +1,4 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -7,8 +8,15 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
 from gradsleuth.rules.evidence import judged
 from gradsleuth.rules.names import data_span
+from gradsleuth.rules.repairs.activations import renamed
+from gradsleuth.rules.repairs.loop import loops_around, training_of
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Before, Edit, Keyword, Replace, edit
+from gradsleuth.source.names import fresh, spell
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 
 MIN_BATCHES = 20
 # How far label agreement within batches lies from chance (0) to batches of one class (1).
@@ -58,3 +66,31 @@ def unshuffled_data(run: Run, code: Code) -> Iterator[Finding]:
 def _is_harmed(training: Training) -> bool:
     last = training.last_validation
     return last is None or last.error is None or last.error > HARMFUL_ERROR
+
+
+@unshuffled_data.remedy
+def _shuffle(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    training = training_of(run, found)
+    if training is None or training.inputs is None:
+        return
+    loader = project.call(training.loader.site) if training.loader else None
+    if loader is not None and tree.called(loader) == "DataLoader":
+        given = tree.argument(loader, 2, "shuffle")
+        offs = [o for o in origins(project, given) if getattr(o, "value", None) is False]
+        change = Replace(offs[0], "True") if offs else Keyword(loader, "shuffle", "True")
+        yield edit("shuffle the training loader", change)
+        return
+    for loop in loops_around(project, training.inputs.site)[:1]:
+        description = "draw the rows in a new order each epoch"
+        for rows in tree.calls(getattr(loop, "iter", None), "arange"):
+            yield edit(description, renamed(rows, "torch.randperm"))
+        sliced = [s for s in tree.find(loop, ast.Subscript) if isinstance(s.slice, ast.Slice)]
+        counter = getattr(loop, "target", loop)
+        sliced = [s for s in sliced if tree.same(getattr(s.slice, "lower", None), counter)]
+        if sliced:
+            order = fresh(loop, "order")
+            draw = f"{order} = {spell(loop, 'torch.randperm')}(len({tree.text(sliced[0].value)}))"
+            picks = (
+                Replace(s, f"{tree.atom(s.value)}[{order}[{tree.text(s.slice)}]]") for s in sliced
+            )
+            yield edit(description, Before(loop, draw), *picks)

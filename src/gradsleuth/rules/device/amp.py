@@ -5,8 +5,20 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.repairs.loop import (
+    CLIPPING,
+    differentiated,
+    own_call,
+    stepped,
+    training_of,
+    usual_cycle,
+)
 from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
+from gradsleuth.source.edits import Before, Edit, Replace, edit
+from gradsleuth.source.names import fresh, spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Autocast
 
 # With no weight this wide, an accelerator spends longer on the casts than it saves.
@@ -80,4 +92,35 @@ def amp_missing_scaler(run: Run, code: Code) -> Iterator[Finding]:
             step=training.optimizer.first_step,
             fit=training.id,
             gradient=size,
+        )
+
+
+@amp_missing_scaler.remedy
+def _scale_the_loss(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    training = training_of(run, found)
+    cycle = usual_cycle(run, training)
+    step, backward = (
+        own_call(project, cycle.site, "step"),
+        own_call(project, cycle.backward_site, "backward"),
+    )
+    loss, loops = differentiated(backward) if backward else None, tree.loops(step)
+    if (
+        step
+        and loss
+        and loops
+        and tree.scope(loss) is tree.scope(step)
+        and not project.calls(*CLIPPING)
+    ):
+        scaler, device = fresh(step, "scaler", "grad_scaler"), _autocasts(run)[0].device
+        built = f'{scaler} = {spell(step, "torch.amp.GradScaler")}("{device}")'
+        stepping = f"{scaler}.step({tree.text(stepped(step))})\n{scaler}.update()"
+        yield edit(
+            "scale the loss with a GradScaler",
+            Before(loops[-1], built),
+            Replace(loss, f"{scaler}.scale({tree.text(loss)})"),
+            Replace(tree.statement(step), stepping),
+        )
+    if dtype := tree.argument(project.call(found.span), 1, "dtype"):
+        yield edit(
+            "use bfloat16, which needs no scaling", Replace(dtype, spell(dtype, "torch.bfloat16"))
         )

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
+from gradsleuth.rules.repairs.data import holders, model_calls
+from gradsleuth.rules.repairs.losses import TARGET, given, uses
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Before, Edit, Keyword, Replace, edit
+from gradsleuth.source.names import visible
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import assignments, parameters
+from gradsleuth.trace.measures import LossSample
 from gradsleuth.trace.process import Crash, Operand
 
 _MIXED = re.compile(
@@ -80,3 +88,74 @@ def _name(code: Code, crash: Crash, operand: Operand) -> str:
     else:
         span, position = code.at(crash.call_site), int(operand.name)
     return code.quote(span, code.argument(span, position), operand.role)
+
+
+_FACTORIES = ("zeros", "ones", "empty", "full", "randn", "rand", "arange", "eye", "tensor")
+
+
+@device_mismatch.remedy
+def _convert(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    crash = run.crash
+    pair = _odd_one_out(project.code, crash) if crash else None
+    if crash is None:
+        return
+    if pair is None:
+        targets = [
+            given(call, TARGET) for s in run.all(LossSample)[-1:] for call in uses(project, s)
+        ]
+        changes = (Replace(value, f"{tree.atom(value)}.float()") for value in filter(None, targets))
+        yield edit("convert the targets to float32", *changes)
+        return
+    odd, usual = pair
+    by_device, call = odd.device != usual.device, project.call(crash.call_site or crash.site)
+    if odd.role == "local":
+        yield from _made_alike(project, crash, odd, "device" if by_device else "dtype")
+    elif call is not None and call.args:
+        cast = f".to({_device(call)})" if by_device else _CASTS.get(usual.dtype, "")
+        if by_device:
+            yield from _whole_batch(project, crash, call, cast)
+        inputs = [other.args[0] for other in model_calls(run, project, crash.call_site)]
+        if odd.role == "target":
+            inputs = project.call(crash.site).args[1:2]  # type: ignore[union-attr]
+        changes = (Replace(value, tree.atom(value) + cast) for value in inputs)
+        yield edit(f"convert the batch with `{cast}`", *changes)
+
+
+_CASTS = {
+    "float32": ".float()",
+    "float64": ".double()",
+    "float16": ".half()",
+    "bfloat16": ".bfloat16()",
+}
+
+
+def _device(call: ast.Call) -> str:
+    names = [
+        name for name in tree.find(tree.file_of(call).tree, ast.Name) if name.id.lower() == "device"
+    ]
+    known = next((name.id for name in names if visible(call, name)), None)
+    return known or f"next({tree.text(call.func)}.parameters()).device"
+
+
+def _whole_batch(project: Project, crash: Crash, call: ast.Call, cast: str) -> Iterator[Edit]:
+    """The labels are as far behind as the inputs, and would raise next."""
+    tensors = {operand.name for operand in crash.operands if operand.role == "local"}
+    for store in holders(project, call.args[0])[:1]:
+        names = [
+            n.id for n in tree.find(tree.parent(store), ast.Name) if isinstance(n.ctx, ast.Store)
+        ]
+        names = [name for name in names if name in tensors]
+        code = f"{', '.join(names)} = {', '.join(name + cast for name in names)}"
+        line = tree.statement(store)
+        change = Before(line.body[0], code) if isinstance(line, ast.For) else After(line, code)
+        yield edit(f"move the batch with `{cast}`", change)
+
+
+def _made_alike(project: Project, crash: Crash, odd: Operand, aspect: str) -> Iterator[Edit]:
+    node = project.node(crash.site)
+    function = tree.enclosing(node, ast.FunctionDef)
+    like = [name for name in parameters(function) if name != "self"] if function else []
+    for store in assignments(function, odd.name) if function and like else ():
+        for made in tree.calls(tree.statement(store), *_FACTORIES):
+            change = Keyword(made, aspect, f"{like[0]}.{aspect}")
+            yield edit(f"make `{odd.name}` with the input's {aspect}", change)

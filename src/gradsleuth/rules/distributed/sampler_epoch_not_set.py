@@ -1,9 +1,14 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Before, Edit, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import parameters
 from gradsleuth.trace.stacks import Shard
 
 # Two epochs are seeded alike when `set_epoch` merely comes late in each.
@@ -34,3 +39,20 @@ def sampler_epoch_not_set(run: Run, code: Code) -> Iterator[Finding]:
                 help="call `set_epoch(epoch)` on the sampler at the start of each epoch",
                 epochs=shard.epochs,
             )
+
+
+@sampler_epoch_not_set.minor_remedy
+def _set_the_epoch(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    batches = tree.enclosing(project.node(found.span), ast.For)
+    epochs = next((loop for loop in tree.loops(batches) if isinstance(loop, ast.For)), None)
+    if batches is None:
+        return
+    loader: ast.expr | None = batches.iter
+    while tree.called(loader) in ("enumerate", "tqdm"):
+        loader = tree.argument(loader, 0)
+    function = tree.enclosing(batches, ast.FunctionDef)
+    counters = [tree.text(epochs.target)] if epochs else []
+    counters += [name for name in (parameters(function) if function else ()) if name == "epoch"]
+    if loader is not None and counters:
+        code = f"{tree.atom(loader)}.sampler.set_epoch({counters[0]})"
+        yield edit(f"call `{code}` before each epoch", Before(batches, code))

@@ -4,8 +4,12 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.repairs.activations import along
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Keyword, edit
+from gradsleuth.source.names import full_name
+from gradsleuth.source.project import Project
 from gradsleuth.trace.experiments import Dependence
 
 
@@ -40,3 +44,19 @@ def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
             effect=test.effect,
         )
         yield proven(found, "movement of other rows' outputs, over their spread", test.effect)
+
+
+_TIME_MAJOR = (
+    *("RNN", "GRU", "LSTM", "MultiheadAttention"),
+    *("Transformer", "TransformerEncoderLayer", "TransformerDecoderLayer"),
+)
+
+
+@batch_mixing.remedy
+def _batch_first(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    call = project.call(found.span)
+    for axis in (-1, 1):
+        yield edit(f"normalise along `dim={axis}`", *along(call, axis))
+    layers = [c for c in project.calls(*_TIME_MAJOR) if full_name(c.func).startswith("torch.nn")]
+    changes = (Keyword(layer, "batch_first", "True") for layer in layers)
+    yield edit("pass `batch_first=True`", *changes)

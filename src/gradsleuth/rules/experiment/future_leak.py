@@ -4,8 +4,12 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.repairs.activations import along, operand
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Keyword, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.experiments import Dependence
 
 
@@ -39,3 +43,16 @@ def future_leak(run: Run, code: Code) -> Iterator[Finding]:
             effect=test.effect,
         )
         yield proven(found, "movement of earlier outputs, over their spread", test.effect)
+
+
+@future_leak.remedy
+def _look_only_backwards(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    call = project.call(found.span)
+    yield edit("normalise over the keys, with `dim=-1`", *along(call, -1))
+    if call is not None and tree.called(call) == "scaled_dot_product_attention":
+        yield edit("pass `is_causal=True`", Keyword(call, "is_causal", "True"))
+    for mask in project.calls("tril", "triu"):
+        method = operand(mask) not in mask.args
+        if (shift := tree.argument(mask, 1 - method, "diagonal")) is not None:
+            diagonal = "0" if tree.called(mask) == "tril" else "1"
+            yield edit("put the causal mask on the diagonal", Replace(shift, diagonal))

@@ -1,12 +1,19 @@
 import ast
+import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.repairs.classes import method
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code, span_of
+from gradsleuth.source.edits import After, Edit, Replace, edit
+from gradsleuth.source.names import fresh
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import parameters
 from gradsleuth.trace.experiments import GradientCheck
 
 
@@ -64,3 +71,25 @@ def _last_return(code: Code, definition: Span | None) -> Span | None:
                 return span_of(definition.file, last, definition.label)
             return Span(definition.file, node.lineno, label=definition.label)
     return definition
+
+
+@wrong_gradient.remedy
+def _leave_it_to_autograd(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    owner = tree.enclosing(project.node(found.span), ast.ClassDef)
+    forward = method(owner, "forward")
+    if owner is None or forward is None:
+        return
+    applied = [
+        node
+        for node in project.find(ast.Attribute)
+        if node.attr == "apply" and tree.last_name(node.value) == owner.name
+    ]
+    context, *names = parameters(forward)
+    lines = [s for s in tree.body(forward) if context not in (n.id for n in tree.find(s, ast.Name))]
+    plain = fresh(owner, re.sub(r"(?<!^)(?=[A-Z])", "_", owner.name).lower(), "plain_forward")
+    source = "\n".join(tree.text(line) for line in lines).replace("\n", "\n    ")
+    definition = f"\n\ndef {plain}({', '.join(names)}):\n    {source}"
+    if all(tree.file_of(node) is tree.file_of(owner) for node in applied):
+        uses = (Replace(node, plain) for node in applied)
+        description = f"let autograd differentiate the forward of `{owner.name}`"
+        yield edit(description, After(owner, definition), *uses)

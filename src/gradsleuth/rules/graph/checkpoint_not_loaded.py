@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Load
 
 # A backbone under a new head matches most keys of one side or the other.
@@ -48,3 +51,38 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
 
 def _failed(load: Load) -> bool:
     return load.wanted > 0 and load.matched <= MATCHED_SHARE * min(load.offered, load.wanted)
+
+
+@checkpoint_not_loaded.remedy
+def _match_the_keys(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    weights = tree.argument(project.call(found.span), 0, "state_dict")
+    offered, wanted = found.evidence["unexpected"], found.evidence["missing"]
+    if weights is None:
+        return
+    source, ours, theirs = tree.atom(weights), wanted.split("."), offered.split(".")
+    if len(theirs) == 1:
+        for key in _keys_holding(project, "state_dict") or ["state_dict", "model"]:
+            yield edit(f"load the checkpoint's `{key}`", Replace(weights, f'{source}["{key}"]'))
+        return
+    renamings = {}
+    if ours[0] in theirs[1:]:
+        prefix = ".".join(theirs[: theirs.index(ours[0], 1)])
+        renamings[f"strip `{prefix}.` from"] = f'k.removeprefix("{prefix}.")'
+    if theirs[0] in ours[1:]:
+        prefix = ".".join(ours[: ours.index(theirs[0], 1)])
+        renamings[f"put `{prefix}.` before"] = f'"{prefix}." + k'
+    renamings[f"put `{ours[0]}` for `{theirs[0]}` in"] = (
+        f'k.replace("{theirs[0]}.", "{ours[0]}.", 1)'
+    )
+    for how, key in renamings.items():
+        code = f"{{{key}: v for k, v in {source}.items()}}"
+        yield edit(f"{how} the checkpoint's keys", Replace(weights, code))
+
+
+def _keys_holding(project: Project, method: str) -> list[str]:
+    return [
+        str(key.value)
+        for table in project.find(ast.Dict)
+        for key, value in zip(table.keys, table.values, strict=True)
+        if isinstance(key, ast.Constant) and tree.called(value) == method
+    ]

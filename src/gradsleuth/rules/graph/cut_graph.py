@@ -1,3 +1,4 @@
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -6,8 +7,15 @@ from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import layer_names
+from gradsleuth.rules.repairs.cuts import rejoinings
+from gradsleuth.rules.repairs.loop import BACKWARD, differentiated, loops_around
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
+from gradsleuth.source.edits import Before, Change, Edit, Remove, Replace, Unwrap, edit
+from gradsleuth.source.names import spell
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import ingredients, returned
 from gradsleuth.trace.loop import Objective
 from gradsleuth.trace.models import Param
 
@@ -115,6 +123,10 @@ def _severed(run: Run) -> dict[tuple[str, int], list[Param]]:
         idle = not param.reached and not param.changed and param.ran >= MIN_REPEATS
         if meant and (idle or (died and (param.cut or not param.reached))):
             severed[param.cut, param.cut_site].append(param)
+    # Grad may be switched off at a step that was not watched closely.
+    if died and not severed and run.crash is not None and run.crash.no_grad:
+        own = [p for p in run.params.values() if p.model == run.crash.model and p.trainable]
+        return {(NO_GRAD, run.crash.call_site): own} if own else {}
     return severed
 
 
@@ -136,3 +148,56 @@ def _seen(run: Run, params: list[Param]) -> str:
         f"{count(len(params), 'trainable tensor')} ran in the forward pass, "
         f"and got no gradient in {count(run.steps or run.progress.backwards, 'step')}"
     )
+
+
+@grad_disabled.remedy
+def _switch_grad_on(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    description, hiding = "take the training pass out from under `no_grad`", _hiding(project)
+    for site in dict.fromkeys(site for cut, site in _severed(run) if cut == NO_GRAD):
+        switch = project.node(project.code.no_grad_around(site))
+        holder = tree.statement(switch) if switch else None
+        if switch is not None and isinstance(holder, ast.With):
+            change = Unwrap(holder) if len(holder.items) == 1 else Remove(switch)
+            yield edit(description, change, *hiding)
+        elif switch is not None and isinstance(holder, ast.FunctionDef):
+            for call in project.stack(site):
+                owner = tree.receiver(call)
+                if owner and tree.called(call) == holder.name and _only_forwards(holder):
+                    assert isinstance(call, ast.Call)
+                    direct = Replace(call.func, tree.text(owner))
+                    yield edit(f"call the model itself, not `{holder.name}`", direct, *hiding)
+            yield edit(description, Remove(switch), *hiding)
+        elif loops := loops_around(project, site):
+            code = f"{spell(loops[0], 'torch.set_grad_enabled')}(True)"
+            yield edit("switch grad on again before training", Before(loops[0], code), *hiding)
+
+
+def _only_forwards(function: ast.FunctionDef) -> bool:
+    values = returned(function)
+    return bool(values) and all(tree.called(value) in ("self", "forward") for value in values)
+
+
+def _hiding(project: Project) -> list[Change]:
+    """Removes each `loss.requires_grad_()`, which only hid the error."""
+    losses = [differentiated(call) for call in project.calls(*BACKWARD)]
+    flags = [call.func for call in project.calls("requires_grad_") if tree.stands_alone(call)]
+    flags += [
+        flag
+        for flag in project.find(ast.Attribute)
+        if flag.attr == "requires_grad" and isinstance(flag.ctx, ast.Store)
+    ]
+    return [
+        Remove(tree.statement(flag))
+        for flag in flags
+        if any(tree.same(getattr(flag, "value", None), loss) for loss in losses)
+    ]
+
+
+@detached_graph.remedy
+def _keep_the_graph(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    cut, hiding = project.node(found.span), _hiding(project)
+    losses = [differentiated(call) for call in project.calls(*BACKWARD)]
+    parts = [part for loss in losses for part in ingredients(project, loss)]
+    description = "pass on the tensor itself, with its history"
+    for changes in rejoinings(project, cut, parts):
+        yield edit(description, *changes, *hiding)

@@ -1,3 +1,4 @@
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -6,8 +7,13 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import layer_names, optimizer_name
+from gradsleuth.rules.repairs.loop import model_called, name_at, own_call, stepped, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Before, Change, Edit, Remove, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import assignments, origins
 from gradsleuth.trace.models import Param
 
 
@@ -73,3 +79,71 @@ def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
             else "if they are meant to stay fixed, `requires_grad_(False)` saves their gradients' cost",
             parameters=[param.name for param in params[:8]],
         )
+
+
+@parameter_not_in_optimizer.remedy
+def _hold_them(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    built, params = project.call(found.span), left_out(run)
+    given = tree.argument(built, 0, "params")
+    if built is None or given is None:
+        return
+    models = [run.models[id] for id in dict.fromkeys(p.model for p in params) if id in run.models]
+    called = [model_called(project.call(model.call_site)) for model in models]
+    made = [tree.target(node) for model in models for node in project.stack(model.site)[-1:]]
+    names = list(dict.fromkeys(filter(None, (name_at(project, built, n) for n in called or made))))
+    names = names or list(filter(None, (name_at(project, built, name) for name in made)))
+    lists = [o for o in origins(project, given) if not isinstance(o, ast.Name | ast.Attribute)]
+    held = [
+        tree.text(owner)
+        for o in lists
+        for c in tree.calls(o, "parameters")
+        if (owner := tree.receiver(c))
+    ]
+    training = run.main_training
+    stale = training is not None and not any(param.reached for param in training.params)
+    places = [
+        n for p in params for n in project.stack(p.site) if tree.scope(n) is tree.scope(built)
+    ]
+    places += [store for name in names for store in assignments(tree.scope(built), name)]
+    late = [place for place in places if tree.start(place) > tree.end(built)]
+    for source in lists[:1] if names else ():
+        wanted = [f"{name}.parameters()" for name in names]
+        changes: list[Change] = []
+        if stale or any(owner.startswith((f"{n}.", f"{n}[")) for owner in held for n in names):
+            changes = [
+                Replace(
+                    source, " + ".join(f"list({w})" for w in wanted) if wanted[1:] else wanted[0]
+                )
+            ]
+        elif not set(names) & set(held):
+            changes = [Replace(source, _joined(source, wanted))]
+        if late:
+            line = tree.text(tree.statement(built))
+            for change in changes:
+                line = line.replace(tree.text(source), getattr(change, "code", ""))
+            changes = [Remove(tree.statement(built)), After(max(late, key=tree.start), line)]
+        yield edit(f"build the optimizer from the parameters of `{names[0]}` too", *changes)
+    yield from _rebuilt_for_use(run, project, built, called)
+
+
+def _joined(held: ast.expr, more: list[str]) -> str:
+    if isinstance(held, ast.List) and held.elts:
+        grouped = isinstance(held.elts[0], ast.Dict)
+        added = (f'{{"params": {each}}}' if grouped else f"*{each}" for each in more)
+        return f"[{', '.join([*map(tree.text, held.elts), *added])}]"
+    is_list = isinstance(held, ast.BinOp | ast.ListComp) or tree.called(held) == "list"
+    first = tree.text(held) if is_list else f"list({tree.text(held)})"
+    return " + ".join([first, *(f"list({each})" for each in more)])
+
+
+def _rebuilt_for_use(
+    run: Run, project: Project, built: ast.Call, models: list[ast.expr | None]
+) -> Iterator[Edit]:
+    """Where the optimizer travels with a copy of its model, build it for the copy that trains."""
+    step = own_call(project, usual_cycle(run, run.main_training).site, "step")
+    loops, given = tree.loops(step), tree.argument(built, 0, "params")
+    model = name_at(project, step, models[0]) if step and models else None
+    if step is not None and loops and model and given is not None:
+        optimizer = tree.text(built).replace(tree.text(given), f"{model}.parameters()")
+        line = f"{tree.text(stepped(step))} = {optimizer}"
+        yield edit(f"build the optimizer for `{model}` before training", Before(loops[-1], line))

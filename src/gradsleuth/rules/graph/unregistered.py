@@ -1,3 +1,5 @@
+import ast
+import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -5,7 +7,11 @@ from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import count
 from gradsleuth.rules.graph.not_in_optimizer import left_out
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.names import spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Stray
 from gradsleuth.trace.process import Operand
 
@@ -98,3 +104,43 @@ def _crash(run: Run, code: Code, operand: Operand, remedy: str) -> Finding:
         crashed=True,
         attribute=operand.name,
     )
+
+
+@unregistered_tensor.remedy
+def _register_tensor(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    line = project.node(found.span)
+    if not isinstance(line, ast.Assign | ast.AnnAssign) or line.value is None:
+        return
+    name, value = tree.last_name(tree.target(line)), line.value
+    if isinstance(value, _LISTS + _DICTS):
+        yield _in_container(value, "Parameter")
+    elif tree.called(tree.receiver(value)) == "Parameter" and isinstance(value, ast.Call):
+        # `.to()` on a parameter gives a plain tensor.
+        yield edit(
+            f"keep `{name}` a parameter", Replace(value, tree.text(tree.receiver(value) or value))
+        )
+    elif found.evidence.get("crashed") and "requires_grad" not in tree.text(value):
+        code = f'self.register_buffer("{name}", {tree.text(value)})'
+        yield edit(f"register `{name}` as a buffer", Replace(line, code))
+    else:
+        plain = re.sub(r", requires_grad=True|\.requires_grad_\((True)?\)", "", tree.text(value))
+        code = f"{spell(line, 'torch.nn.Parameter')}({plain})"
+        yield edit(f"make `{name}` an `nn.Parameter`", Replace(value, code))
+
+
+@unregistered_module.remedy
+def _register_modules(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    line = project.node(found.span)
+    if isinstance(line, ast.Assign | ast.AnnAssign) and line.value is not None:
+        yield _in_container(line.value, "Module")
+
+
+_LISTS, _DICTS = (ast.List, ast.ListComp, ast.Tuple), (ast.Dict, ast.DictComp)
+
+
+def _in_container(value: ast.expr, kind: str) -> Edit:
+    name = kind + ("Dict" if isinstance(value, _DICTS) or tree.called(value) == "dict" else "List")
+    content = tree.atom(value) if isinstance(value, ast.Tuple) else tree.text(value)
+    content = "" if content in ("[]", "{}", "list()", "dict()") else content
+    code = f"{spell(value, f'torch.nn.{name}')}({content})"
+    return edit(f"hold them in an `nn.{name}`", Replace(value, code))

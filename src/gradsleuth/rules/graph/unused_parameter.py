@@ -1,3 +1,4 @@
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,7 +8,10 @@ from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import MIN_REPEATS, needs_ops
 from gradsleuth.rules.names import layer_names
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Param
 
 # A model that learns this well without the layer has not been harmed by its absence.
@@ -47,3 +51,21 @@ def unused_parameter(run: Run, code: Code) -> Iterator[Finding]:
             help="use it in `forward`, or remove it",
             parameters=[param.name for param in own[:8]],
         )
+
+
+@unused_parameter.minor_remedy
+def _use_it(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    """Only for the slip of calling one layer twice, in place of its neighbour of the same shape."""
+    built = project.call(found.span)
+    idle, owner = tree.target(built), tree.enclosing(built, ast.ClassDef)
+    if not isinstance(idle, ast.Attribute) or owner is None or tree.mentions(owner, idle):
+        return
+    for other in tree.calls(owner, tree.called(built)):
+        twin = tree.target(other)
+        uses = sorted(
+            tree.mentions(owner, twin) if twin else [], key=lambda u: tree.end(tree.parent(u))
+        )
+        if len(uses) > 1 and other is not built:
+            use = uses[-1] if tree.start(other) < tree.start(built) else uses[0]
+            description = f"call `{tree.text(idle)}` in place of a repeat of `{tree.text(use)}`"
+            yield edit(description, Replace(use, tree.text(idle)))

@@ -6,7 +6,10 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
 from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.source.search import binding
 from gradsleuth.trace.stacks import Tokens
 
@@ -58,3 +61,19 @@ def labels_shifted_twice(run: Run, code: Code) -> Iterator[Finding]:
 
 def _shifts_labels(name: str, value: ast.expr) -> bool:
     return bool(_LABELS.fullmatch(name) and _SHIFT.search(ast.unparse(value)))
+
+
+@labels_shifted_twice.remedy
+def _shift_once(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    description = "pass the input ids as the labels"
+    for table in project.find(ast.Dict):
+        own = {
+            getattr(key, "value", None): value
+            for key, value in zip(table.keys, table.values, strict=True)
+        }
+        if "input_ids" in own and "labels" in own:
+            yield edit(description, Replace(own["labels"], tree.text(own["input_ids"])))
+    for call in project.find(ast.Call):
+        inputs, labels = tree.argument(call, 0, "input_ids"), tree.argument(call, None, "labels")
+        if inputs is not None and labels is not None:
+            yield edit(description, Replace(labels, tree.text(inputs)))

@@ -1,3 +1,4 @@
+import ast
 from collections import Counter
 from collections.abc import Iterator
 
@@ -5,8 +6,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import commonest, cycles, total
+from gradsleuth.rules.repairs.loop import meeting, passes, training_of, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Before, Change, Edit, Replace, edit
+from gradsleuth.source.names import fresh
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Objective
 
 # One odd group may be a resume. Two are a pattern.
@@ -74,3 +80,47 @@ def _intended(sizes: list[int], weights: set[float | None]) -> int:
     if divisors and (divisor := divisors.pop()) in sizes:
         return divisor
     return sizes[0]
+
+
+@accumulation_remainder.minor_remedy
+def _step_the_last_group(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    cycle = usual_cycle(run, training_of(run, found))
+    pair = meeting(project, cycle.site, cycle.backward_site)
+    guard = tree.enclosing(pair[0], ast.If) if pair else None
+    loop = next(iter(tree.loops(guard)), None)
+    if pair is None or guard is None or not isinstance(loop, ast.For):
+        return
+    remainders = [n for n in tree.find(guard.test, ast.BinOp) if isinstance(n.op, ast.Mod)]
+    counter = getattr(loop.target, "elts", [loop.target])[0]
+    length, changes = _length(loop)
+    if not remainders or length is None:
+        return
+    size, name = remainders[0].right, tree.text(counter)
+    from_one = tree.number(tree.argument(loop.iter, 1, "start")) == 1
+    before, done = (f"({name} - 1)", name) if from_one else (name, f"{name} + 1")
+    changes.append(Replace(guard.test, f"{tree.text(guard.test)} or {done} == {length}"))
+    for divisor in _divisors(loop):
+        if tree.same(divisor, size) and tree.start(divisor) < tree.end(pair[1]):
+            real, whole = fresh(loop, "group", "group_size"), tree.atom(size)
+            code = f"{real} = min({whole}, {length} - {before} // {whole} * {whole})"
+            changes += (Before(divisor, code), Replace(divisor, real))
+            break
+    yield edit("step on each epoch's last group too, averaged over its real size", *changes)
+
+
+def _length(loop: ast.For) -> tuple[str | None, list[Change]]:
+    """The number of batches. Batches that are drawn in the loop's header need a name first."""
+    source = tree.argument(loop.iter, 0)
+    if tree.called(loop.iter) == "range" and tree.argument(loop.iter, 1) is None:
+        return passes(loop), []
+    if tree.called(loop.iter) != "enumerate" or source is None:
+        return None, []
+    if not isinstance(source, ast.Call) or tree.called(source) == "tqdm":
+        return passes(loop), []
+    name = fresh(loop, "batches")
+    return f"len({name})", [Before(loop, f"{name} = {tree.text(source)}"), Replace(source, name)]
+
+
+def _divisors(loop: ast.For) -> Iterator[ast.expr]:
+    yield from (n.right for n in tree.find(loop, ast.BinOp) if isinstance(n.op, ast.Div))
+    yield from (n.value for n in tree.find(loop, ast.AugAssign) if isinstance(n.op, ast.Div))

@@ -6,8 +6,19 @@ from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, needs_ops, total
+from gradsleuth.rules.repairs.loop import (
+    BACKWARD,
+    differentiated,
+    own_call,
+    training_of,
+    usual_cycle,
+)
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 from gradsleuth.trace.loop import Objective
 
 
@@ -62,3 +73,24 @@ def accumulation_unscaled(run: Run, code: Code) -> Iterator[Finding]:
 def _rate_is_divided(code: Code, training: Training) -> bool:
     rate = code.argument(code.at(training.optimizer.site), 1, "lr")
     return isinstance(rate, ast.BinOp) and isinstance(rate.op, ast.Div)
+
+
+@accumulation_unscaled.remedy
+def _average(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    cycle = usual_cycle(run, training_of(run, found))
+    backward = own_call(project, cycle.backward_site, *BACKWARD)
+    if backward is None or (loss := differentiated(backward)) is None:
+        return
+    size = _size(project, backward, project.node(cycle.site), found.evidence["group"])
+    yield edit(f"divide each loss by `{size}`", Replace(loss, f"{tree.atom(loss)} / {size}"))
+
+
+def _size(project: Project, backward: ast.Call, step: ast.AST | None, size: int) -> str:
+    """The script's own name for the size of a group, if it has one."""
+    guard, loops = tree.enclosing(step, ast.If), tree.loops(backward)
+    tests = [guard.test] if guard and loops and tree.holds(loops[0], guard) else []
+    for header in tests or [getattr(loop, "iter", loop) for loop in loops[:1]]:
+        for part in tree.find(header, ast.expr):
+            if size in map(tree.number, origins(project, part)):
+                return tree.atom(part)
+    return str(size)

@@ -1,11 +1,17 @@
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.repairs.loop import own_call, stepped, usual_cycle, with_guard
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Before, Edit, Keyword, Move, Remove, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 from gradsleuth.trace.loop import Clip
 
 _BETWEEN = "move the clipping to between the backward pass and the step"
@@ -55,3 +61,36 @@ def clipping_ineffective(run: Run, code: Code) -> Iterator[Finding]:
             step=worst.first,
             timing=worst.event.timing,
         )
+
+
+@clipping_ineffective.remedy
+def _clip_in_time(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    clip, timing = project.call(found.span), found.evidence["timing"]
+    step = own_call(project, usual_cycle(run, run.main_training).site, "step")
+    if clip is None or not clip.args:
+        return
+    if timing == "empty":
+        for source in origins(project, clip.args[0]):
+            if tree.called(source) in ("parameters", "chain", "filter"):
+                kept = Replace(source, f"list({tree.text(source)})")
+                yield edit("keep the parameters in a list", kept)
+    elif step is None:
+        yield from _by_lightning(project, clip)
+    elif timing == "scaled" and (scaler := tree.receiver(step)):
+        code = f"{tree.text(scaler)}.unscale_({tree.text(stepped(step))})"
+        yield edit(f"call `{code}` before clipping", Before(clip, code))
+    elif tree.scope(step) is tree.scope(clip):
+        yield edit("clip just before the step", Move(with_guard(clip), step, after=False))
+
+
+def _by_lightning(project: Project, clip: ast.Call) -> Iterator[Edit]:
+    function, limit = tree.scope(clip), tree.argument(clip, 1, "max_norm", "clip_value")
+    if getattr(function, "name", "") != "training_step" or limit is None:
+        return
+    taken_out = Remove(with_guard(clip))
+    trainers = project.calls("Trainer")
+    if tree.number(limit) is not None and tree.called(clip) == "clip_grad_norm_" and trainers:
+        limits = (Keyword(call, "gradient_clip_val", tree.text(limit)) for call in trainers)
+        yield edit("let Lightning clip, with `gradient_clip_val`", taken_out, *limits)
+    hook = f"\ndef on_before_optimizer_step(self, optimizer):\n    {tree.text(clip)}"
+    yield edit("clip in `on_before_optimizer_step`", taken_out, After(function, hook))

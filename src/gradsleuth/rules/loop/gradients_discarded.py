@@ -5,8 +5,12 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
 from gradsleuth.rules.loop.step_without_gradients import comes_after_step
+from gradsleuth.rules.repairs.loop import end_of_step, meeting, training_of, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Move, Remove, edit
+from gradsleuth.source.project import Project
 
 # Rarer losses are an epoch's remainder, or batches that the script skips on purpose.
 STEP_SHARE = 0.8
@@ -48,3 +52,14 @@ def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             discarded_per_step=cycle.discarded,
         )
+
+
+@gradients_discarded.remedy
+def _clear_after_the_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    cycle = usual_cycle(run, training_of(run, found))
+    if pair := meeting(project, cycle.clear_site, cycle.site):
+        clear, step = pair
+        later = [c for c in tree.calls(tree.parent(tree.statement(step)), "zero_grad")]
+        if any(tree.start(call) > tree.start(step) for call in later):
+            yield edit("clear the gradients only after the step", Remove(tree.statement(clear)))
+        yield edit("clear the gradients just after the step", Move(clear, end_of_step(step)))

@@ -1,10 +1,16 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import size
+from gradsleuth.rules.repairs.loop import BACKWARD, differentiated
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Decorate, Edit, Replace, Wrap, edit
+from gradsleuth.source.names import spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Retained
 
 # The variables of a loop hold on to one or two graphs by themselves.
@@ -49,3 +55,42 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
                 step=pile.spent,
                 graphs=pile.spent,
             )
+
+
+@graph_retained.minor_remedy
+def _let_go(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    for pile in run.all(Retained):
+        stack = project.stack(pile.site)
+        if found.severity != "note" and project.node(found.span) in stack[:1]:
+            yield from _without_grad(stack)
+        elif found.severity == "note":
+            yield from _keep_numbers(project)
+
+
+def _without_grad(stack: list[ast.AST]) -> Iterator[Edit]:
+    for node in stack:
+        switch, function = f"{spell(node, 'torch.no_grad')}()", tree.scope(node)
+        if isinstance(function, ast.FunctionDef) and not tree.calls(function, *BACKWARD):
+            if function.name != "forward":
+                yield edit(f"run `{function.name}` under `no_grad`", Decorate(function, switch))
+            continue
+        passive = [loop for loop in tree.loops(node) if not tree.calls(loop, *BACKWARD)]
+        yield edit("evaluate under `no_grad`", Wrap([node, *passive][-1], f"with {switch}:"))
+
+
+def _keep_numbers(project: Project) -> Iterator[Edit]:
+    losses = [differentiated(call) for call in project.calls(*BACKWARD)]
+    names = {name.id for loss in losses for name in tree.find(loss, ast.Name)}
+    kept = [call.args[0] for call in project.calls("append") if call.args]
+    kept += [line.value for line in project.find(ast.AugAssign)]
+    tensors = [
+        name
+        for value in kept
+        for name in tree.find(value, ast.Name)
+        if name.id in names
+        and not isinstance(tree.parent(name), ast.Attribute)
+        and tree.last_name(getattr(tree.statement(name), "target", None)) not in names
+    ]
+    for method in ("detach", "item"):
+        changes = (Replace(name, f"{name.id}.{method}()") for name in tensors)
+        yield edit(f"keep `.{method}()` of the loss", *changes)

@@ -1,11 +1,16 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
 from gradsleuth.rules.names import optimizer_name
+from gradsleuth.rules.repairs.loop import BACKWARD, CLIPPING, latest_loss, name_at, own_call
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Change, Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Objective, Pass
 from gradsleuth.trace.models import Optimizer, Param
 
@@ -49,7 +54,7 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
     name, models = optimizer_name(code, optimizer), {param.model for param in params}
     built = code.at(optimizer.site, "this optimizer never steps")
     reached = any(param.reached for param in params)
-    passes = [s for s in run.events(Pass) if s.event.model in models and s.event.training]
+    passes = [s for s in run.events(Pass) if s.event.model in models]
     forwards = sum(seen.count for seen in passes)
     if optimizer.steps >= MIN_PASSES and reached and not any(g.lr for g in optimizer.groups):
         spans = [code.at(optimizer.site, "its learning rate is 0")]
@@ -71,7 +76,7 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
     elif (
         forwards >= MIN_PASSES and not run.progress.backwards and _meant_to_train(params, optimizer)
     ):
-        spans = [built, code.at(passes[0].event.site, "the model runs here, in train mode")]
+        spans = [built, code.at(passes[0].event.site, "the model runs here")]
         seen = f"the model ran {count(forwards, 'time')}, and backward was never called"
         remedy = f"make sure that the loop reaches `backward()` and `{name}.step()`"
     else:
@@ -88,3 +93,43 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
 
 def _meant_to_train(params: list[Param], optimizer: Optimizer) -> bool:
     return bool(optimizer.zero_grad_site) or not any(param.pretrained for param in params)
+
+
+@missing_step.remedy
+def _take_the_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    optimizer = run.optimizers.get(found.fit or 0)
+    if optimizer is None:
+        yield edit("update the weights in place", *_in_place(project))
+        return
+    for bare in project.find(ast.Attribute):
+        if bare.attr == "step" and tree.stands_alone(bare):
+            yield edit("call `step`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    clear = own_call(project, optimizer.zero_grad_site, "zero_grad")
+    names = [tree.target(node) for node in project.stack(optimizer.site)] + [tree.receiver(clear)]
+    backwards = [own_call(project, s.event.site, *BACKWARD) for s in run.events(Objective)]
+    for backward in filter(None, backwards[::-1]):
+        name = next(filter(None, (name_at(project, backward, n) for n in names)), None)
+        clips = tree.calls(tree.parent(tree.statement(backward)), *CLIPPING)
+        last = max([backward, *clips], key=tree.start)
+        if name is not None:
+            code, scaled = f"{name}.step()", tree.receiver(backward)
+            if tree.called(scaled) == "scale" and (scaler := tree.receiver(scaled)):
+                code = f"{tree.text(scaler)}.step({name})"
+            yield edit(f"call `{code}` after the backward pass", After(last, code))
+    if not backwards and clear is not None and not project.calls(*BACKWARD):
+        loss = latest_loss(run, project, tree.block(clear)[-1])
+        name = name_at(project, clear, tree.receiver(clear))
+        if loss is not None and name is not None:
+            code = f"{loss.id}.backward()\n{name}.step()"
+            last_line = max(loss, clear, key=tree.start)
+            yield edit("run the backward pass, and take the step", After(last_line, code))
+
+
+def _in_place(project: Project) -> Iterator[Change]:
+    """`w = w - lr * w.grad` makes a new tensor, and leaves the weight as it was."""
+    for line in project.find(ast.Assign):
+        value, name = line.value, line.targets[0]
+        if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Sub):
+            uses_gradient = any(part.attr == "grad" for part in tree.find(value, ast.Attribute))
+            if uses_gradient and tree.same(name, value.left):
+                yield Replace(line, f"{tree.text(name)} -= {tree.text(value.right)}")

@@ -1,11 +1,25 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
 from gradsleuth.rules.names import optimizer_name
+from gradsleuth.rules.repairs.loop import (
+    BACKWARD,
+    end_of_step,
+    loops_around,
+    own_call,
+    stepped,
+    training_of,
+    usual_cycle,
+)
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.trace.loop import Cycle
 
 
 @rule("gradients", "updates by hand", live=True)
@@ -39,3 +53,48 @@ def missing_zero_grad(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             stale_steps=total(stale),
         )
+
+
+@missing_zero_grad.remedy
+def _clear(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    cycle = usual_cycle(run, training_of(run, found))
+    step = own_call(project, cycle.site, "step")
+    if step is None:
+        yield edit("clear each gradient once it has been applied", *_by_hand(project, cycle))
+        return
+    call = f"{tree.text(stepped(step))}.zero_grad()"
+    for bare in project.find(ast.Attribute):
+        if bare.attr == "zero_grad" and tree.stands_alone(bare):
+            yield edit("call `zero_grad`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    if (first := _first_backward_for(step)) is not None:
+        yield edit(f"call `{call}` before each backward pass", Before(first, call))
+    yield edit(f"call `{call}` after each step", After(end_of_step(step), call))
+    if closure := own_call(project, cycle.backward_site, *BACKWARD):
+        yield edit(f"call `{call}` before each backward pass", Before(closure, call))
+
+
+def _first_backward_for(step: ast.Call) -> ast.stmt | None:
+    """Among the step's own siblings, and after any step that used an earlier backward pass."""
+    block, first = tree.block(step), None
+    for statement in reversed(block[: block.index(tree.statement(step))]):
+        if first is not None and tree.calls(statement, "step"):
+            break
+        if tree.calls(statement, *BACKWARD) and not isinstance(statement, ast.FunctionDef):
+            first = statement
+    return first
+
+
+def _by_hand(project: Project, cycle: Cycle) -> Iterator[Change]:
+    loops = loops_around(project, cycle.backward_site)
+    gradients = [node for node in project.find(ast.Attribute) if node.attr == "grad"]
+    applied = {tree.statement(node): node for node in gradients if _is_update(tree.statement(node))}
+    near = {s: node for s, node in applied.items() if loops and tree.holds(loops[0], s)}
+    for statement, gradient in (near or applied).items():
+        yield After(statement, f"{tree.text(gradient)} = None")
+
+
+def _is_update(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign):
+        return tree.last_name(statement.targets[0]) == "data"
+    in_place = tree.called(getattr(statement, "value", None)) in ("add_", "sub_")
+    return isinstance(statement, ast.AugAssign) or in_place

@@ -1,3 +1,4 @@
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -5,8 +6,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.repairs.classes import added_to_init
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Change, Edit, Move, Remove, Replace, edit
+from gradsleuth.source.names import bound_names, fresh, spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import BuiltInForward
 from gradsleuth.trace.models import Model
 
@@ -24,7 +30,9 @@ def model_recreated(run: Run, code: Code) -> Iterator[Finding]:
     Silent on folds, sweeps, ensembles and range tests, which differ in data, settings or seed, or
     train for more than one pass.
     """
-    for seen in run.events(BuiltInForward):
+    # Layers that one method builds together are one mistake.
+    methods = {code.function(code.at(s.event.site)): s for s in run.events(BuiltInForward)[::-1]}
+    for seen in methods.values():
         if seen.count >= MIN_REPEATS and seen.last > seen.first:
             yield finding(
                 "error",
@@ -76,3 +84,54 @@ def _start_over(run: Run, models: list[Model]) -> bool:
 def _settings(training: Training) -> tuple[object, ...]:
     groups = [(g.lr, g.momentum, g.weight_decay) for g in training.optimizer.groups]
     return training.optimizer.kind, *groups, training.inputs and training.inputs.batch_rows
+
+
+@model_recreated.remedy
+def _build_once(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    built = project.call(found.span)
+    if built is None:
+        return
+    if any(project.call(seen.event.site) is built for seen in run.events(BuiltInForward)):
+        yield from _into_init(built)
+    elif loops := tree.loops(built):
+        lines = _with_dependants(tree.statement(built))
+        moves = (Move(line, loops[-1], after=False) for line in lines)
+        yield edit("build the model and its optimizer once, before the loop", *moves)
+
+
+def _with_dependants(first: ast.stmt) -> list[ast.stmt]:
+    """The model's statement, and those after it that build its optimizer and scheduler."""
+    lines, block = [first], tree.block(first)
+    for line in block[block.index(first) + 1 :]:
+        if not isinstance(line, ast.Assign | ast.Expr):
+            break
+        made = filter(None, map(tree.target, lines))
+        builds = tree.called(line.value)[:1].isupper() or tree.calls(
+            line, "parameters", "to", "apply"
+        )
+        if builds and any(tree.mentions(line, name) for name in made):
+            lines.append(line)
+    return lines
+
+
+def _into_init(layer: ast.Call) -> Iterator[Edit]:
+    containers = (
+        n for n in tree.ancestors(layer) if tree.called(n) in ("Sequential", "ModuleList")
+    )
+    whole = [layer, *containers][-1]
+    function, code = tree.scope(layer), tree.text(whole)
+    local = bound_names(function) - {"self"}
+    if any(name.id in local for name in tree.find(whole, ast.Name)):
+        if whole is not layer or tree.called(layer) != "Linear" or len(layer.args) < 2:
+            return
+        code = f"{spell(layer, 'torch.nn.LazyLinear')}({tree.text(layer.args[1])})"
+    line = tree.statement(layer)
+    named = isinstance(line, ast.Assign) and line.value is whole
+    own = tree.target(layer) if named else None
+    attribute = f"self.{tree.last_name(own) or fresh(layer, tree.called(layer).lower() + '_layer')}"
+    changes: list[Change] = [Replace(whole, attribute)]
+    if own is not None:
+        uses = tree.mentions(function, own) if isinstance(own, ast.Name) else []
+        changes = [Remove(line), *(Replace(use, attribute) for use in uses)]
+    if added := added_to_init(layer, f"{attribute} = {code}"):
+        yield edit(f"build `{attribute}` once, in `__init__`", *added, *changes)

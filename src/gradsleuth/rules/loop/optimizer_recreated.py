@@ -1,10 +1,16 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
+from gradsleuth.rules.repairs.loop import loops_after
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Before, Edit, Move, Remove, Replace, edit
+from gradsleuth.source.names import bound_names, fresh, written
+from gradsleuth.source.project import Project
 
 # Two or three optimizers from one line may be the phases of a run.
 MIN_REBUILDS = 3
@@ -37,3 +43,25 @@ def optimizer_recreated(run: Run, code: Code) -> Iterator[Finding]:
             help="build the optimizer once, before the loop",
             rebuilt=optimizer.rebuilt,
         )
+
+
+@optimizer_recreated.remedy
+def _build_once(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    built, description = project.call(found.span), "build the optimizer once, before the loop"
+    training = max(run.trainings, key=lambda training: training.optimizer.rebuilt)
+    optimizer, name = training.optimizer, tree.target(built)
+    loops = loops_after(project, optimizer.site, training.params[0].site)
+    if built is None or name is None or not loops:
+        return
+    line, outer, rate = tree.statement(built), loops[-1], tree.argument(built, 1, "lr")
+    if not tree.holds(outer, built):
+        if isinstance(name, ast.Attribute) or isinstance(tree.scope(outer), ast.Module):
+            yield edit(description, Remove(line), Before(outer, tree.text(line)))
+    elif rate and bound_names(outer) & {part.id for part in tree.find(rate, ast.Name)}:
+        first = tree.text(line).replace(tree.text(rate), written(training.peak_rate))
+        group = fresh(built, "group", "param_group")
+        header = f"for {group} in {tree.text(name)}.param_groups:"
+        setter = Replace(line, f'{header}\n    {group}["lr"] = {tree.text(rate)}')
+        yield edit(f"{description}, and set its rate", Before(outer, first), setter)
+    else:
+        yield edit(description, Move(line, outer, after=False))

@@ -1,11 +1,16 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
 from gradsleuth.rules.names import optimizer_name
+from gradsleuth.rules.repairs.loop import latest_loss, meeting, own_call, training_of, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Before, Edit, Move, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Cycle
 
 # An optimizer for one of several alternating heads is rightly idle on many steps, but not on all.
@@ -80,3 +85,23 @@ def _crashed(run: Run, code: Code) -> Iterator[Finding]:
         step=crash.step,
         crashed=True,
     )
+
+
+@step_without_gradients.remedy
+def _step_after_backward(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    cycle = usual_cycle(run, training_of(run, found))
+    sites = (cycle.site, cycle.discarded_site)
+    if found.evidence.get("crashed") and run.crash is not None:
+        sites = (run.crash.step_site, run.crash.site)
+    if pair := meeting(project, *sites):
+        yield edit("take the step after the backward pass", Move(*pair))
+        return
+    step = own_call(project, sites[0], "step")
+    if step is None or cycle.missed_site:
+        return
+    for bare in project.find(ast.Attribute):
+        if bare.attr == "backward" and tree.stands_alone(bare):
+            yield edit("call `backward`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    if (loss := latest_loss(run, project, step)) is not None:
+        call = f"{loss.id}.backward()"
+        yield edit(f"call `{call}` before the step", Before(step, call))

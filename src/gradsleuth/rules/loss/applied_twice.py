@@ -13,8 +13,12 @@ from gradsleuth.rules.loss.samples import (
     extent,
     origin_span,
 )
+from gradsleuth.rules.repairs.activations import removal, thresholds_for_logits
+from gradsleuth.rules.repairs.losses import sample_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import LossSample
 
 # Logits start small and may all be positive for a while. Without seeing the op, wait this long.
@@ -88,3 +92,17 @@ def _is_sigmoid(sample: LossSample) -> bool:
     return origin.op == "sigmoid" or (
         unseen and 0 <= values.low <= values.high <= 1 and sample.target.low < 0.5
     )
+
+
+@double_softmax.remedy
+def _give_logits(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    yield edit("give the loss the logits", *removal(project, sample_of(run, found).origin))
+
+
+@double_sigmoid.remedy
+def _one_sigmoid(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample = sample_of(run, found)
+    if changes := removal(project, sample.origin):
+        if sample.name == BCE_WITH_LOGITS:
+            changes += thresholds_for_logits(run, project, project.node(sample.origin.site))
+        yield edit("remove the extra sigmoid", *changes)

@@ -4,9 +4,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import shape
 from gradsleuth.rules.evidence import MIN_REPEATS, needs_ops
+from gradsleuth.rules.repairs.activations import along, removal, swap
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Softmax
+from gradsleuth.trace.measures import Origin
 
 
 @rule("objective", "dataflow")
@@ -38,3 +42,17 @@ def degenerate_softmax(run: Run, code: Code) -> Iterator[Finding]:
             step=own[0].first,
             shape=list(event.shape),
         )
+
+
+@degenerate_softmax.remedy
+def _another_axis(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    call, sizes = project.call(found.span), found.evidence["shape"]
+    longer = [axis for axis, size in enumerate(sizes) if size > 1 and axis]
+    for axis in reversed(longer):
+        yield edit(f"normalise along `dim={axis}`", *along(call, axis))
+    if not longer:
+        yield edit("use a sigmoid for the single score", *swap(call, "sigmoid"))
+        for seen in run.events(Softmax):
+            origin = Origin("softmax", seen.event.site, seen.event.layer_site)
+            if seen.event.trivial:
+                yield edit("remove the softmax", *removal(project, origin))

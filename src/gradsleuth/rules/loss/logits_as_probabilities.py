@@ -3,8 +3,12 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.loss.samples import BCE, extent, samples_by_site
+from gradsleuth.rules.repairs.activations import LAYERS, removal, thresholds_for_logits
+from gradsleuth.rules.repairs.losses import PREDICTION, converted, sample_of, switched
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
 
 
 @rule("losses", "crashes")
@@ -29,3 +33,15 @@ def logits_as_probabilities(run: Run, code: Code) -> Iterator[Finding]:
                 step=sample.step,
                 crashed=True,
             )
+
+
+@logits_as_probabilities.remedy
+def _loss_for_logits(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample = sample_of(run, found)
+    changes = switched(project, sample, "binary_cross_entropy_with_logits")
+    if changes:
+        squashed = removal(project, sample.origin) if sample.origin.op in LAYERS else []
+        thresholds = thresholds_for_logits(run, project)
+        yield edit("use the binary loss that takes logits", *changes, *squashed, *thresholds)
+    for changes in converted(project, sample, PREDICTION, lambda logits: f"{logits}.sigmoid()"):
+        yield edit("apply a sigmoid before the loss", *changes)

@@ -1,3 +1,4 @@
+import ast
 import math
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -6,8 +7,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import shape
 from gradsleuth.rules.loss.samples import samples_by_site
+from gradsleuth.rules.repairs.losses import PREDICTION, TARGET, converted, given, sample_of, uses
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import ingredients
 from gradsleuth.trace.measures import LossSample
 
 _ELEMENTWISE = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "by hand")
@@ -46,3 +52,45 @@ def _is_grid(sample: LossSample) -> bool:
     first, second = sample.prediction.shape, sample.target.shape
     size = math.prod(first)
     return not sample.raised and size == math.prod(second) < math.prod(_broadcast(first, second))
+
+
+@loss_broadcast.remedy
+def _same_shape(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample, node = sample_of(run, found), project.node(found.span)
+    ranks = len(sample.prediction.shape), len(sample.target.shape)
+    longer = sample.prediction.shape if ranks[0] > ranks[1] else sample.target.shape
+    axis = -1 if longer[-1] == 1 else longer.index(1) if 1 in longer else -1
+    description = "give the prediction and the target the same shape"
+    pairs = [(given(call, PREDICTION), given(call, TARGET)) for call in uses(project, sample)]
+    alike = [
+        (a, b) for a, b in pairs if a and b and not tree.calls(a, "squeeze", "flatten", "view")
+    ]
+    if len(alike) > 1:
+        views = (Replace(a, f"{tree.atom(a)}.view_as({tree.text(b)})") for a, b in alike)
+        yield edit(description, *views)
+    side = PREDICTION if ranks[0] > ranks[1] else TARGET
+    for changes in converted(project, sample, side, lambda x: f"{x}.squeeze({axis})"):
+        yield edit(description, *changes[:1])
+    for first, second in () if pairs else _operands(project, sample, node):
+        yield edit(description, Replace(first, f"{tree.atom(first)}.view_as({tree.text(second)})"))
+
+
+def _operands(
+    project: Project, sample: LossSample, node: ast.AST | None
+) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """The two sides of a loss that is written by hand: in its own call, or in its difference."""
+    for call in project.stack(sample.site)[1:2]:
+        if (
+            isinstance(call, ast.Call)
+            and len(call.args) == 2
+            and "loss" in tree.text(tree.statement(call))
+        ):
+            yield call.args[0], call.args[1]
+    for part in ingredients(project, node):
+        if (
+            isinstance(part, ast.BinOp)
+            and isinstance(part.op, ast.Sub)
+            and tree.number(part.left) is None
+        ):
+            yield part.left, part.right
+            return

@@ -3,9 +3,16 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.loss.samples import NLL, always, extent, origin_span
+from gradsleuth.rules.repairs.activations import removal, renamed
+from gradsleuth.rules.repairs.losses import PREDICTION, converted, sample_of, switched
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import LossSample
+
+_NOT_NORMALISING = ("linear", "log_sigmoid", "log of sigmoid")
 
 
 @rule("losses", live=True)
@@ -39,5 +46,20 @@ def _is_not_normalised(sample: LossSample) -> bool:
     return (
         not sample.raised
         and 1 not in sample.log_probability_axes
-        and (sample.prediction.high > 0.01 or sample.origin.op == "linear")
+        and (sample.prediction.high > 0.01 or sample.origin.op in _NOT_NORMALISING)
     )
+
+
+@nll_without_log_softmax.remedy
+def _log_probabilities(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample = sample_of(run, found)
+    origin = sample.origin
+    made = project.call(origin.layer_site or origin.site)
+    if made is not None and tree.called(made) in ("softmax", "Softmax"):
+        name = "LogSoftmax" if origin.layer_site else "functional.log_softmax"
+        yield edit("use `log_softmax` in place of `softmax`", renamed(made, f"torch.nn.{name}"))
+    if changes := switched(project, sample, "cross_entropy"):
+        squashed = removal(project, origin) if origin.op not in ("linear", "") else []
+        yield edit("use cross-entropy, which takes raw scores", *changes, *squashed)
+    for changes in converted(project, sample, PREDICTION, lambda x: f"{x}.log_softmax(1)"):
+        yield edit("apply `log_softmax` before the loss", *changes)

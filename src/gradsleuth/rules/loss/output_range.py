@@ -16,8 +16,12 @@ from gradsleuth.rules.loss.samples import (
     origin_span,
     samples_by_site,
 )
+from gradsleuth.rules.repairs.activations import removal
+from gradsleuth.rules.repairs.losses import sample_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import LossSample
 
 # Noisy targets spill over a sensible range by a little.
@@ -76,3 +80,9 @@ def output_range(run: Run, code: Code) -> Iterator[Finding]:
 
 def _squashes(sample: LossSample) -> bool:
     return sample.origin.op in _SQUASHING[sample.name]
+
+
+@output_range.remedy
+def _unbounded(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    origin = sample_of(run, found).origin
+    yield edit(f"remove the final {origin.op}", *removal(project, origin))

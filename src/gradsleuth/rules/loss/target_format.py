@@ -13,8 +13,11 @@ from gradsleuth.rules.loss.samples import (
     extent,
     samples_by_site,
 )
+from gradsleuth.rules.repairs.losses import TARGET, converted, sample_of, switched
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import LossSample
 
 # Interpolated images overshoot [0, 1] by a little, which does no harm.
@@ -136,3 +139,41 @@ def _refused(sample: LossSample, classes: int, soft: bool) -> Fault | None:
             f"only 0 to {classes - 1} and `ignore_index` are valid now",
         )
     return None
+
+
+@target_format.remedy
+def _convert(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample = sample_of(run, found)
+    if sample.name == CROSS_ENTROPY and sample.prediction.shape[1:2] == (1,):
+        yield edit(
+            "use the binary loss for one output", *switched(project, sample, BCE_WITH_LOGITS)
+        )
+    for description, template in _conversions(sample):
+        for changes in converted(project, sample, TARGET, template.format):
+            yield edit(description, *changes)
+
+
+def _conversions(sample: LossSample) -> Iterator[tuple[str, str]]:
+    """Labels that start at 1 have none: predictions would stay numbered from 0."""
+    target, sizes = sample.target, sample.prediction.shape
+    is_float = "float" in target.dtype
+    if sample.name in (BCE, BCE_WITH_LOGITS):
+        if target.low == -1 and target.high == 1:
+            yield (
+                "map the labels to 0 and 1",
+                "({0} > 0).float()" if sample.whole_targets else "({0} + 1) / 2",
+            )
+        elif target.low >= 0 and 128 < target.high <= 255:
+            yield "scale the targets into [0, 1]", "{0} / 255"
+        elif 0 <= target.low <= target.high <= 1:
+            reshape = ".unsqueeze(-1)" if len(target.shape) < len(sizes) else ".squeeze(-1)"
+            template = "{0}" + reshape * (target.shape != sizes) + ".float()" * (not is_float)
+            yield "give the targets the input's shape and dtype", template
+    elif target.shape == sizes and is_float:
+        yield "divide each row of labels by its sum", "{0} / {0}.sum(1, keepdim=True)"
+    elif target.shape == sizes:
+        yield "convert the one-hot labels to float", "{0}.float()"
+    elif not sample.out_of_range:
+        axis = 1 if target.shape[1:2] == (1,) else -1
+        template = "{0}" + f".squeeze({axis})" * (len(target.shape) >= len(sizes))
+        yield "pass the labels as int64 indices", template + ".long()" * (target.dtype != "int64")

@@ -1,3 +1,4 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -5,8 +6,14 @@ from gradsleuth.analysis.skill import mean
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
 from gradsleuth.rules.loss.samples import BCE, MIN_SAMPLES, origin_span, samples_by_site
+from gradsleuth.rules.repairs.activations import bypass, operand, removal, thresholds_for_logits
+from gradsleuth.rules.repairs.losses import PREDICTION, given, sample_of, switched, uses
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 
 # A stray mislabelled row may be lost for good in a healthy run, but not this share of all rows.
 STUCK_SHARE = 0.02
@@ -41,3 +48,25 @@ def unstable_sigmoid_bce(run: Run, code: Code) -> Iterator[Finding]:
             step=first.step,
             saturated_wrong=share,
         )
+
+
+@unstable_sigmoid_bce.remedy
+def _fuse(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample = sample_of(run, found)
+    fused = switched(project, sample, "binary_cross_entropy_with_logits")
+    dropped = removal(project, sample.origin)
+    if not fused or not dropped:
+        return
+    # Validation may apply a sigmoid of its own before the same loss.
+    for call in uses(project, sample)[1:]:
+        for source in origins(project, given(call, PREDICTION)):
+            own = tree.scope(source) is tree.scope(call) and source is not project.node(
+                sample.origin.site
+            )
+            if isinstance(source, ast.Call) and tree.called(source) == "sigmoid" and own:
+                dropped += [bypass(source, value) for value in filter(None, [operand(source)])]
+                break
+    thresholds = thresholds_for_logits(run, project, project.node(sample.origin.site))
+    yield edit(
+        "drop the sigmoid, and use the loss that takes logits", *fused, *dropped, *thresholds
+    )

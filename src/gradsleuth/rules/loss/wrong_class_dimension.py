@@ -4,8 +4,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import shape
 from gradsleuth.rules.loss.samples import CROSS_ENTROPY, NLL, always, origin_span
+from gradsleuth.rules.repairs.activations import along
+from gradsleuth.rules.repairs.losses import PREDICTION, TARGET, converted, sample_of
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import LossSample
 
 _LOSSES = (CROSS_ENTROPY, NLL, "classes by hand")
@@ -72,3 +77,23 @@ def _classes_last(sample: LossSample) -> bool:
     if sample.raised:
         return sizes[1] != sizes[-1]
     return origin.op == "linear" and origin.direct and len(set(sizes)) > 1
+
+
+@wrong_class_dimension.remedy
+def _class_axis(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    sample, node = sample_of(run, found), project.call(found.span)
+    if "axis" in found.evidence:
+        for axis in (1, -1):
+            yield edit(f"normalise along `dim={axis}`", *along(node, axis))
+    elif sample.origin.scrambled_site and node is not None and (scores := tree.receiver(node)):
+        last = len(sample.origin.shape) > len(sample.prediction.shape)
+        if last:
+            change = Replace(scores, f"{tree.atom(scores)}.movedim(1, -1).contiguous()")
+        else:
+            change = Replace(node, f"{tree.atom(scores)}.movedim(-1, 1)")
+        yield edit("move the class axis, and do not just relabel it", change)
+    else:
+        sides = (PREDICTION, TARGET)[: 1 + (sample.target.shape == sample.prediction.shape)]
+        ways = (converted(project, sample, side, "{0}.movedim(-1, 1)".format) for side in sides)
+        for parts in zip(*ways, strict=False):
+            yield edit("bring the classes to axis 1", *(c for part in parts for c in part))

@@ -8,7 +8,11 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import judged, needs_ops
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.names import spell
+from gradsleuth.source.project import Project
 
 # In units of the layer's own output variance, beyond what the batch's size explains.
 MIN_GAP = 0.3
@@ -58,3 +62,16 @@ def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             gap=gap,
         )
+
+
+@batchnorm_stats_mismatch.remedy
+def _match_the_batches(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    layers = project.calls("BatchNorm1d", "BatchNorm2d", "BatchNorm3d")
+    momenta = list(filter(None, (tree.argument(layer, 2, "momentum") for layer in layers)))
+    yield edit("use torch's usual `momentum` of 0.1", *(Replace(m, "0.1") for m in momenta))
+    groups = (
+        Replace(layer, f"{spell(layer, 'torch.nn.GroupNorm')}(1, {tree.text(width)})")
+        for layer in layers
+        if (width := tree.argument(layer, 0, "num_features")) is not None
+    )
+    yield edit("normalise each row by itself, with GroupNorm", *groups)

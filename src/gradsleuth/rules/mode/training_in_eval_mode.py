@@ -1,11 +1,16 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import model_name
+from gradsleuth.rules.repairs.loop import meeting, model_called, name_at, own_call
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Before, Edit, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import EvalModeStep
 
 
@@ -37,3 +42,34 @@ def training_in_eval_mode(run: Run, code: Code) -> Iterator[Finding]:
             fit=event.fit,
             steps=steps,
         )
+
+
+@training_in_eval_mode.remedy
+def _train_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    for seen in run.events(EvalModeStep):
+        event, stack = seen.event, project.stack(seen.event.site)
+        if project.node(found.span) not in stack[:1]:
+            continue
+        switched = tree.receiver(own_call(project, event.eval_site, "eval", "train"))
+        for node in stack:
+            loops = tree.loops(node)
+            model = name_at(project, node, switched) or name_at(project, node, model_called(node))
+            pair = meeting(project, event.eval_site, event.site)
+            if model is None or not (loops or node is stack[-1]):
+                continue
+            code = f"{model}.train()"
+            if loops and not (pair and tree.holds(loops[0], pair[0])):
+                yield edit(f"call `{code}` before training", Before(loops[0], code))
+            yield edit(
+                f"call `{code}` before each training pass", Before(_outside_with(node), code)
+            )
+        if switched is not None and (line := project.node(event.eval_site)):
+            code = f"{tree.text(switched)}.train()"
+            yield edit(f"call `{code}` in place of this `eval()`", Replace(line, code))
+
+
+def _outside_with(node: ast.AST) -> ast.AST:
+    line: ast.AST = tree.statement(node)
+    while isinstance(holder := tree.parent(line), ast.With):
+        line = holder
+    return line

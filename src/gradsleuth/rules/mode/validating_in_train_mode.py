@@ -1,3 +1,4 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -5,8 +6,13 @@ from gradsleuth.analysis.training import Training, is_training_set
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, listed
 from gradsleuth.rules.names import model_name
+from gradsleuth.rules.repairs.loop import BACKWARD, model_called
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
+from gradsleuth.source.names import fresh
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Pass
 from gradsleuth.trace.measures import Evaluation
 
@@ -59,3 +65,53 @@ def _held_out(run: Run, training: Training, seen: Evaluation) -> bool:
     passes = sum(s.count for s in run.events(Pass) if s.event.site == seen.site) / seen.batches
     # A method that runs on every step is known as such only once there have been a few.
     return max(passes, len(steps)) <= STEP_SHARE * training.steps
+
+
+@validating_in_train_mode.remedy
+def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    here = project.node(found.span)
+    seen = [e for e in run.all(Evaluation) if e.training and project.node(e.site) is here]
+    for bare in project.find(ast.Attribute):
+        if bare.attr == "eval" and tree.stands_alone(bare):
+            yield edit("call `eval`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    for node in project.stack(seen[0].site) if seen else ():
+        model = model_called(node)
+        if model is None or tree.called(node) in (f.name for f in project.find(ast.FunctionDef)):
+            model = tree.receiver(node) or tree.argument(node, 0)
+        if model is None:
+            continue
+        name, block = tree.text(model), _evaluation(node)
+        evaluate = Before(block, f"{name}.eval()")
+        trains_on = any(e.step < run.steps for e in seen)
+        # Without the restore, a script that never calls `train()` would go on in eval mode.
+        if not trains_on or project.calls("train"):
+            yield edit(f"call `{name}.eval()` before evaluating", evaluate)
+        if trains_on:
+            description = f"call `{name}.eval()` before evaluating, and `{name}.train()` after"
+            yield edit(description, evaluate, *_restored(block, f"{name}.train()"))
+
+
+def _evaluation(node: ast.AST) -> ast.stmt:
+    """The largest `with` block or loop around a pass that holds no training."""
+    block = tree.statement(node)
+    for outer in tree.ancestors(block):
+        if isinstance(outer, tree.SCOPES) or tree.calls(outer, "step", "train", *BACKWARD):
+            break
+        if isinstance(outer, ast.With) or (isinstance(outer, ast.For) and not _is_epochs(outer)):
+            block = outer
+    return block
+
+
+def _is_epochs(loop: ast.For) -> bool:
+    return "epoch" in tree.text(loop.target).lower()
+
+
+def _restored(block: ast.stmt, code: str) -> list[Change]:
+    if not (returns := tree.find(block, ast.Return)):
+        return [After(block, code)]
+    result = fresh(block, "result")
+    return [
+        Replace(line, f"{result} = {tree.text(line.value)}\n{code}\nreturn {result}")
+        for line in returns
+        if line.value is not None
+    ]

@@ -2,12 +2,24 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
-from gradsleuth.analysis.training import validation_loss
+from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.repairs.loop import (
+    held_out_loss,
+    loops_around,
+    model_called,
+    name_at,
+    training_of,
+    usual_cycle,
+)
 from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Before, Edit, edit
+from gradsleuth.source.names import fresh, spell
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Saved
 
 MIN_VALIDATIONS = 8
@@ -69,3 +81,43 @@ def overfitting(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             best_step=best.step,
         )
+
+
+# Validations without a new best before training stops. The second suits a noisy curve.
+PATIENCE = (5, 10)
+
+
+@overfitting.remedy
+def _stop_early(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    training = training_of(run, found)
+    if training is None:
+        return
+    site = training.validation_series[-1].site
+    loops = loops_around(project, site)
+    epochs = next((loop for loop in loops if _trains(project, run, training, loop)), None)
+    metric = held_out_loss(project, training, epochs) if epochs else None
+    if epochs is None or metric is None:
+        return
+    loss, line = metric
+    model = name_at(project, line, model_called(project.call(site)))
+    best, kept, waited = (fresh(epochs, name) for name in ("best_loss", "best_weights", "waited"))
+    if model is None:
+        return
+    for patience in PATIENCE:
+        check = (
+            f"if {loss} < {best}:\n"
+            f"    {best}, {waited} = float({loss}), 0\n"
+            f"    {kept} = {spell(line, 'copy.deepcopy')}({model}.state_dict())\n"
+            f"elif ({waited} := {waited} + 1) == {patience}:\n"
+            f"    {model}.load_state_dict({kept})\n"
+            "    break"
+        )
+        yield edit(
+            f"stop after {patience} validations without a new best, and keep the best weights",
+            Before(epochs, f'{best}, {waited} = float("inf"), 0'),
+            After(tree.block(line)[-1], check),
+        )
+
+
+def _trains(project: Project, run: Run, training: Training, loop: tree.Loop) -> bool:
+    return loop in loops_around(project, usual_cycle(run, training).site)

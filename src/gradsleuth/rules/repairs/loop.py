@@ -48,6 +48,12 @@ def loops_around(project: Project, site: int) -> list[tree.Loop]:
     return [loop for node in project.stack(site) for loop in tree.loops(node)]
 
 
+def loops_after(project: Project, site: int, built: int) -> list[tree.Loop]:
+    """The loops around a site, without those over trials, which also hold the site `built`."""
+    outer = loops_around(project, built)
+    return [loop for loop in loops_around(project, site) if loop not in outer]
+
+
 def stepped(step: ast.Call) -> ast.expr:
     """`optimizer` in `optimizer.step()` and in `scaler.step(optimizer)`."""
     owner = tree.receiver(step) or step.func

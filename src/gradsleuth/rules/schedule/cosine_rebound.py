@@ -4,9 +4,14 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.names import scheduler_name
+from gradsleuth.rules.repairs.loop import loops_after, passes
+from gradsleuth.rules.repairs.schedules import horizon, scheduler_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import schedules
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 
 # A call or two past the end lifts the rate by far less than this share of its range.
 MIN_REBOUND = 0.05
@@ -44,3 +49,20 @@ def cosine_rebound(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             calls=scheduler.calls,
         )
+
+
+@cosine_rebound.remedy
+def _span_the_run(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    scheduler = scheduler_of(run, found)
+    if (length := horizon(project, scheduler)) is None:
+        return
+    loops = loops_after(project, scheduler.step_site, scheduler.site)
+    counts = [passes(loop) for loop in reversed(loops)]
+    spelt = " * ".join(filter(None, counts)) if all(counts) and not scheduler.nested else ""
+    # Where `T_max` is the loop's length already, the loop is run more than once.
+    options = [spelt] if spelt and spelt.removeprefix("self.") != tree.text(length) else []
+    if getattr(tree.scope(length), "name", "") == "configure_optimizers":
+        options.append("self.trainer.max_epochs")
+    options += [str(round(scheduler.position))] * run.complete
+    for option in options:
+        yield edit(f"set `T_max` to `{option}`", Replace(length, option))

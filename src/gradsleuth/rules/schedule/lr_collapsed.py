@@ -1,3 +1,5 @@
+import ast
+import math
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -5,9 +7,14 @@ from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.repairs.schedules import horizon
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, settled_below
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Keyword, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 from gradsleuth.trace.loop import Scheduler
 
 # Three tenfold cuts are an ordinary schedule, so "near zero" starts below them.
@@ -65,3 +72,42 @@ def _was_learning(training: Training, on_plateau: bool) -> bool:
         for start, stop in ((0.5, 0.75), (0.75, 1.0))
     )
     return not on_plateau and not later > earlier - STILL_FALLING * abs(earlier)
+
+
+# A gentle schedule ends the run at this share of its first rate.
+FINAL_SHARE = 0.1
+
+
+@lr_collapsed.remedy
+def _decay_gently(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    for scheduler in (s for s in run.all(Scheduler) if s.fit == found.fit and s.calls):
+        built = project.call(scheduler.site)
+        position = {"ExponentialLR": 1, "StepLR": 2, "MultiStepLR": 2}.get(scheduler.kind)
+        sources = origins(project, tree.argument(built, position, "gamma"))
+        cuts = max(scheduler.calls // max(scheduler.first_change, 1), 1)
+        gentle = FINAL_SHARE ** (1 / cuts)
+        factor = round(gentle, 1 + math.ceil(-math.log10(1 - gentle)))
+        for zero in (source for source in sources if tree.number(source) == 0):
+            yield edit("use a factor of 1 for no decay, not 0", Replace(zero, "1"))
+        for literal in (source for source in sources if tree.number(source)):
+            yield edit(f"decay by a factor of {factor}", Replace(literal, str(factor)))
+        if built is not None and position and not sources:
+            yield edit(f"decay by a factor of {factor}", Keyword(built, "gamma", str(factor)))
+        if (length := horizon(project, scheduler)) is not None:
+            yield edit("span the whole run", Replace(length, str(scheduler.calls)))
+        if scheduler.kind == "LambdaLR":
+            yield from _factor_not_rate(project, built, scheduler.base_lr)
+
+
+def _factor_not_rate(project: Project, built: ast.Call | None, rate: float) -> Iterator[Edit]:
+    """LambdaLR multiplies by the base rate itself."""
+    given = tree.argument(built, 1, "lr_lambda")
+    named = [f for f in project.find(ast.FunctionDef) if f.name == tree.last_name(given)]
+    changes = [
+        Replace(product, tree.text(other))
+        for function in named or origins(project, given)
+        for product in tree.find(function, ast.BinOp)
+        for part, other in ((product.left, product.right), (product.right, product.left))
+        if isinstance(product.op, ast.Mult) and rate in map(tree.number, origins(project, part))
+    ]
+    yield edit("return a factor, and not the rate itself", *changes)

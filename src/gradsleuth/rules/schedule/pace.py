@@ -4,9 +4,20 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure, percent
 from gradsleuth.rules.names import scheduler_name
+from gradsleuth.rules.repairs.loop import (
+    carry_after,
+    end_of_step,
+    loops_around,
+    own_call,
+    training_of,
+    usual_cycle,
+)
+from gradsleuth.rules.repairs.schedules import horizon, lightning_interval, scheduler_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedules, settled_below
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.project import Project
 
 # A schedule that is spent within this share of the run was written for a slower clock.
 EARLY_SHARE = 0.25
@@ -114,3 +125,30 @@ def _written_in_steps(code: Code, schedule: Schedule) -> bool:
         return False
     stops_early = any(code.can_break(span) for span in code.stack(schedule.scheduler.step_site))
     return abs(horizon - steps) <= (0 if stops_early else 0.1 * steps)
+
+
+@scheduler_too_fast.remedy
+def _once_per_epoch(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    scheduler = scheduler_of(run, found)
+    step = own_call(project, scheduler.step_site, "step")
+    if step is None:
+        yield from lightning_interval(project, scheduler, "epoch")
+    for batches in loops_around(project, scheduler.step_site)[:1] if step else ():
+        assert step is not None
+        yield edit("step the scheduler once per epoch", *carry_after(project, step, batches))
+    if (length := horizon(project, scheduler)) is not None:
+        yield edit("write the schedule in steps", Replace(length, str(scheduler.calls)))
+
+
+@scheduler_too_slow.remedy
+def _after_every_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    scheduler = scheduler_of(run, found)
+    step = own_call(project, scheduler.step_site, "step")
+    update = own_call(project, usual_cycle(run, training_of(run, found)).site, "step")
+    if step is None:
+        yield from lightning_interval(project, scheduler, "step")
+    elif update is not None:
+        moved = carry_after(project, step, end_of_step(update))
+        yield edit("step the scheduler after every optimizer step", *moved)
+    if (length := horizon(project, scheduler)) is not None:
+        yield edit("write the schedule in epochs", Replace(length, str(scheduler.calls)))

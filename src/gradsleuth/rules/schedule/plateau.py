@@ -8,9 +8,14 @@ from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
 from gradsleuth.rules.names import scheduler_name
+from gradsleuth.rules.repairs.loop import held_out_loss, training_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedules
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Edit, Keyword, Remove, Replace, edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import entries
 from gradsleuth.trace.loop import PlateauStep
 
 MIN_CALLS = 3
@@ -136,3 +141,38 @@ def _held_out_losses(training: Training, calls: list[PlateauStep]) -> list[float
 def _training_losses(training: Training, calls: list[PlateauStep]) -> list[float]:
     bounds = zip([0, *(call.step for call in calls)], (call.step for call in calls), strict=False)
     return [mean([w.loss for w in training.windows if a <= w.step < b]) for a, b in bounds]
+
+
+@plateau_on_train_loss.minor_remedy
+def _watch_validation(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    step, training = project.call(found.span), training_of(run, found)
+    given, description = tree.argument(step, 0, "metrics"), "give the scheduler the validation loss"
+    if tree.called(step) != "step":
+        yield from _monitor_validation(project)
+    if step is None or given is None or training is None or not tree.loops(step):
+        return
+    metric = held_out_loss(project, training, tree.loops(step)[0])
+    if metric is not None and tree.start(metric[1]) < tree.start(step):
+        yield edit(description, Replace(given, metric[0]))
+    elif metric is not None:
+        code = f"{tree.text(step.func)}({metric[0]})"
+        yield edit(description, Remove(tree.statement(step)), After(metric[1], code))
+
+
+def _monitor_validation(project: Project) -> Iterator[Edit]:
+    """In Lightning, `monitor` names something that the module logs."""
+    logs = [
+        c for c in project.calls("log") if getattr(tree.scope(c), "name", "") == "validation_step"
+    ]
+    for name in (call.args[0] for call in logs if call.args and "loss" in tree.text(call.args[0])):
+        changes = (Replace(value, tree.text(name)) for value in entries(project, "monitor"))
+        yield edit(f"monitor {tree.text(name)}", *changes)
+
+
+@plateau_wrong_mode.remedy
+def _other_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    built, mode = project.call(found.span), f'"{found.evidence["mode"]}"'
+    if built is not None:
+        given = tree.argument(built, 1, "mode")
+        change = Replace(given, mode) if given else Keyword(built, "mode", mode)
+        yield edit(f"pass `mode={mode}`", change)

@@ -5,9 +5,22 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import scheduler_name
+from gradsleuth.rules.repairs.loop import (
+    end_of_step,
+    held_out_loss,
+    loops_around,
+    name_at,
+    own_call,
+    training_of,
+    usual_cycle,
+)
+from gradsleuth.rules.repairs.schedules import scheduler_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, schedules
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import After, Edit, edit
+from gradsleuth.source.project import Project
 
 
 @rule("schedulers", "series", whole_run=True)
@@ -41,3 +54,24 @@ def scheduler_never_stepped(run: Run, code: Code) -> Iterator[Finding]:
             step=training.optimizer.first_step,
             fit=training.id,
         )
+
+
+@scheduler_never_stepped.remedy
+def _step_it(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    scheduler, training = scheduler_of(run, found), training_of(run, found)
+    site, name = usual_cycle(run, training).site, tree.target(project.node(scheduler.site))
+    loops, update = loops_around(project, site), own_call(project, site, "step")
+    if training is None or update is None or not loops:
+        return
+    if scheduler.kind == PLATEAU:
+        metric = held_out_loss(project, training, loops[-1])
+        if metric is not None and (own := name_at(project, metric[1], name)):
+            code = f"{own}.step({metric[0]})"
+            yield edit(f"call `{code}` after validation", After(metric[1], code))
+        return
+    places = {"once per epoch": loops[0]} if loops[1:] else {}
+    places |= {"after every step": end_of_step(update)}  # type: ignore[dict-item]
+    in_steps = 2 * scheduler.horizon >= training.steps
+    for when, place in list(places.items())[:: -1 if in_steps else 1]:
+        if own := name_at(project, place, name):
+            yield edit(f"call `{own}.step()` {when}", After(place, f"{own}.step()"))

@@ -6,9 +6,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import commonest, cycles, harmed, outcome
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import gradient_norm
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 GRADIENT_GROWTH = 100.0
 LOSS_GROWTH = 10.0
@@ -55,3 +59,10 @@ def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
             step=start.step,
             fit=training.id,
         )
+
+
+@exploding_gradients.remedy
+def _clip(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from clipping_edits(run, project, training)
+        yield from rate_edits(run, project, training, (0.1, 0.01))

@@ -6,9 +6,14 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
 from gradsleuth.rules.evidence import harmed, needs_ops, outcome
 from gradsleuth.rules.names import one_layer
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import rate_edits
+from gradsleuth.rules.repairs.weights import activation_edits, bias_edits, init_edits, layers_of
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import late_layers
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import Layer
 
 # Healthy networks have been seen with half their units dead, and 88% saturated.
@@ -81,3 +86,14 @@ def _flat(training: Training, is_flat: Callable[[Layer], bool]) -> Iterator[tupl
             last_alive = max((step for step, flat in history if not flat), default=-1)
             yield layer, min(step for step, _ in history if step > last_alive)
             return
+
+
+@saturated_units.remedy
+@dead_units.remedy
+def _wake(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from bias_edits(project)
+        for activation in dict.fromkeys(x.activation for x in layers_of(training) if x.activation):
+            yield from activation_edits(project, training, activation, "leaky_relu")
+        yield from init_edits(run, project, training)
+        yield from rate_edits(run, project, training, (0.1,))

@@ -6,9 +6,13 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
 from gradsleuth.rules.evidence import harmed, needs_ops, outcome
 from gradsleuth.rules.names import init_span
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.weights import activation_edits, init_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import activation, first_layers, gain, suitable_init
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 # Five default ReLU layers shrink the signal a hundredfold, and still train.
 COLLAPSE = 1e-3
@@ -92,3 +96,11 @@ def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
             gain=factor,
             activation=activation(layers),
         )
+
+
+@init_too_small.remedy
+@init_too_large.remedy
+def _suit_the_activation(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from init_edits(run, project, training)
+        yield from activation_edits(project, training, "sigmoid", "tanh")

@@ -7,8 +7,12 @@ from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import judged, moment
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import clipping_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Window
 
 # Windows that set the level before a jump, and show it after.
@@ -76,3 +80,9 @@ def _first_spike(training: Training) -> tuple[Window, float, float] | None:
         if towers and after > max(STAYS_ABOVE * before, before + PROGRESS_LOST * (start - before)):
             return spike, before, after
     return None
+
+
+@loss_spike.remedy
+def _clip(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from clipping_edits(run, project, training)

@@ -8,9 +8,13 @@ from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import relative
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 POOR_SKILL = 0.5
 EARLY_STEPS = 12
@@ -103,3 +107,10 @@ def _lost_on_the_way_up(training: Training) -> tuple[int, str] | None:
     ):
         return None
     return step, f"the model learnt while the rate was below {figure(rate)}, and lost it above"
+
+
+@lr_too_high.remedy
+def _lower(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from rate_edits(run, project, training, (0.1, 0.01, 0.001))
+        yield from clipping_edits(run, project, training)

@@ -7,9 +7,13 @@ from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import rate_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import relative
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 POOR_SKILL = 0.15
 # Learning from scratch moves the weights by a good part of their size. This is a small part.
@@ -76,3 +80,9 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             lr=rate,
             moved=share,
         )
+
+
+@lr_too_low.remedy
+def _raise(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from rate_edits(run, project, training, (100, 10, 1000))

@@ -1,10 +1,17 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import moment
+from gradsleuth.rules.repairs.activations import operand
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import clipping_edits
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit, Keyword, Replace, edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import NonFinite
 
 _REMEDIES = {
@@ -82,3 +89,43 @@ def _account(run: Run, event: NonFinite, value: str) -> tuple[str, str, str]:
             remedy,
         )
     return f"`{event.op}` makes the loss {value}", "the first value that is not finite", remedy
+
+
+# Small beside any real value, and still above zero in float16.
+GUARD = "1e-6"
+# Adam's second moment underflows in float16 unless `eps` is about this large.
+HALF_EPS = ("1e-4", "1e-3")
+
+
+@non_finite.remedy
+def _keep_in_range(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    node, training = project.node(found.span), training_of(run, found)
+    if found.evidence["phase"] == "step" and training is not None:
+        built = project.call(training.optimizer.site)
+        is_half = any(param.dtype == "float16" for param in training.params)
+        for eps in HALF_EPS if is_half else ("1e-8",):
+            if built is not None and training.optimizer.adaptive:
+                yield edit(f"give the optimizer `eps={eps}`", Keyword(built, "eps", eps))
+    elif node is not None:
+        yield from _guarded(project, node, found.evidence["op"])
+    if training is not None:
+        yield from clipping_edits(run, project, training)
+
+
+def _guarded(project: Project, node: ast.AST, op: str) -> Iterator[Edit]:
+    value = operand(node) if isinstance(node, ast.Call) else None
+    bounds = f"min={GUARD}"
+    if isinstance(node, ast.BinOp):
+        value = node.right if isinstance(node.op, ast.Div) else node.left
+    if op in ("acos", "asin"):
+        bounds = f"-1 + {GUARD}, 1 - {GUARD}"
+    elif op == "exp":
+        bounds = "max=20"
+    elif not any(name in op for name in ("log", "sqrt", "pow", "div")):
+        return
+    if op == "log" and isinstance(value, ast.Call) and tree.called(value) == "softmax":
+        stable = tree.text(value).replace("softmax(", "log_softmax(", 1)
+        yield edit("use `log_softmax`", Replace(node, stable))
+    if value is not None:
+        change = Replace(value, f"{tree.atom(value)}.clamp({bounds})")
+        yield edit(f"keep the input of `{op}` in range", change)

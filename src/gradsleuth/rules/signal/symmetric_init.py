@@ -4,9 +4,13 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.names import init_span, layer_names
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.weights import init_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import first_layers, suitable_init
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 # Zeroed residual branches wake one after another, each a step after the one above it.
 MIN_STEPS = 20
@@ -39,3 +43,9 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
                 step=training.optimizer.first_step,
                 fit=training.id,
             )
+
+
+@symmetric_init.remedy
+def _draw_at_random(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from init_edits(run, project, training)

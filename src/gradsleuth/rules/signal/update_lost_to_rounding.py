@@ -1,3 +1,4 @@
+import ast
 import statistics
 from collections.abc import Iterator
 
@@ -6,8 +7,13 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
 from gradsleuth.rules.evidence import MIN_REPEATS, harmed, outcome
 from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Change, Edit, Replace, edit
+from gradsleuth.source.names import full_name, spell
+from gradsleuth.source.project import Project
 
 LOST_SHARE = 0.75
 POOR_SKILL = 0.5
@@ -40,3 +46,16 @@ def update_lost_to_rounding(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             share=share,
         )
+
+
+@update_lost_to_rounding.remedy
+def _full_precision(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    narrow = [
+        n
+        for n in project.find(ast.Attribute)
+        if full_name(n) in ("torch.bfloat16", "torch.float16")
+    ]
+    changes: list[Change] = [Replace(node, spell(node, "torch.float32")) for node in narrow]
+    casts = [call for call in project.calls("half", "bfloat16") if tree.receiver(call)]
+    changes += [renamed(call, "float") for call in casts]
+    yield edit("keep the weights in float32", *changes)

@@ -7,9 +7,13 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
 from gradsleuth.rules.evidence import harmed, needs_ops, outcome
 from gradsleuth.rules.names import one_layer
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.weights import activation_edits, init_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import activation, late_layers
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 MIN_LAYERS = 4
 DECAY = 1e-3
@@ -63,3 +67,11 @@ def vanishing_gradients(run: Run, code: Code) -> Iterator[Finding]:
             ratio=sizes[0] / sizes[-1],
             activation=name,
         )
+
+
+@vanishing_gradients.remedy
+def _keep_the_slope(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        for activation in ("tanh", "relu"):
+            yield from activation_edits(project, training, "sigmoid", activation)
+        yield from init_edits(run, project, training)

@@ -7,8 +7,12 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.tuning import decay_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 
 STALLED_SKILL = 0.3
 # Learning grows the weights. Ending below this share of their first size, they were pulled down.
@@ -44,3 +48,9 @@ def weight_decay_too_high(run: Run, code: Code) -> Iterator[Finding]:
                 fit=training.id,
                 weight_decay=decay,
             )
+
+
+@weight_decay_too_high.remedy
+def _decay_less(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if training := training_of(run, found):
+        yield from decay_edits(project, training, found.evidence["weight_decay"])

@@ -1,0 +1,100 @@
+"""What `fix` says: the diff, the lines for the terminal, and its part of the JSON."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from gradsleuth.diagnose.fix import Outcome, Repair
+from gradsleuth.findings import Finding, Proof, Ruling, Verdict
+from gradsleuth.phrases import count
+from gradsleuth.report.diagnostic import proof_text
+from gradsleuth.report.diffs import diff_text
+from gradsleuth.source.files import encode_like
+from gradsleuth.source.patch import Patch, unified_diff
+
+_VERDICTS: dict[str, Verdict] = {"better": "confirmed", "same": "no-effect"}
+
+
+def is_in_files(patch: Patch) -> bool:
+    """A notebook's cells are edited as the code that they ran, which is no file's text."""
+    return all(map(os.path.isfile, patch.texts))
+
+
+def diff_of(patch: Patch, root: str) -> bytes:
+    if not is_in_files(patch):
+        return diff_text(patch, root).encode(errors="replace")
+    parts = []
+    for path, text in sorted(patch.texts.items()):
+        # git does not patch through a link.
+        name = Path(os.path.relpath(os.path.realpath(path), os.path.realpath(root))).as_posix()
+        old, new = encode_like(path, patch.before[path]), encode_like(path, text)
+        parts.append(unified_diff(os.fsencode(name), old, new))
+    return b"".join(parts)
+
+
+def rulings(outcome: Outcome, findings: tuple[Finding, ...]) -> Iterator[Ruling]:
+    """For the first execution's findings, whose lines the earlier edits may have moved."""
+    waiting = list(findings)
+    for repair in outcome.version.repairs:
+        first = next((f for f in waiting if f.rule == repair.finding.rule), None)
+        if first is not None and repair.comparison is not None:
+            waiting.remove(first)
+            verdict = _VERDICTS.get(repair.comparison.outcome, "inconclusive")
+            if first.verdict != "confirmed":
+                yield Ruling(first.rule, first.file, first.line, verdict, repair.comparison.proof)
+
+
+def _proof(repair: Repair) -> Proof:
+    assert repair.comparison is not None
+    return replace(repair.comparison.proof, curves=None, change=None, diff=None)
+
+
+def lines(outcome: Outcome) -> Iterator[str]:
+    for repair in outcome.version.repairs:
+        yield f"fixed[{repair.finding.rule}]: {repair.patch.description}"
+        yield f"  = tested: {proof_text(_proof(repair))}"
+    for finding, reason in outcome.left:
+        yield f"not fixed[{finding.rule}]: {finding.message}"
+        yield f"  = because: {reason}"
+        yield f"  = help: {finding.help}"
+
+
+def closing(outcome: Outcome, kept: Mapping[str, Path] | None) -> Iterator[str]:
+    """`kept` says where each original is, once the files are written."""
+    edits = count(len(outcome.version.repairs), "tested edit")
+    if not outcome.version.repairs:
+        yield "No edit to make." if not outcome.left else "No edit held up, so nothing is changed."
+    elif kept is None:
+        can_write = is_in_files(outcome.version.patch)
+        yield f"{edits}. " + (
+            "No file was changed: add --write, or give the diff to `git apply`."
+            if can_write
+            else "Copy the changes into the notebook's cells."
+        )
+    else:
+        yield f"{edits} written."
+        for path, copy in kept.items():
+            yield f"The original of {os.path.relpath(path)} is kept in {os.path.relpath(copy)}."
+
+
+def document(outcome: Outcome, diff: bytes, kept: Mapping[str, Path] | None) -> dict[str, object]:
+    return {
+        "edits": [
+            {
+                "rule": repair.finding.rule,
+                "description": repair.patch.description,
+                "files": [os.path.relpath(path) for path in repair.patch.texts],
+                "outcome": repair.comparison and repair.comparison.outcome,
+                "proof": {k: v for k, v in asdict(_proof(repair)).items() if v is not None},
+            }
+            for repair in outcome.version.repairs
+        ],
+        "left": [
+            {"rule": finding.rule, "message": finding.message, "why": why, "help": finding.help}
+            for finding, why in outcome.left
+        ],
+        "diff": diff.decode(errors="replace"),
+        "written": kept is not None,
+        "originals": {os.path.relpath(p): os.path.relpath(c) for p, c in (kept or {}).items()},
+    }

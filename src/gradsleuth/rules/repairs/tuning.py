@@ -1,0 +1,125 @@
+"""Changes the learning rate, the weight decay and the clipping, wherever the script sets them."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
+from gradsleuth.phrases import figure
+from gradsleuth.rules.repairs.loop import (
+    CLIPPING,
+    model_called,
+    name_at,
+    own_call,
+    stepped,
+    usual_cycle,
+)
+from gradsleuth.source import tree
+from gradsleuth.source.edits import Before, Change, Edit, Keyword, Replace, edit
+from gradsleuth.source.names import spell, written
+from gradsleuth.source.project import Project
+from gradsleuth.source.settings import changes_to, setting
+from gradsleuth.source.values import origins
+from gradsleuth.trace.experiments import RateSweep
+from gradsleuth.trace.loop import Scheduler
+
+# Where people start, for adaptive optimizers and for SGD.
+USUAL_RATES = {True: 1e-3, False: 0.03}
+# A smaller change than this would not mend a rate that is plainly wrong.
+MIN_FACTOR = 2.5
+_ARGUMENTS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig")
+
+
+def rate_edits(
+    run: Run, project: Project, training: Training, factors: Sequence[float]
+) -> Iterator[Edit]:
+    """The sweep's best rate, the usual one, and then these multiples, which all point one way."""
+    rate = training.peak_rate
+    if not rate:
+        yield from _by_hand(project, factors)
+        return
+    swept = [s.best for s in run.all(RateSweep) if s.best and s.fit == training.id]
+    wanted = [*swept, USUAL_RATES[training.optimizer.adaptive], *(rate * f for f in factors)]
+    tried = [rate]
+    for new in (float(f"{value:.1g}") for value in wanted):
+        is_new = all(max(new / old, old / new) >= MIN_FACTOR for old in tried)
+        if is_new and (new > rate) == (factors[0] > 1):
+            tried.append(new)
+            if change := next(_rate_changes(run, project, training, new), None):
+                yield edit(f"set the learning rate to {figure(new)}", change)
+
+
+def _rate_changes(run: Run, project: Project, training: Training, new: float) -> Iterator[Change]:
+    rate, built = training.peak_rate, _optimizer_call(project, training)
+    bases = [s.base_lr for s in run.all(Scheduler) if s.fit == training.id]
+    bases += [max(group.lr for group in training.optimizer.groups), rate]
+    calls = [(call, 1, "max_lr") for call in project.calls("OneCycleLR")]
+    calls += [(built, 1, "lr")] if built else []
+    trainer = [(call, None, "learning_rate") for call in project.calls(*_ARGUMENTS)]
+    for call, position, name in [*calls, *trainer]:
+        for old in dict.fromkeys(bases):
+            # Under a warm-up, the peak that was sampled lies a little below the literal.
+            yield from changes_to(project, setting(project, call, position, name), old, new, 0.05)
+        if (given := tree.argument(call, position, name)) is None:
+            yield Keyword(call, name, written(new))
+        elif any(isinstance(source, ast.BinOp) for source in origins(project, given)):
+            yield Replace(given, f"{tree.atom(given)} * {written(new / rate)}")
+
+
+def _optimizer_call(project: Project, training: Training) -> ast.Call | None:
+    """None where a framework builds the optimizer."""
+    call = project.call(training.optimizer.site)
+    return call if call and (call.args or tree.argument(call, None, "params")) else None
+
+
+def _by_hand(project: Project, factors: Sequence[float]) -> Iterator[Edit]:
+    """The factor in `w -= rate * w.grad`."""
+    literals = [
+        (source, value)
+        for product in project.find(ast.BinOp)
+        for part, other in ((product.left, product.right), (product.right, product.left))
+        if isinstance(product.op, ast.Mult) and ".grad" in tree.text(other)
+        for source in origins(project, part)[::-1]
+        if (value := tree.number(source))
+    ]
+    for factor in factors if literals else ():
+        changes = (Replace(s, written(value * factor, s)) for s, value in dict(literals).items())
+        yield edit(f"multiply the learning rate by {figure(factor)}", *changes)
+
+
+def decay_edits(project: Project, training: Training, old: float) -> Iterator[Edit]:
+    calls = [*filter(None, [_optimizer_call(project, training)]), *project.calls(*_ARGUMENTS)]
+    nodes = [node for call in calls for node in setting(project, call, None, "weight_decay")]
+    decoupled = any(group.decoupled for group in training.optimizer.groups)
+    for new in (0.01 if decoupled else 1e-4, 0.0):
+        if new < old and (change := next(changes_to(project, nodes, old, new), None)):
+            yield edit(f"set the weight decay to {figure(new)}", change)
+
+
+def clipping_edits(run: Run, project: Project, training: Training) -> Iterator[Edit]:
+    description = "clip the gradients' norm to 1"
+    step = own_call(project, usual_cycle(run, training).site, "step")
+    for clip in project.calls(*CLIPPING):
+        if (limit := tree.argument(clip, 1, "max_norm", "clip_value")) is not None:
+            yield edit(description, Replace(limit, "1.0"))
+            return
+    if step is None:
+        for call in project.calls(*_ARGUMENTS):
+            yield edit(description, Keyword(call, "max_grad_norm", "1.0"))
+        for call in project.calls("Trainer") if not project.calls(*_ARGUMENTS) else ():
+            yield edit(description, Keyword(call, "gradient_clip_val", "1.0"))
+        return
+    optimizer, weights = tree.text(stepped(step)), _weights(run, project, training, step)
+    weights = weights or f'[p for group in {optimizer}.param_groups for p in group["params"]]'
+    code = f"{spell(step, 'torch.nn.utils.clip_grad_norm_')}({weights}, 1.0)"
+    if (scaler := tree.receiver(step)) and scaler is not stepped(step):
+        code = f"{tree.text(scaler)}.unscale_({optimizer})\n{code}"
+    yield edit(description, Before(step, code))
+
+
+def _weights(run: Run, project: Project, training: Training, step: ast.Call) -> str | None:
+    models = {param.model for param in training.params}
+    if len(models) != 1 or (model := run.models.get(models.pop())) is None:
+        return None
+    name = name_at(project, step, model_called(project.call(model.call_site)))
+    return name and f"{name}.parameters()"
