@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gradsleuth.launch.cell_code import lines_above
 from gradsleuth.trace.base import Record
+from gradsleuth.trace.cells import split_cell
 from gradsleuth.trace.process import Site, SourceFile
 
 _NUMBERED = re.compile(r"<ipython-input-(\d+)-")
@@ -46,7 +47,7 @@ class CellNames:
         number = getattr(self._shell.compile, "_filename_map", {}).get(file)
         if match := _NUMBERED.match(file):
             number = int(match[1])
-        if number is None:
+        if number is None or split_cell(file)[1] is not None:
             return file, 0
         code = "".join(linecache.getlines(file))
         cells = dict(enumerate(typed_cells(self._shell)))

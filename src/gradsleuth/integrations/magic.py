@@ -54,8 +54,10 @@ class WatchMagic(Magics):
     def _compiled(self, body: str) -> list[Any]:
         """The cell's statements, and last the expression whose value the cell shows, if any."""
         cells, compiler = typed_cells(self.shell), self.shell.compile
-        code = "\n" * lines_above(body, cells[-1]) + self.shell.transform_cell(body)
-        name = compiler.cache(code, len(cells) - 1)
+        code = self.shell.transform_cell(body)
+        padding = "\n" * (lines_above(body, cells[-1]) - lines_above(code, code))
+        code = padding + code
+        name = compiler.cache(code, len(cells) - 1, raw_code=padding + body)
         tree = self.shell.transform_ast(compiler.ast_parse(code, filename=name))
         shown: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
         if tree.body and isinstance(tree.body[-1], ast.Expr):

@@ -86,7 +86,7 @@ class Watch:
 
     def _text(self) -> str:
         stream = io.StringIO()
-        Terminal(stream, MAX_WIDTH).report(self._finished, self._verbose)
+        Terminal(stream, MAX_WIDTH, plain=True).report(self._finished, self._verbose)
         return stream.getvalue()
 
     def save_html(self, path: str | os.PathLike[str]) -> None:

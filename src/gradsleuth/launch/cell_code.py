@@ -5,16 +5,14 @@ import re
 import time
 from collections.abc import Iterator
 
-# These run their body under a name of their own, which would lose the cell and the line.
-_WRAPPER = re.compile(r"\s*%%(time|gradsleuth)(?:[ \t][^\n]*)?(?:\n|$)")
+# It runs its body under a name of its own, which would lose the cell and the line.
+_TIME = re.compile(r"\s*%%time[ \t]*\n")
 
 
 def unwrapped(source: str) -> tuple[str, bool]:
-    """A cell without its leading `%%time` or `%%gradsleuth`, and whether it asked to be timed."""
-    timed = False
-    while match := _WRAPPER.match(source):
-        source, timed = source[match.end() :], timed or match[1] == "time"
-    return source, timed
+    """A cell without its leading `%%time`, and whether it had one."""
+    match = _TIME.match(source)
+    return (source[match.end() :], True) if match else (source, False)
 
 
 @contextlib.contextmanager

@@ -81,7 +81,6 @@ def _print_traceback(error: BaseException) -> None:
 def _run(shell: _Shell, path: Path, cell: Cell) -> BaseException | None:
     shell.compile.source = cell.source
     shell.compile.name = cell_file(str(path), cell.number)
-    # All of the notebook is being watched already.
     body, timed = unwrapped(cell.source)
     with timing(timed):
         result = shell.run_cell(body, store_history=True)

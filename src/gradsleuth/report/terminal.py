@@ -30,14 +30,14 @@ _ENDINGS = {
 
 
 class Terminal:
-    def __init__(self, stream: IO[str], width: int | None = None) -> None:
+    def __init__(self, stream: IO[str], width: int | None = None, plain: bool = False) -> None:
         self._console = Console(
             file=stream,
             width=width,
             highlight=False,
             force_jupyter=False,
             # Left to itself, rich would still send bold and dim.
-            color_system=None if os.environ.get("NO_COLOR") else "auto",
+            color_system=None if plain or os.environ.get("NO_COLOR") else "auto",
         )
         # A log file must not depend on the window that the command was typed in.
         self._windowed = bool(width or _is_terminal(stream) or os.environ.get("COLUMNS"))

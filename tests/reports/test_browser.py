@@ -1,0 +1,108 @@
+"""The page in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+from reporting import HEALTHY, MARKUP, MODEL, SETUP
+from watching import watch_script
+
+from gradsleuth.report.text import printable
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no Chromium is on PATH")]
+
+# The least contrast, as WCAG defines it, of any text on the page against its card.
+CONTRAST = """() => {
+  const light = (colour) => {
+    const [r, g, b] = colour.match(/[\\d.]+/g).map((value) => (value / 255) ** 2.2);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const ground = light(getComputedStyle(document.querySelector(".panels figure")).backgroundColor);
+  const ratios = [...document.querySelectorAll("body :not(script, style, svg *), svg text")]
+    .filter((node) => [...node.childNodes].some((child) => child.nodeValue?.trim()))
+    .map((node) => light(getComputedStyle(node)[node.tagName === "text" ? "fill" : "color"]));
+  return Math.min(...ratios.map((text) => Math.max(text / ground, ground / text)));
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page offline and scrolls to each chart. It may not complain, or fetch anything."""
+    context, events = browser.new_context(offline=True), []
+
+    def open_page(path, scheme="light", width=1280):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 720})
+        page.emulate_media(color_scheme=scheme)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda happened: events.append(happened))
+        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or events.append(r))
+        page.goto(path.as_uri())
+        for chart in page.locator(".chart").all():
+            chart.scroll_into_view_if_needed()
+            chart.and_(page.locator(".drawn")).wait_for()
+        return page
+
+    yield open_page
+    context.close()
+    assert not events
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(script):
+        (tmp_path / "train.py").write_text(script, encoding="utf-8")
+        watch_script(tmp_path / "train.py")[0].save_html(tmp_path / "r.html")
+        return tmp_path / "r.html"
+
+    return write
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 600)])
+def test_a_diagnosis_is_readable(diagnosed, visit, scheme, width):
+    page = visit(diagnosed.folder / "r.html", scheme, width)
+    assert page.locator(".chart").count() >= 8
+    for chart in page.locator(".chart").all():
+        assert chart.locator(".js-line, .box").count() > 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(CONTRAST) >= 4.5
+
+
+def test_the_charts_follow_a_change_of_theme(page_of, visit):
+    page = visit(page_of(HEALTHY))
+    stroke = "getComputedStyle(document.querySelector('.js-line')).stroke"
+    light = page.evaluate(stroke)
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"(light) => {stroke} !== light", arg=light)
+
+
+def test_markup_in_source_names_and_exceptions_stays_text(crashed, visit):
+    page = visit(crashed.folder / "r.html")
+    assert page.locator("img, a").count() == 0
+    assert page.locator(".gs-exception").inner_text().strip() == printable(MARKUP)
+    assert printable(MARKUP) in page.locator(".gs-primary").first.inner_text()
+    assert "100% é.py" in page.title()
+
+
+@pytest.mark.parametrize("extra_layers", [0, 9])
+def test_markup_in_a_layers_name_stays_text_in_charts(page_of, visit, extra_layers):
+    name = "<a href=x>%{y}</a>&lt;"
+    model = f"""
+model = nn.Sequential()
+model.add_module({name!r}, nn.Linear(8, 8))
+model.extend([nn.Linear(8, 8) for _ in range({extra_layers})] + [nn.Linear(8, 4)])
+{MODEL.splitlines()[1]}
+"""
+    page = visit(page_of(HEALTHY.replace(SETUP + MODEL, SETUP + model)))
+    chart = page.get_by_role("img", name="Gradient norm by layer").last
+    assert name in chart.text_content()
+    chart.locator(".nsewdrag").hover(position={"x": 5, "y": 3}, force=True)
+    chart.locator(".hoverlayer", has_text=name).wait_for(state="attached")
+    assert page.locator("a").count() == 0

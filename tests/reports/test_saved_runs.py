@@ -1,0 +1,66 @@
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from reporting import STEPS
+
+from gradsleuth import disk, saved
+
+DAY = 24 * 3600
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(status=0, size=0):
+    folder = saved.new_folder()
+    saved.write_manifest(folder, saved.Manifest(started=time.time(), status=status))
+    (folder / "bulk").write_bytes(bytes(size))
+    return folder
+
+
+def test_only_the_latest_runs_are_kept():
+    folders = [save() for _ in range(disk.MAX_RUNS + 5)]
+    assert [run.name for run in saved.saved_runs()] == [run.name for run in folders[5:]]
+    assert saved.find_run(None).name == folders[-1].name
+
+
+def test_large_runs_go_sooner_but_never_the_last(monkeypatch):
+    monkeypatch.setattr(disk, "MAX_BYTES", 25_000)
+    folders = [save(size=10_000) for _ in range(4)]
+    assert [folder.exists() for folder in folders] == [False, True, True, True]
+    huge, _ = save(size=30_000), save()
+    assert huge.exists() and not any(folder.exists() for folder in folders)
+
+
+def test_what_is_running_or_the_users_own_is_never_removed(tmp_path):
+    running, abandoned = save(status=None), save(status=None)
+    for file in abandoned.iterdir():
+        os.utime(file, (0, time.time() - 8 * DAY))
+    renamed = save().rename(Path(saved.HOME, "baseline"))
+    link = save()
+    link.rename(tmp_path / "elsewhere")
+    link.symlink_to(tmp_path / "elsewhere")
+    for _ in range(disk.MAX_RUNS + 1):
+        save()
+    assert all((f / "bulk").exists() for f in (running, renamed, tmp_path / "elsewhere"))
+    assert not abandoned.exists()
+
+
+def test_list(crashed, report, tmp_path):
+    assert report(tmp_path, "--list")[:2] == (0, "There is no saved run in .gradsleuth.\n")
+    shutil.copytree(crashed.folder / saved.HOME, saved.HOME)
+    (first,), running, damaged = saved.saved_runs(), save(status=None), save()
+    (damaged / "run.json").write_text("{")
+    os.utime(damaged / "run.json", (0, time.time() + 1))
+    status, out, _ = report(tmp_path, "--list")
+    _, *rows = out.splitlines()
+    assert status == 0
+    assert [row.split()[0] for row in rows] == [damaged.name, running.name, first.name]
+    assert "unreadable" in rows[0] and "unfinished" in rows[1]
+    assert f" {STEPS} " in rows[2] and "1 error" in rows[2] and "100% é.py" in rows[2]
+    assert "double-softmax" in report(tmp_path, first.name)[1]
