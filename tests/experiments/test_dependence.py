@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -223,3 +224,42 @@ def test_correct_models_raise_no_alarm(name):
     assert not check_batch_mixing(tape, weights).failed
     assert not check_future_leak(tape, weights).failed
     assert not check_inputs_used([tape], weights).failed
+
+
+def test_features_as_many_as_the_rows_are_not_taken_for_the_batch():
+    model = nn.Linear(12, 1)
+    x, y = torch.randn(50, 5, 12), torch.randn(50, 5)
+
+    def step():
+        rows = torch.randperm(50)[:12]
+        return F.mse_loss(model(x[rows].flatten(0, 1))[:, 0], y[rows].flatten())
+
+    assert check_batch_mixing(*record(model, step)).passed
+
+
+def test_a_shared_table_as_long_as_the_batch_is_not_taken_for_it():
+    model = Net(lambda m, x, table: m.a(x) @ m.b(table).T, a=nn.Linear(4, 8), b=nn.Linear(9, 8))
+    x, y, table = torch.randn(50, 4), torch.randint(3, (50,)), torch.randn(12, 9)
+
+    def step():
+        rows = torch.randperm(50)[:12]
+        return F.cross_entropy(model(x[rows], table), y[rows])
+
+    assert check_batch_mixing(*record(model, step)).passed
+
+
+def test_a_sequence_autoencoder_may_read_what_it_decodes():
+    def forward(m, text):
+        _, code = m.encoder(m.embed(text))
+        return m.head(m.decoder(m.embed(text[:, :-1]), code)[0]).mT
+
+    encoder, decoder = (nn.GRU(8, 8, batch_first=True) for _ in range(2))
+    parts = {"embed": nn.Embedding(20, 8), "head": nn.Linear(8, 20)}
+    model, text = Net(forward, encoder=encoder, decoder=decoder, **parts), torch.randint(20, (8, 6))
+    result = check_future_leak(*record(model, lambda: F.cross_entropy(model(text), text[:, 1:])))
+    assert result.status == "inconclusive"
+    assert "autoencoder" in result.summary
+
+
+def test_a_mask_that_numpy_reads_passes():
+    assert inputs_used(lambda s, mask: s - 1e9 * torch.tensor(~np.asarray(mask))).passed

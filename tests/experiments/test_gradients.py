@@ -123,3 +123,26 @@ def test_a_gradient_hook_is_not_blamed():
     assert result.status == "inconclusive"
     assert "hook" in result.summary
     assert result.errors["a.weight"] == pytest.approx(0.5)
+
+
+def newton_root(x):
+    y = x.square() + 1
+    for _ in range(5):
+        y = y - 0.6 * (y - (x.square() + 1) / y) / 2
+    return y
+
+
+def bisected_root(x):
+    low, width = torch.zeros_like(x), x.square() + 2
+    for _ in range(20):
+        width = width / 2
+        low = torch.where((low + width).square() < x.square() + 1, low + width, low)
+    return low
+
+
+@pytest.mark.parametrize("solver", [newton_root, bisected_root])
+def test_a_solver_with_the_exact_solutions_gradient_is_not_blamed(solver):
+    root = elementwise(solver, lambda x, g: g * x / (x.square() + 1).sqrt())
+    result = check_gradients(*around(root.apply))
+    assert result.status == "inconclusive"
+    assert "iterates" in result.summary

@@ -192,3 +192,20 @@ def test_it_works_under_no_grad_and_with_a_model_that_returns_its_loss():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(classifier(), examples())
+
+
+def test_half_precision_weights_fit_one_batch():
+    x, y = examples()
+    assert overfit_batch(classifier().half(), (x.half(), y), F.cross_entropy).passed
+
+
+def test_find_lr_takes_a_loss_that_refuses_nan_for_divergence():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 1))
+
+    def loss(mean, y):
+        return -torch.distributions.Normal(mean[:, 0], 0.1).log_prob(y.float()).mean()
+
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+    result = find_lr(model, [examples()], loss, optimizer=optimizer, steps=30)
+    assert result.failed
+    assert result.high < 0.1

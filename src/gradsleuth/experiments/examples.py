@@ -142,7 +142,7 @@ def _as_masks(
     if images is None or kind == "values" or target.ndim < 3 or min(images.shape[2:]) < 4:
         return None
     masks = (target > 0).reshape(len(target), -1, *target.shape[-2:]).any(1)
-    size = tuple(min(side, MAX_SIDE) for side in images.shape[2:])
+    size = min(images.shape[2], MAX_SIDE), min(images.shape[3], MAX_SIDE)
     small = [
         F.adaptive_avg_pool2d(t[:MAX_MASKS].float().cpu(), size) for t in (images[:, :4], masks)
     ]

@@ -23,6 +23,10 @@ STEP = 1e-6
 DIRECTIONS = 7
 # A recurrent cell is called hundreds of times, and is as wrong in a few of them.
 CALLS_PER_FUNCTION = 4
+# A line that runs this often in one call may be a solver's, which can be this far from converged.
+ITERATIONS, SOLVER_TOLERANCE = 5, 0.15
+# A bisection is flat between its last two guesses, so its differences mean nothing.
+_COMPARISONS = {"ge", "gt", "le", "lt"}
 # A forward that rounds has no useful derivative, so its backward is a stand-in.
 _ROUNDING = ("round", "floor", "ceil", "trunc", "bernoulli", "multinomial", "argmax", "argmin")
 
@@ -116,7 +120,7 @@ def _check_call(
     if by_design:
         verdicts.estimators.append(call.name)
     elif wrong:
-        _require_direct(tape, call)
+        _require_direct(tape, call, forward.ops, max(found.error for found in wrong))
         verdicts.wrong += wrong
 
 
@@ -146,8 +150,15 @@ def _require_visible(tape: Tape, call: FunctionCall, outputs: list[Op]) -> None:
         raise Inconclusive(f"`{call.name}` computes outside torch", call.definition or call.call)
 
 
-def _require_direct(tape: Tape, call: FunctionCall) -> None:
+def _require_direct(tape: Tape, call: FunctionCall, forward: Sequence[Op], error: float) -> None:
     """A solver's backward is the derivative of the exact solution, not of the steps taken."""
+    repeats = Counter((op.name, op.place) for op in forward if op.func and op.place)
+    looped = {name for (name, _), count in repeats.items() if count >= ITERATIONS}
+    if looped & _COMPARISONS or (looped and error < SOLVER_TOLERANCE):
+        reason = (
+            f"`{call.name}` is {error:.1%} off, but it iterates, and may just not have converged"
+        )
+        raise Inconclusive(reason, call.definition or call.call)
     for escape in tape.escapes:
         if escape.position in call.forward or escape.position in call.backward:
             reason = f"`{call.name}` branches on its values, as a solver with a tolerance does"

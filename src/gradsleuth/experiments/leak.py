@@ -1,5 +1,6 @@
 """Does a model that predicts the next element get to see it?"""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.dependence import MIN_EFFECT, Model, changed_at, only_comparison
-from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Tape
+from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Tape, View, reached_from
 from gradsleuth.trace.experiments import Dependence
 
 # Shifted targets match exactly, but for the ends of packed or padded sequences.
@@ -77,6 +78,21 @@ def _is_shifted(value: Tensor, target: Tensor, counted: Tensor, axis: int) -> bo
     return int(counted.sum()) >= MIN_TARGETS and matches(1) >= SHIFTED and matches(0) < UNSHIFTED
 
 
+def _encodes_it_first(model: Model, shift: Shift) -> bool:
+    """An autoencoder reads the sequence once for its code, or draws the code at random."""
+    derived = reached_from(model.ops, [shift.input.view.buffer])
+    most = model.value(shift.input).numel() // 2
+    readings = [
+        op
+        for op in model.ops
+        if op.name == "embedding"
+        and isinstance(tokens := op.args[1], View)
+        and tokens.buffer in derived
+        and math.prod(tokens.shape) > most
+    ]
+    return len(readings) > 1 or any(op.name.startswith(("randn", "normal")) for op in model.ops)
+
+
 def _check(model: Model, shift: Shift) -> Dependence:
     value, axis = model.value(shift.input), shift.axis
     length = value.shape[axis]
@@ -94,6 +110,9 @@ def _check(model: Model, shift: Shift) -> Dependence:
     if effect < MIN_EFFECT:
         summary = f"no output depends on later positions of `{name}`"
         return Dependence(test="future-leak", status="passed", summary=summary, input=name)
+    if _encodes_it_first(model, shift):
+        reason = "outputs depend on later positions, as they should if this is an autoencoder"
+        raise Inconclusive(reason, shift.input.call)
     # The last two, since a model may drop the last position.
     changed = 1 + length - shift.shape[axis]
     ending = changed_at(value, axis, slice(length - changed, None))

@@ -21,6 +21,7 @@ _ON_PURPOSE = (
     *("mean", "sum", "var", "std", "max", "min", "amax", "amin", "aminmax", "norm", "linalg"),
     *(
         "median",
+        "obs",
         "quantile",
         "cdist",
         "scatter",
@@ -48,33 +49,25 @@ def _check(model: Model) -> Dependence:
     labels = hard_labels(comparison.kind, comparison.target)
     shape, known = _layout(model, labels)
     rows = shape[0]
-    candidates = [g for g in model.inputs if rows in g.view.shape and not _is_lookup(model, g)]
+    candidates = [g for g in model.inputs if _axes(g, rows) and not _is_lookup(model, g)]
     if rows < MIN_ROWS or not candidates:
         raise Inconclusive("no input has one row for each of several targets")
-    given = max(candidates, key=lambda g: model.value(g).numel())
-    value = model.value(given)
-    if (value == value.flatten()[0]).all():
-        raise Inconclusive(f"`{given.name}` holds a single value")
-
-    # Where two axes have the batch's length, either may be the batch.
-    effects = {}
-    for axis in (a for a, size in enumerate(value.shape) if size == rows):
-        moved = [
-            model.effect(given, changed_at(value, axis, half)).reshape(shape)
-            for half in _halves(rows)
-        ]
-        for out in (a for a, size in enumerate(shape) if size == rows):
-            kept = [
-                m.movedim(out, 0)[half] for m, half in zip(moved, _halves(rows)[::-1], strict=True)
-            ]
-            effects[axis, out] = max(float(part.max()) for part in kept)
-    effect = min(effects.values())
-    if effect < MIN_EFFECT:
+    # Sizes coincide, so one way in which the rows are kept apart is enough.
+    effects = {
+        g: effect for g in candidates if (effect := _least_effect(model, g, shape)) is not None
+    }
+    if not effects:
+        raise Inconclusive("no input has any effect on the prediction")
+    given = min(effects, key=effects.__getitem__)
+    if effects[given] < MIN_EFFECT:
         summary = f"no row's output depends on other rows of `{given.name}`"
         return Dependence(test="batch-mixing", status="passed", summary=summary, input=given.name)
+    given = max(effects, key=lambda g: (g.view.shape[0] == rows, model.value(g).numel()))
+    value, effect = model.value(given), effects[given]
+    if len(value) != rows:
+        raise Inconclusive("it is not known which part of the input belongs to which target")
 
-    axis = min(effects)[0]
-    culprit = model.where_it_spreads(given, changed_at(value, axis, slice(0, 1)), 1 / rows)
+    culprit = model.where_it_spreads(given, changed_at(value, 0, slice(0, 1)), 1 / rows)
     place = (culprit and culprit.place) or given.call
     if not (known or _ignores_its_sequence(model, given, rows)):
         raise Inconclusive("rows affect each other, but they may be the steps of a sequence", place)
@@ -93,8 +86,27 @@ def _check(model: Model) -> Dependence:
     )
 
 
-def _halves(rows: int) -> list[slice]:
-    return [slice(0, rows // 2), slice(rows // 2, rows)]
+def _axes(given: Input, rows: int) -> list[int]:
+    """Those that may be the batch. The first may also be the batch merged with another axis."""
+    sizes = enumerate(given.view.shape)
+    return [axis for axis, size in sizes if size == rows or (axis == 0 and size % rows == 0)]
+
+
+def _least_effect(model: Model, given: Input, shape: tuple[int, ...]) -> float | None:
+    """How far each half of the rows moves the other half's outputs. None if nothing moves."""
+    value, rows = model.value(given), shape[0]
+    effects, moves = [], False
+    for axis in _axes(given, rows):
+        split = rows // 2 * (value.shape[axis] // rows)
+        first, second = (
+            model.effect(given, changed_at(value, axis, half)).reshape(shape)
+            for half in (slice(split), slice(split, None))
+        )
+        moves = moves or bool(first.any() or second.any())
+        for out in (out for out, size in enumerate(shape) if size == rows):
+            kept = first.movedim(out, 0)[rows // 2 :], second.movedim(out, 0)[: rows // 2]
+            effects.append(max(float(part.max()) for part in kept))
+    return min(effects) if moves else None
 
 
 def _layout(model: Model, labels: Tensor) -> tuple[tuple[int, ...], bool]:
@@ -134,6 +146,9 @@ def _is_on_purpose(model: Model, labels: Tensor, rows: int, culprit: Op | None) 
         return True
     if culprit is None or culprit.name not in ("mm", "addmm"):
         return False
+    # A fixed table with an entry for each example, such as its class, pools them on purpose.
+    if any(isinstance(arg, Tensor) and rows in arg.shape for arg in culprit.args[-2:]):
+        return True
     # An adjacency or a table of similarities, with a row and a column for each example.
     shapes = [tuple(arg.shape) for arg in culprit.args if isinstance(arg, Tensor | View)]
     return (rows, rows) in [*shapes, *(view.shape for view in culprit.outputs if view)]

@@ -4,6 +4,7 @@ import math
 import time
 
 import torch
+from torch import Tensor
 
 from gradsleuth.experiments.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import errors
@@ -38,14 +39,14 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
     if first.call is not None and errors(first.call)[1] == 0:
         raise Inconclusive("a constant fits this batch, since its targets are all alike")
     best_loss, fitted, taken, rates = first.loss, -math.inf, 0, []
+    finished = False
     for rate in RATES:
         learner.reset()
         rates.append(rate)
-        optimizer = torch.optim.Adam(learner.parameters, lr=rate)
+        optimizer = _WideAdam(learner.parameters, rate)
         for taken in range(1, steps + 1):
             if time.monotonic() > deadline:
                 raise Inconclusive(f"time ran out with the loss at {best_loss:.3g}")
-            optimizer.zero_grad()
             try:
                 outcome = learner.learn(0)
             except REFUSALS as error:
@@ -57,15 +58,16 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
             best_loss, fitted = min(best_loss, outcome.loss), max(fitted, _fitted(first, outcome))
             if fitted >= FITTED:
                 break
-            for parameter in learner.parameters:
-                if parameter.grad is not None and parameter.grad.is_sparse:
-                    parameter.grad = parameter.grad.to_dense()
             optimizer.step()
+        else:
+            finished = True
         if fitted >= FITTED:
             break
 
     rows = len(first.call.target) if first.call else None
-    doubt = _why_it_need_not_fit(learner, first, fitted)
+    doubt = (
+        _why_it_need_not_fit(learner, first, fitted) if finished else "it diverged at every rate"
+    )
     figure = f"the loss went from {first.loss:.3g} to {best_loss:.3g}"
     if fitted >= FITTED:
         summary = f"one batch was fitted in {taken} steps: {figure}"
@@ -85,6 +87,24 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
         best_loss=best_loss,
         fitted=fitted if first.call else None,
     )
+
+
+class _WideAdam:
+    """Adam on float32 copies of 16-bit weights, in which its epsilon and its steps round to 0."""
+
+    def __init__(self, parameters: list[Tensor], rate: float) -> None:
+        self._pairs = [
+            (p, p.detach().to(torch.promote_types(p.dtype, torch.float32))) for p in parameters
+        ]
+        self._adam = torch.optim.Adam([wide for _, wide in self._pairs], lr=rate)
+
+    def step(self) -> None:
+        for parameter, wide in self._pairs:
+            gradient, parameter.grad = parameter.grad, None
+            wide.grad = None if gradient is None else gradient.to_dense().to(wide.dtype)
+        self._adam.step()
+        for parameter, wide in self._pairs:
+            parameter.detach().copy_(wide)
 
 
 def _fitted(first: Outcome, outcome: Outcome) -> float:

@@ -26,11 +26,8 @@ def user_place() -> Place | None:
     return _place(frame.f_code.co_filename, frame.f_code, frame.f_lasti)
 
 
-def asked_by_us(frame: FrameType | None) -> bool:
-    """Whether the code that called into torch at `frame` is gradsleuth's own."""
-    while frame is not None and frame.f_code.co_filename.startswith(_TORCH):
-        frame = frame.f_back
-    return frame is not None and frame.f_code.co_filename.startswith(_OURS)
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_OURS)
 
 
 def is_validating() -> bool:

@@ -15,7 +15,7 @@ from gradsleuth.experiments.buffers import Frozen, fills_storage, storage_of
 from gradsleuth.experiments.function_calls import begin_call, end_call
 from gradsleuth.experiments.losses import loss_call
 from gradsleuth.experiments.memory import room_for_tapes
-from gradsleuth.experiments.places import asked_by_us, user_place
+from gradsleuth.experiments.places import is_ours, user_place
 from gradsleuth.experiments.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Op, Tape
 from gradsleuth.experiments.verify import finish
@@ -254,7 +254,7 @@ class Recorder:
 
     def _to_array(self, convert: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         writer = self._writer
-        if writer is not None and not asked_by_us(sys._getframe(2)):
+        if writer is not None and not is_ours(sys._getframe(2)):
             with self._guarded():
                 if view := writer.buffers.find(tensor):
                     writer.escape("array", [view.buffer])

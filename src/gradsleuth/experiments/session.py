@@ -181,7 +181,7 @@ class Experimenter(Observer):
             )
             study.parameters.append(tensor)
             study.weights.append(tensor.detach().clone())
-        optimizer = fit.optimizer and fit.optimizer()
+        optimizer = fit.optimizer() if fit.optimizer else None
         if optimizer is not None:
             stand_ins = {id(p): w for p, w in zip(study.parameters, study.weights, strict=True)}
             try:

@@ -22,8 +22,8 @@ def future_leak(run: Run, code: Code) -> Iterator[Finding]:
     and a bidirectional layer. `diagnose` notices that the targets are an input shifted by one,
     changes later positions, and sees whether earlier outputs move.
 
-    Silent on bidirectional encoders, whose targets are not shifted inputs, and on a prompt that has
-    no targets of its own.
+    Silent on bidirectional encoders, whose targets are not shifted inputs, on a prompt that has no
+    targets of its own, and on sequence autoencoders.
 
     To fix it, make the operation at the line shown look only backwards.
     """
