@@ -18,6 +18,8 @@ class Curve:
     """The sampled scores of one supervised loss, in order."""
 
     scores: tuple[Score, ...]
+    # The script's own loss at every step, in our units, where the two are known to be proportional.
+    dense: tuple[tuple[int, float], ...] = ()
 
     @property
     def site(self) -> int:
@@ -44,25 +46,46 @@ class Curve:
 
     @property
     def final_loss(self) -> float:
-        return mean([score.loss for score in self.late])
+        return mean(self._late_dense or [score.loss for score in self.late])
 
-    @cached_property
+    @property
     def final(self) -> float:
-        """Skill at the end, against the baseline of the same batches. NaN once the loss is."""
-        return _skill(self.final_loss, mean([score.baseline for score in self.late]))
+        """Skill at the end. NaN once the loss is."""
+        return self._ending[1]
 
-    @cached_property
+    @property
     def noise(self) -> float:
         """The standard error of `final`."""
-        gaps = [score.loss - score.baseline for score in self.late]
-        if len(gaps) < 2 or not math.isfinite(sum(gaps)) or self.baseline <= 0:
-            return math.inf
-        return statistics.stdev(gaps) / math.sqrt(len(gaps)) / self.baseline
+        return self._ending[0]
+
+    @cached_property
+    def _late_dense(self) -> list[float]:
+        start = (1 - LATE_SHARE) * self.dense[-1][0] if self.dense else 0
+        return [loss for step, loss in self.dense if step >= start]
+
+    @cached_property
+    def _ending(self) -> tuple[float, float]:
+        """The more precise of two estimates, as (noise, skill).
+
+        Setting each sampled loss against its own batch's baseline cancels the batch's luck near
+        chance. Elsewhere, and with tiny batches, the loss of every step does better.
+        """
+        paired, floor = _paired(self.late), mean([score.baseline for score in self.late])
+        residuals = [score.loss - (1 - paired) * score.baseline for score in self.late]
+        estimates = [(_standard_error(residuals) / floor if floor > 0 else math.inf, paired)]
+        if self._late_dense and self.baseline > 0:
+            ratio = mean(self._late_dense) / self.baseline
+            floors = [score.baseline for score in self.scores[len(self.scores) // 2 :]]
+            errors = (_standard_error(self._late_dense), ratio * _standard_error(floors))
+            estimates.append((math.hypot(*errors) / self.baseline, 1 - ratio))
+        # A few sampled rows can all be easy ones, so they win only if both estimates agree.
+        if len(estimates) == 2 and abs(estimates[1][1] - paired) > 3 * estimates[1][0]:
+            return estimates[1]
+        return min(estimates, key=lambda estimate: estimate[0])
 
     def between(self, start: float, end: float) -> float:
         """Skill over the steps from `start` up to `end`; NaN where none was sampled."""
-        losses = [score.loss for score in self.scores if start <= score.fit_step < end]
-        return _skill(mean(losses), self.baseline)
+        return _paired([score for score in self.scores if start <= score.fit_step < end])
 
     @cached_property
     def smoothed(self) -> list[tuple[int, float]]:
@@ -95,3 +118,15 @@ def mean(values: Sequence[float]) -> float:
 
 def _skill(loss: float, baseline: float) -> float:
     return 1 - loss / baseline if baseline > 0 else math.nan
+
+
+def _paired(scores: Sequence[Score]) -> float:
+    return _skill(mean([score.loss for score in scores]), mean([s.baseline for s in scores]))
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    centre = mean(values)
+    squares = sum((value - centre) * (value - centre) for value in values)
+    if len(values) < 2 or not math.isfinite(squares):
+        return math.inf
+    return math.sqrt(squares / (len(values) - 1) / len(values))

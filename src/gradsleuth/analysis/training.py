@@ -20,6 +20,8 @@ MIN_BASELINE = {"classes": 0.02, "binary": 0.005}
 TRAINED_SHARE = 0.9
 # A loss this many times the baseline is beyond any slow start.
 RUINED = 100.0
+# Two losses whose ratio stays within this factor are one loss in two units.
+PROPORTIONAL = 1.01
 # A rate that grows by this factor, and steadily, is a range test that diverges on purpose.
 RANGE_TEST_GROWTH = 100.0
 
@@ -57,9 +59,17 @@ class Training:
     def curves(self) -> list[Curve]:
         by_site = defaultdict(list)
         for score in self.scores:
-            by_site[score.site].append(score)
-        curves = [Curve(tuple(scores)) for scores in by_site.values()]
+            if math.isfinite(score.baseline):
+                by_site[score.site].append(score)
+        curves = [Curve(tuple(scores), self._dense(scores)) for scores in by_site.values()]
         return [c for c in curves if c.baseline > MIN_BASELINE.get(c.kind, 0.0)]
+
+    def _dense(self, scores: list[Score]) -> tuple[tuple[int, float], ...]:
+        single = {w.start: w.loss for w in self.windows if w.steps == 1 and w.loss > 1e-3}
+        ratios = sorted(s.loss / single[s.fit_step] for s in scores if s.fit_step in single)
+        if len(ratios) < 4 or not ratios[-1] < PROPORTIONAL * ratios[0]:
+            return ()
+        return tuple((window.start, window.loss * ratios[0]) for window in self.windows)
 
     @cached_property
     def curve(self) -> Curve | None:
@@ -92,18 +102,22 @@ class Training:
 
     @property
     def ruined(self) -> bool:
-        """Whether the loss ended as NaN, or so far above the baseline that no length would help."""
-        curve = self.curve
-        astray = curve is not None and all(s.loss > RUINED * curve.baseline for s in curve.late)
-        return (
-            self.lost or (astray and self.blow_up(RUINED) is not None)
-        ) and not self.is_range_test
+        """Whether the loss ended as NaN, or so far above its start that no length would help."""
+        astray = self.curve is not None and any(
+            window.loss > RUINED * self._level > 0 for window in self.windows[-1:]
+        )
+        return (self.lost or astray) and not self.is_range_test
 
     def blow_up(self, growth: float) -> Window | None:
         """Where the loss first grew to a multiple of both its first value and the baseline."""
+        # A jump from a calm loss straight to Inf comes from an op or from the data.
+        grown = (w for w in self.windows[1:] if math.inf > w.high > growth * self._level > 0)
+        return next(grown, None)
+
+    @cached_property
+    def _level(self) -> float:
         start = self.windows[0].loss if self.windows else math.nan
-        level = max(start, self.curve.baseline * self._loss_scale if self.curve else start)
-        return next((w for w in self.windows[1:] if w.high > growth * level > 0), None)
+        return max(start, self.curve.baseline * self._loss_scale if self.curve else start)
 
     @property
     def _loss_scale(self) -> float:

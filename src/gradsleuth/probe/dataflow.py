@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Forward, Op
 from gradsleuth.probe.registry import ParamState
-from gradsleuth.probe.tensors import first_tensor, tensors_in
+from gradsleuth.probe.tensors import tensors_in
 
 if TYPE_CHECKING:
     from gradsleuth.probe.state import Probe
@@ -145,10 +145,13 @@ class Dataflow:
             except Exception as error:
                 self._probe.fail(NAME, error)
 
-    def leave(self) -> None:
-        if self._thread is not None and not self.busy and self._thread == threading.get_ident():
-            self._thread = None
-            seams.remove_mode(self._mode)
+    def leave(self) -> bool:
+        """Take the mode off, and say whether it was on."""
+        if self._thread is None or self.busy or self._thread != threading.get_ident():
+            return False
+        self._thread = None
+        seams.remove_mode(self._mode)
+        return True
 
     def resume(self) -> None:
         if self.tracing:
@@ -203,11 +206,14 @@ class Dataflow:
 
     def _note(self, raw_name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         probe, name = self._probe, raw_name.strip("_")
-        output = args[0] if name == "setitem" else first_tensor(result)
+        outputs = [args[0]] if name == "setitem" else list(tensors_in(result))
+        output = next((t for t in outputs if t.requires_grad), outputs[0] if outputs else None)
         if output is None and name not in EXITS:
             return
         self.allowance -= 1
         inputs = list(tensors_in((args, kwargs)))
+        if any(map(torch.nn.parameter.is_lazy, (*inputs, *outputs))):
+            return
         if name.endswith("_like") or name.startswith("new_"):
             inputs = inputs[1:]
         elif name in _SECOND_IS_TEMPLATE:
@@ -225,6 +231,8 @@ class Dataflow:
             source=next((p.source for p in parents if p.source is not None), None),
             operands=len(inputs),
         )
+        # `torch.tensor(x, requires_grad=True)` requires grad, but as a new leaf.
+        made.grad = made.grad and name != "tensor"
         made.cut = not made.grad and (
             any(t.requires_grad for t in inputs) or (raw_name == "detach_" and bool(parents))
         )
@@ -237,6 +245,5 @@ class Dataflow:
             self._budget -= 1
             self.ops.append((seams.next_sequence_nr(), made))
         probe.emit("on_op", Op(name, args, kwargs, inputs, output, made))
-        for tensor in (output,) if output is result or name == "setitem" else tensors_in(result):
-            if tensor is not None:
-                self._remember(tensor, made)
+        for tensor in outputs:
+            self._remember(tensor, made)

@@ -54,6 +54,8 @@ class Forward:
     # The loader that gave the latest batch, and that batch's place in its epoch.
     loader: LoaderState | None
     batch: int
+    # The mode of the whole model, of which the module may be only a part.
+    model_training: bool = False
     # Dropout and BatchNorm layers that ran: those that were on, and those off on a gradient's path.
     layers_on: frozenset[str] = frozenset()
     layers_off: frozenset[str] = frozenset()
@@ -86,6 +88,8 @@ class Loss:
     options: dict[str, Any]
     built_site: int = 0
     result: torch.Tensor | None = None
+    # Ops were being followed when it was called.
+    followed: bool = False
 
 
 @dataclass(slots=True, eq=False)

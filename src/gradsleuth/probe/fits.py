@@ -97,7 +97,7 @@ class Fits:
         fit = Fit(type(optimizer).__name__, site, None, params, probe.step, probe.backwards)
         fit.loads = sum(state.loads for state in params)
         previous = self._last_from.get(site)
-        if site and previous is not None and _replaces(fit, previous, optimizer):
+        if site and previous is not None and _replaces(fit, previous):
             fit.generation = previous.generation + 1
             if fit.generation >= SEPARATE_REBUILDS:
                 previous.generation, fit = fit.generation, previous
@@ -204,9 +204,5 @@ def _group(group: dict[str, Any], states: list[ParamState], kind: str) -> Group:
     )
 
 
-def _replaces(new: Fit, old: Fit, optimizer: torch.optim.Optimizer) -> bool:
-    return (
-        old.steps > 0
-        and (new.params, new.loads) == (old.params, old.loads)
-        and [g.lr for g in old.groups] == [as_float(g.get("lr")) for g in optimizer.param_groups]
-    )
+def _replaces(new: Fit, old: Fit) -> bool:
+    return old.steps > 0 and (new.params, new.loads) == (old.params, old.loads)

@@ -83,8 +83,11 @@ class GraphMap:
             if type(node).__name__ == hazard.node_name:
                 yield hazard, node
 
-    def first_non_finite(self, output: torch.Tensor) -> Origin | None:
-        """The earliest op that shows a NaN or Inf in what the graph has saved."""
+    def first_non_finite(self, output: torch.Tensor, finite_output: bool) -> Origin | None:
+        """The earliest op that shows a NaN or Inf in what the graph has saved.
+
+        `finite_output` says that the model's own output was seen to be finite.
+        """
         keys = {node: key for key, node in _ordered(output)}
 
         def origin(node: graph.Node, certain: bool = False) -> Origin:
@@ -102,7 +105,12 @@ class GraphMap:
                     return Origin(place.op, place.site, data=values[name], role=role)
             inputs = [name for name in bad if not name.startswith(("result", "output"))]
             if inputs:
-                return origin(saved[inputs[0]].grad_fn)
+                producer = saved[inputs[0]].grad_fn
+                place = origin(producer)
+                # A difference saves nothing, so targets show only in its result.
+                if finite_output and _subtracts_constant(producer):
+                    return Origin(place.op, place.site, data=values[inputs[0]], role="targets")
+                return place
             test = _OUT_OF_DOMAIN.get(type(node).__name__.partition("Backward")[0])
             if bad or (test is not None and _holds(test, values)) or _is_bad_power(node, values):
                 return origin(node, certain=not bad)
@@ -126,6 +134,11 @@ def _is_weighted(node: graph.Node) -> bool:
     return type(node).__name__.startswith(
         ("Addmm", "Mm", "Bmm", "Conv", "Mkldnn", "Cudnn", "Native")
     )
+
+
+def _subtracts_constant(node: graph.Node) -> bool:
+    constant = any(parent is None for parent, _ in node.next_functions)
+    return type(node).__name__.startswith("Sub") and constant
 
 
 def _is_hazard(node: graph.Node) -> bool:

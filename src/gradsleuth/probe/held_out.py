@@ -59,12 +59,15 @@ class Sums:
         self.confusion = counts
 
     def finish(self, batches: int) -> Evaluation:
-        active = {kind for forward in self.forwards for kind in forward.layers_on}
+        culprits = [forward for forward in self.forwards if forward.layers_on]
+        active = {kind for forward in culprits for kind in forward.layers_on}
         weight = sum(rows for _, rows in self.script_losses)
         total = sum(float(value) * rows for value, rows in self.script_losses)
         record = replace(
             self.record,
             batches=batches,
+            training=self.record.training or any(f.model_training for f in culprits),
+            active_site=culprits[0].site if culprits else 0,
             dropout="Dropout" in active,
             batch_norm="BatchNorm" in active,
             functional_dropout_site=max(f.functional_dropout_site for f in self.forwards),

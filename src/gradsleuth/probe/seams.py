@@ -188,8 +188,9 @@ LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 def insert_mode(mode: TorchFunctionMode) -> None:
     """Put a mode beneath the user's, whose `with` blocks pop whatever is on top."""
     stack = _pop_modes()
-    # torch insists that a default device stays at the very bottom.
-    floor = sum(type(other).__name__ == "DeviceContext" for other in stack)
+    # `set_default_device` insists on the very bottom. `with torch.device(...)` pushes the same kind
+    # of mode without entering it, and pops the top like any other.
+    floor = int(bool(stack) and hasattr(stack[0], "old_device"))
     for other in [*stack[:floor], mode, *stack[floor:]]:
         _C._push_on_torch_function_stack(other)
 

@@ -74,7 +74,7 @@ class Sites:
                 key += (id(code), frame.f_lasti)
                 if len(key) > 2 * MAX_USER_FRAMES:
                     break
-            elif package and key == [""]:
+            elif package and len(key) == 1:
                 key[0] = package
             frame = frame.f_back
         site = self._ids.get(tuple(key))
@@ -127,7 +127,7 @@ class Sites:
             package = self.package(code)
             if package is USER:
                 places.append((code, offset))
-            elif not places and not via:
+            elif package and not places:
                 via = package
         return self._site(via, places[:MAX_USER_FRAMES])
 

@@ -161,7 +161,14 @@ class Code:
         return span
 
     def no_grad_around(self, site: int) -> Span | None:
-        return self.context_around(site, "no_grad|inference_mode|set_grad_enabled")
+        """What switched grad off for a site: a block, a decorator, or failing those a bare call."""
+        if found := self.context_around(site, "no_grad|inference_mode|set_grad_enabled"):
+            return found
+        for file in dict.fromkeys(span.file for span in self.stack(site)):
+            for node in ast.walk(self.tree(file) or ast.Pass()):
+                if isinstance(node, ast.Expr) and "set_grad_enabled(False)" in ast.unparse(node):
+                    return span_of(file, node)
+        return None
 
     def context_around(self, site: int, names: str) -> Span | None:
         """The `with` item or decorator of one of some names, around a site or one of its callers."""

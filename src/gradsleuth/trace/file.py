@@ -51,6 +51,7 @@ class Writer:
 
 class _Tagged(msgspec.Struct):
     type: str
+    event: "_Tagged | None" = None
 
 
 @functools.cache
@@ -103,7 +104,8 @@ class Reader:
             try:
                 record: Record = _decoder().decode(payload)
             except msgspec.ValidationError:
-                if msgspec.msgpack.decode(payload, type=_Tagged).type in _TAGS:
+                tagged = msgspec.msgpack.decode(payload, type=_Tagged)
+                if (tagged.event or tagged).type in _TAGS:
                     raise
                 return None  # A later release wrote a kind of record that this one lacks.
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:

@@ -81,6 +81,12 @@ class Softmax(Record, frozen=True):
     shape: tuple[int, ...] = ()
 
 
+class AttentionDropout(Record, frozen=True):
+    """`scaled_dot_product_attention` was given a dropout rate in training."""
+
+    site: int
+
+
 class BuiltInForward(Record, frozen=True):
     site: int
     layer: str
@@ -100,7 +106,18 @@ class Autocast(Record, frozen=True):
     scaled: bool
 
 
-Event = Cycle | EvalModeStep | Clip | Objective | Pass | Softmax | BuiltInForward | Saved | Autocast
+Event = (
+    Cycle
+    | EvalModeStep
+    | Clip
+    | Objective
+    | Pass
+    | Softmax
+    | AttentionDropout
+    | BuiltInForward
+    | Saved
+    | Autocast
+)
 
 
 class Tally(Record, frozen=True):

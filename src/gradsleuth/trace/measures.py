@@ -170,7 +170,11 @@ class Evaluation(Record, frozen=True):
     # Mode-dependent layers that were active.
     dropout: bool = False
     batch_norm: bool = False
+    # Of several models that the rows went through, the call of the one in which they were.
+    active_site: int = 0
     functional_dropout_site: int = 0
+    # The forward pass drew random numbers.
+    random: bool = False
     # What became of the output: "scored", "read", "sampled", "trained on" or "".
     fate: str = ""
     # One input went through several times.

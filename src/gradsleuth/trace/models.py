@@ -102,6 +102,8 @@ class Update(Record, frozen=True):
     update: tuple[float, ...]
     # The distance from the weights as this optimizer first found them.
     moved: tuple[float, ...]
+    # The weights before the step.
+    before: tuple[float, ...] = ()
     # Of the sampled 16-bit weights that had a gradient, the share that the step left unchanged.
     rounded_away: float = 0.0
 

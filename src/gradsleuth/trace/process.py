@@ -47,7 +47,7 @@ class Site(Record, frozen=True):
     end_column: int = 0
     function: str = ""
     caller: int = 0
-    # The library other than torch that stood between this line and the event, if any.
+    # The library other than torch that this line called into on the way to the event, if any.
     via: str = ""
 
 
@@ -85,6 +85,8 @@ class Crash(Record, frozen=True):
     kind: str
     message: str
     call_site: int = 0
+    # That forward pass ran with grad switched off.
+    no_grad: bool = False
     model: int = 0
     operands: tuple[Operand, ...] = ()
     # For a backward: the latest optimizer step, and whether it came after a forward pass in use.

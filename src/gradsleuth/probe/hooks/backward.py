@@ -13,6 +13,9 @@ from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import first_tensor, tensors_in
 
+# A limit this high is not meant to clip: the script only wants the norm.
+MEASURING_LIMIT = 1e6
+
 
 class BackwardCall(Hook):
     name = "backward"
@@ -80,6 +83,9 @@ class ClipCall(Hook):
         probe.flow.leave()
         probe.emit("before_rescale")
         given = argument(args, kwargs, 0, "parameters")
+        limit = argument(args, kwargs, 1, "max_norm")
+        if isinstance(limit, int | float) and limit >= MEASURING_LIMIT:
+            return 0, False
         if inspect.isgenerator(given):
             return probe.sites.here(), inspect.getgeneratorstate(given) == inspect.GEN_CLOSED
         if isinstance(given, Iterator):

@@ -75,6 +75,10 @@ class ModuleCall(Hook):
         local = probe.local
         if isinstance(module, _MODE_DEPENDENT):
             _note_mode(forward, module, args[1:])
+            if module.training and not forward.training and isinstance(module, seams.DROPOUT):
+                # `eval()` cannot reach a layer that is not part of the model.
+                info = probe.registry.info(module)
+                forward.functional_dropout_site = info.site if info.model is None else 0
         else:
             self._ordinary.add(type(module))
         if not local.detailed:
@@ -101,6 +105,7 @@ class ModuleCall(Hook):
         call = Call(module, args, kwargs, _main_input(args, kwargs))
         grad = torch.is_grad_enabled()
         forward = Forward(model, site, probe.step, grad, module.training, local.loader, local.batch)
+        forward.model_training = getattr(model.ref(), "training", False)
         if isinstance(module, _MODE_DEPENDENT):
             _note_mode(forward, module, args)
         flow.leave()
@@ -194,7 +199,7 @@ class LossCall(Hook):
 
     def __init__(self, outlet: Outlet, function: Callable[..., Any]) -> None:
         super().__init__(outlet)
-        self._function_name = function.__name__
+        self._function = function
         self._names = tuple(inspect.signature(function).parameters)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Loss | None:
@@ -205,15 +210,21 @@ class LossCall(Hook):
         prediction, target = options.pop("input", None), options.pop("target", None)
         if not isinstance(prediction, torch.Tensor) or not isinstance(target, torch.Tensor):
             return None
-        loss = Loss(self._function_name, probe.sites.here(), prediction, target, options)
+        loss = Loss(self._function.__name__, probe.sites.here(), prediction, target, options)
         if local.loss_module is not None:
             loss.built_site = probe.registry.info(local.loss_module).site
         local.in_loss = True
+        # Under the mode, the loss's warnings would name a line of torch's and not the user's.
+        loss.followed = probe.flow.leave()
         return loss
 
     def leave(self, probe: Probe, token: Loss, result: Any) -> None:
         probe.local.in_loss = False
         token.result = result
+        if token.followed:
+            if probe.flow.allowance > 0:
+                probe.flow.saw(self._function, (token.prediction, token.target), {}, result)
+            probe.flow.enter()
         probe.emit("on_loss", token)
 
     def abort(self, probe: Probe, token: Loss, error: BaseException) -> None:

@@ -28,6 +28,15 @@ class OptimizerBuilt(Hook):
         probe.fits.add(optimizer, probe.sites.builder(optimizer)[0])
 
 
+class OptimizerRestored(Hook):
+    name = "optimizers"
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        fit = probe.fits.of(token[0][0])
+        fit.generation = 0
+        probe.fits.changed(fit)
+
+
 class ZeroGrad(Hook):
     name = "zero_grad"
 
@@ -133,6 +142,7 @@ def install(patches: seams.Patches, outlet: Outlet) -> None:
     patches.on_removal(register_optimizer_step_pre_hook(steps.before).remove)
     patches.on_removal(register_optimizer_step_post_hook(steps.after).remove)
     patches.wrap(torch.optim.Optimizer, "__init__", OptimizerBuilt(outlet))
+    patches.wrap(torch.optim.Optimizer, "load_state_dict", OptimizerRestored(outlet))
     patches.wrap(torch.optim.Optimizer, "zero_grad", ZeroGrad(outlet))
     patches.wrap(torch.nn.Module, "zero_grad", ZeroGrad(outlet))
     for kind in vars(lr_scheduler).values():

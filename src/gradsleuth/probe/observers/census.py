@@ -28,6 +28,7 @@ class _Values:
     # Sparse updates may miss the sample, but not this.
     first_sum: float
     last: torch.Tensor
+    loads: int
 
 
 class Census(Observer):
@@ -103,6 +104,7 @@ class Census(Observer):
         for model in models:
             registry.survey(model)
         states = {*self._reached, *ran, *(state for model in models for state in model.params)}
+        states.update(s for fit in self.probe.fits.live for s in fit.params if s.model is None)
         self._look([state for state in states if state.id])
         reached = {s for s in states if s in self._reached or _has_gradient(s)}
         severed = cuts.find(ops, lineage, {s for s in ran - reached if s.record.trainable})
@@ -117,7 +119,7 @@ class Census(Observer):
                 registry.revise(
                     state, looks=record.looks + 1, ran=record.ran + 1, cut=cut, cut_site=site
                 )
-            elif ops and state.model is not None and not state.model.record.opaque:
+            elif ops and not (state.model is not None and state.model.record.opaque):
                 registry.revise(state, looks=record.looks + 1)
         self._with_grad, self._without_grad, self._passes = {}, {}, {}
         self._reached, self._loss = set(), None
@@ -133,7 +135,7 @@ class Census(Observer):
                 continue
             now = host(sample(weight, ELEMENTS))
             if values is None:
-                self._values[state] = _Values(now, _total(weight), now)
+                self._values[state] = _Values(now, _total(weight), now, state.loads)
             elif not record.changed:
                 same = _equal(now, values.first) and _total(weight) == values.first_sum
                 revise(state, changed=not same)
@@ -147,9 +149,11 @@ class Census(Observer):
                 self._values[state].last = values
 
     def unlike(self, model: ModelState) -> int:
-        """A trained model of the same layout that this one, which is as it was built, is not."""
+        """For a model with untrained weights, the trained model that it is mistaken for."""
         trainable = [state for state in model.params if state.record.trainable]
-        if model.fit is not None or any(s.trained or s.loads for s in model.params):
+        if model.fit is not None:
+            return model.id if self._is_reset(model) else 0
+        if any(state.trained or state.loads for state in model.params):
             return 0
         if trainable and all(state.record.pretrained for state in trainable):
             return 0
@@ -158,6 +162,16 @@ class Census(Observer):
         if not twins or any(self._shares_training(model, twin) for twin in twins):
             return 0
         return twins[-1].id
+
+    def _is_reset(self, model: ModelState) -> bool:
+        """Whether a load has put back the random weights that the training began with."""
+        trained = [s for s in model.params if s.record.changed and s in self._values]
+        return bool(trained) and all(
+            state.loads > self._values[state].loads == 0
+            and (weight := readable(state.tensor())) is not None
+            and _equal(host(sample(weight, ELEMENTS)), self._values[state].first)
+            for state in trained
+        )
 
     def _shares_training(self, model: ModelState, twin: ModelState) -> bool:
         for ours, theirs in zip(model.params, twin.params, strict=True):

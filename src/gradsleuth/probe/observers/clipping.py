@@ -43,7 +43,7 @@ class Clipping(Observer):
             timing = "before backward"
         else:
             timing = "empty" if empty else "scaled" if self._scaled else ON_TIME
-        if len(self._pending) < MAX_PENDING:
+        if site and len(self._pending) < MAX_PENDING:
             self._pending.append((site, timing))
 
     def on_skipped_step(self, fit: Fit) -> None:

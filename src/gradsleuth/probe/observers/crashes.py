@@ -66,6 +66,7 @@ class Crashes(Observer):
             kind=type(error).__name__,
             message=message.encode(errors="replace").decode(),
             call_site=forward.site if forward else 0,
+            no_grad=forward is not None and not forward.grad,
             model=forward.model.id if forward else 0,
             operands=tuple(self._operands(error, subject)) if mixed else (),
             step_site=self._step_site if phase == "backward" else 0,

@@ -45,6 +45,8 @@ class _Batch:
     sums: Sums
     head: Forward
     rows: int
+    # The generator's state before the first forward pass of an evaluation.
+    generator: torch.Tensor | None = None
     fed: bool = False
     outputs: list[torch.Tensor] = field(default_factory=list)
     # The other tensors of the loader's batch, among which the labels may be.
@@ -131,6 +133,8 @@ class Evaluations(Observer):
         sums.forwards.append(forward)
         self._sums[forward] = self._current = sums
         batch = self._batch = _Batch(sums, forward, len(data))
+        if sums.measured_batches == 1:
+            batch.generator = _generator_state(data)
         if any(tensor.numel() == data.numel() for tensor in loaded):
             batch.companions = [t for t in loaded if t.dim() and t.numel() != data.numel()]
         self._compare_inputs(batch, call, hashes)
@@ -165,6 +169,10 @@ class Evaluations(Observer):
 
     def after_forward(self, forward: Forward, call: Call) -> None:
         if self._batch is not None and forward in self._sums:
+            before, sums = self._batch.generator, self._batch.sums
+            if before is not None and call.input is not None:
+                drew = not torch.equal(before, _generator_state(call.input))
+                sums.record = replace(sums.record, random=drew)
             found = (readable(tensor) for tensor in tensors_in(call.output, 1))
             self._batch.outputs = [tensor for tensor in found if tensor is not None][:2]
             self.probe.flow.mark_output(forward, call.input, call.output)
@@ -291,6 +299,10 @@ class Evaluations(Observer):
             if entry.measured:
                 self._next_step[site] = GROWTH * self.probe.step
         self._open, self._sums, self._current = {}, {}, None
+
+
+def _generator_state(data: torch.Tensor) -> torch.Tensor:
+    return torch.cuda.get_rng_state(data.device) if data.is_cuda else torch.get_rng_state()
 
 
 def _add(batch: _Batch, measured: Measured | None) -> None:

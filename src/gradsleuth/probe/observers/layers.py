@@ -19,7 +19,16 @@ _PRODUCTS = frozenset({"linear", "matmul", "rmatmul", "mm", "addmm"})
 _WEIGHTED = _PRODUCTS | _CONVOLUTIONS | _RECURRENT.keys()
 _NORMS = frozenset({"batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm"})
 _RECTIFIERS = frozenset({"relu", "relu6", "gelu", "silu", "mish", "hardswish"})
-_ACTIVATIONS = _RECTIFIERS | {"tanh", "sigmoid", "leaky_relu", "elu", "selu", "prelu", "softplus"}
+_ACTIVATIONS = _RECTIFIERS | {
+    "tanh",
+    "sigmoid",
+    "hardsigmoid",
+    "leaky_relu",
+    "elu",
+    "selu",
+    "prelu",
+    "softplus",
+}
 # A bias, a norm, a residual and a pooling may stand between a layer and its activation.
 MAX_HOPS = 4
 MAX_LAYERS = 600
@@ -247,7 +256,7 @@ def _with_activation(layer: Layer, name: str, site: int, output: torch.Tensor, a
         floor = 0.0 if name.startswith("relu") else 1e-3
         peaks = _units(output, axis).abs().amax(0)
         dead = (peaks <= floor).sum().item() / len(peaks)
-    elif name in ("tanh", "sigmoid"):
+    elif name in ("tanh", "sigmoid", "hardsigmoid"):
         values = host(sample(output, ELEMENTS))
         centred = values if name == "tanh" else 2 * values - 1
         saturated = (centred.abs() > SATURATED).sum().item() / len(values)

@@ -96,7 +96,7 @@ class Losses(Observer):
         self._pending = [entry for entry in self._pending if entry[0] not in inside]
 
     def after_step(self, step: Step) -> None:
-        if not self._calls:
+        if not self.probe.sampler.sampled and not self._calls:
             return
         self._calls.clear()
         self._pending = []

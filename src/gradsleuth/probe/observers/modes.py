@@ -3,9 +3,9 @@
 import torch
 
 from gradsleuth.probe import seams
-from gradsleuth.probe.events import Call, Forward, Observer, Step
+from gradsleuth.probe.events import Call, Forward, Observer, Op, Step
 from gradsleuth.probe.state import Probe
-from gradsleuth.trace.loop import Autocast, EvalModeStep
+from gradsleuth.trace.loop import AttentionDropout, Autocast, EvalModeStep
 
 
 class Modes(Observer):
@@ -19,11 +19,21 @@ class Modes(Observer):
         if not forward.training and not forward.grad and (owner := forward.model.ref()) is not None:
             self.probe.registry.info(owner).evaluated = True
         if forward.grad and self.probe.sampler.credit and call.input is not None:
-            device = call.input.device
-            if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
-                device.type
-            ):
-                self._autocast = (forward.site, device, torch.get_autocast_dtype(device.type))
+            self._note_autocast(forward.site, call.input.device)
+
+    def on_op(self, op: Op) -> None:
+        if op.output is None or not op.made.grad:
+            return
+        if op.made.params:
+            self._note_autocast(op.made.site, op.output.device)
+        elif op.name == "scaled_dot_product_attention" and op.argument(4, "dropout_p", 0) > 0:
+            self.probe.count(AttentionDropout(op.made.site))
+
+    def _note_autocast(self, site: int, device: torch.device) -> None:
+        kind = device.type
+        enabled = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        if enabled and self._autocast is None:
+            self._autocast = (site, device, torch.get_autocast_dtype(kind))
 
     def after_step(self, step: Step) -> None:
         if not step.backwards:

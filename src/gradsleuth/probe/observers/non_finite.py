@@ -48,12 +48,17 @@ class FirstNonFinite(Observer):
         self._current: list[_Pass] = []
         self._data: dict[str, tuple[int, torch.Tensor]] = {}
         self._forward: Forward | None = None
+        self._output: torch.Tensor | None = None
         self._reports = 0
         self._lost = False
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if forward.grad and call.input is not None and not call.input.requires_grad:
             self._data["inputs"], self._forward = (forward.site, call.input), forward
+
+    def after_forward(self, forward: Forward, call: Call) -> None:
+        if forward.grad:
+            self._output = readable(call.output)
 
     def on_loss(self, loss: Loss) -> None:
         if loss.prediction.requires_grad and not loss.target.requires_grad:
@@ -76,7 +81,7 @@ class FirstNonFinite(Observer):
             self._lost = False
         else:
             self._report(lambda: self._explain(entry, loss, value))
-        self._data = {}
+        self._data, self._output = {}, None
         self._current = [*self._current[-MAX_UNREAD:], entry]
         known = self._maps.get(backward.site)
         # GradScaler overflows on purpose, and skips that step.
@@ -142,7 +147,9 @@ class FirstNonFinite(Observer):
         known = self._maps.get(found.site) or next(iter(self._maps.values()), hazards.GraphMap())
         if self.probe.flow.ops:
             known = hazards.GraphMap.of(output, self.probe.flow.ops)
-        origin = known.first_non_finite(output)
+        origin = known.first_non_finite(
+            output, self._output is not None and all_finite(self._output)
+        )
         if origin is not None and origin.data is None:
             found = replace(found, phase="forward", op=origin.op, site=origin.site or found.site)
             if origin.certain:

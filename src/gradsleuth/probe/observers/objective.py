@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -36,6 +36,8 @@ class _Comparison:
     target: torch.Tensor
     source: Made | None
     moving: bool
+    # The prediction is the first operand.
+    forwards: bool
 
 
 class Objectives(Observer):
@@ -81,6 +83,11 @@ class Objectives(Observer):
         source = self.probe.flow.made(prediction)
         name = source.name if source is not None else ""
         task: Task | None = None
+        earlier = next((c for c in self._comparisons if c.made is source and c.task is None), None)
+        if earlier and op.name == "add" and earlier.forwards and target.shape == prediction.shape:
+            # `prediction - a + b` has the target `a - b`.
+            self._comparisons.append(replace(earlier, made=op.made, target=earlier.target - target))
+            return
         if op.name in terms.PRODUCTS and prediction.shape == target.shape:
             if name == "log_softmax" and prediction.dim() == 2:
                 task = Task(CLASSES)
@@ -98,8 +105,9 @@ class Objectives(Observer):
             task = Task(CLASSES, probabilities=name == "softmax")
         elif op.name not in terms.DIFFERENCES or prediction.numel() != target.numel():
             return
+        moving, forwards = self._moves(target), first.requires_grad
         self._comparisons.append(
-            _Comparison(op.made, task, prediction.detach(), target, source, self._moves(target))
+            _Comparison(op.made, task, prediction.detach(), target, source, moving, forwards)
         )
 
     def _moves(self, target: torch.Tensor) -> bool:

@@ -54,9 +54,10 @@ class Updates(Observer):
             self._starts[fit] = before.values
         counts = torch.tensor(lengths)
         owner = torch.repeat_interleave(counts)
-        stacked = torch.stack([after, after - before.values, after - self._starts[fit]]).double()
-        squares = stacked.new_zeros(3, len(states)).index_add_(1, owner, stacked.square())
-        weight, update, moved = map(tuple, (squares / counts).sqrt().tolist())
+        series = [before.values, after, after - before.values, after - self._starts[fit]]
+        stacked = torch.stack(series).double()
+        squares = stacked.new_zeros(len(series), len(states)).index_add_(1, owner, stacked.square())
+        earlier, weight, update, moved = map(tuple, (squares / counts).sqrt().tolist())
         self.probe.write(
             Update(
                 fit=fit.id,
@@ -66,6 +67,7 @@ class Updates(Observer):
                 weight=weight,
                 update=update,
                 moved=moved,
+                before=earlier,
                 rounded_away=_rounded_away(states, (after == before.values).split(lengths)),
             )
         )

@@ -1,13 +1,15 @@
 import ast
+import statistics
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
-from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.evidence import judged, outcome
 from gradsleuth.rules.names import data_span
 from gradsleuth.rules.repairs.loop import loops_around, training_of
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.signal.depth import update_sizes
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, edit
@@ -19,8 +21,8 @@ from gradsleuth.source.values import entries
 FEW_VALUES = 4
 FEW_ROWS = 2
 POOR_SKILL = 0.5
-# Noise at a fitting rate leaves a run above chance. Below this it has been driven off.
-RUINED_SKILL = 0.0
+# A row or two should not move the weights by this share of their size, late in a run.
+NOISY_UPDATE = 0.03
 
 
 @rule("inputs", "layers", "losses")
@@ -30,22 +32,19 @@ def batch_too_small(run: Run, code: Code) -> Iterator[Finding]:
     Silent on accumulation, on single images whose pixels are many targets, and on any run that
     learns. For the opposite, too few updates, see `lr-too-low`.
     """
-    for training in harmed(run, POOR_SKILL):
-        curve = training.curve
-        if curve is None or training.inputs is None:
+    for training, curve in judged(run):
+        # Tiny batches make the skill itself noisy, so no margin is asked of it here.
+        if not curve.final < POOR_SKILL or training.inputs is None:
             continue
         norms = [norm for sample in training.activations[:1] for norm in sample.norms]
         rows = training.inputs.batch_rows
         targets = max(score.count for score in curve.scores) * training.accumulation
         starved = [norm for norm in norms if norm.count <= FEW_VALUES and norm.rows == rows]
+        late = [size for step, size in update_sizes(run, training) if 4 * step >= training.steps]
         if starved:
             seen = f"BatchNorm takes its statistics from {count(starved[0].count, 'value')} per channel"
             remedy = "use a batch of 32 or more, or LayerNorm or GroupNorm"
-        elif (
-            targets <= FEW_ROWS
-            and training.poor(RUINED_SKILL)
-            and curve.final_loss > curve.first_loss
-        ):
+        elif targets <= FEW_ROWS and late and statistics.median(late) > NOISY_UPDATE:
             seen = f"each step rests on {count(targets, 'target')}, at a rate of {figure(training.peak_rate)}"
             remedy = "use a batch of 32 or more, accumulate gradients, or lower the rate to match"
         else:

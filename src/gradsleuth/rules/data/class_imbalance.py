@@ -18,7 +18,7 @@ RARE = 0.125
 # It must have come up this often, late in training, for its absence from the predictions to tell.
 MIN_MISSES = 8
 # A stray guess or two is still "never".
-GUESSED_SHARE = 0.05
+GUESSED_SHARE = 0.1
 # With more classes than this, a long tail is the nature of the task, as in text.
 MAX_CLASSES = 20
 

@@ -71,7 +71,7 @@ def _scale(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     summary, site = training.inputs.summary, training.inputs.site
     stores = arrays(project, tree.argument(project.call(site), 0))
     calls = list(model_calls(run, project, site))
-    is_picture = 0 <= summary.low and 128 < summary.high <= 255
+    is_picture = summary.low >= 0 and 128 < summary.high <= 255
     if is_picture:
         scaled = (Replace(call.args[0], f"{tree.atom(call.args[0])} / 255") for call in calls)
         yield edit("scale the pixels to [0, 1]", *scaled)

@@ -113,7 +113,7 @@ def _convert(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     elif call is not None and call.args:
         cast = f".to({_device(call)})" if by_device else _CASTS.get(usual.dtype, "")
         if by_device:
-            yield from _whole_batch(project, crash, call, cast)
+            yield from _whole_batch(project, call, cast)
         inputs = [other.args[0] for other in model_calls(run, project, crash.call_site)]
         if odd.role == "target":
             inputs = project.call(crash.site).args[1:2]  # type: ignore[union-attr]
@@ -137,14 +137,13 @@ def _device(call: ast.Call) -> str:
     return known or f"next({tree.text(call.func)}.parameters()).device"
 
 
-def _whole_batch(project: Project, crash: Crash, call: ast.Call, cast: str) -> Iterator[Edit]:
+def _whole_batch(project: Project, call: ast.Call, cast: str) -> Iterator[Edit]:
     """The labels are as far behind as the inputs, and would raise next."""
-    tensors = {operand.name for operand in crash.operands if operand.role == "local"}
     for store in holders(project, call.args[0])[:1]:
         names = [
             n.id for n in tree.find(tree.parent(store), ast.Name) if isinstance(n.ctx, ast.Store)
         ]
-        names = [name for name in names if name in tensors]
+        names = [name for name in names if not name.startswith("_")]
         code = f"{', '.join(names)} = {', '.join(name + cast for name in names)}"
         line = tree.statement(store)
         change = Before(line.body[0], code) if isinstance(line, ast.For) else After(line, code)

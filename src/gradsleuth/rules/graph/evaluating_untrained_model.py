@@ -2,13 +2,13 @@ import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import count
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import name_at
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, labelled
 from gradsleuth.source.edits import After, Change, Edit, Remove, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import Evaluation
@@ -45,11 +45,19 @@ def evaluating_untrained_model(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "error",
             f"`{name}` is evaluated with weights that were never trained",
-            code.at(
-                run.models[last.model].site, "this model is new, and nothing is loaded into it"
+            _built(
+                code,
+                run.models[last.model].site,
+                run.models[last.unlike].site,
+                "this model is new, and nothing is loaded into it",
             ),
             code.at(last.site, "it is evaluated here"),
-            code.at(run.models[last.unlike].site, "while this one was trained"),
+            _built(
+                code,
+                run.models[last.unlike].site,
+                run.models[last.model].site,
+                "while this one was trained",
+            ),
             seen=f"its weights have nothing of the {count(trained[-1].steps, 'step')} of training in them",
             help="evaluate the trained model, or load its `state_dict()` into this one",
             step=last.step,
@@ -78,6 +86,12 @@ def _kept(new: ast.AST) -> list[Change]:
     if name is not None and tree.calls(tree.statement(new), "eval"):
         return [Replace(tree.statement(new), f"{tree.text(name)}.eval()")]
     return [Remove(tree.statement(new))]
+
+
+def _built(code: Code, site: int, other: int, label: str) -> Span | None:
+    """Where a model is built, above any factory that built the other one too."""
+    shared = set(code.stack(other))
+    return labelled(next((s for s in code.stack(site) if s not in shared), code.at(site)), label)
 
 
 def _restored(run: Run, code: Code, seen: Evaluation) -> Finding:

@@ -44,7 +44,9 @@ def unused_parameter(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "warning" if harmed and not all(param.optional for param in own) else "note",
             f"{layer_names(run, code, own)} {'never reaches the loss' if dropped else 'is never used'}",
-            code.at(own[0].site, "this is built and given to the optimizer"),
+            code.at(
+                own[0].site or run.holders[own[0].id][-1].site, "this is given to the optimizer"
+            ),
             seen=f"{count(len(own), 'trainable tensor')} "
             f"{'ran, but the result was dropped' if dropped else 'took no part in the forward pass'}, "
             f"and got no gradient in {count(run.steps, 'step')}",

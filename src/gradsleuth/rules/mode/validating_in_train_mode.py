@@ -36,11 +36,11 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
         }.values():
             layers = listed(["Dropout"] * seen.dropout + ["BatchNorm"] * seen.batch_norm)
             absorbed = "; BatchNorm's running statistics absorbed them" * seen.batch_norm
-            name = model_name(run, code, seen.model, seen.site)
+            name = model_name(run, code, seen.model, seen.active_site)
             yield finding(
                 "error",
                 f"the model is evaluated in train mode, with {layers} active",
-                code.at(seen.site, "this runs in train mode"),
+                code.at(seen.active_site, "this runs in train mode"),
                 seen=f"{count(seen.batches, 'batch', 'batches')} of held-out rows "
                 f"went through it after step {seen.step:,}{absorbed}",
                 help=f"call `{name}.eval()` before evaluating, and `{name}.train()` before training again",

@@ -1,7 +1,8 @@
+import math
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.skill import mean
+from gradsleuth.analysis.skill import Curve, mean
 from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
@@ -21,13 +22,17 @@ from gradsleuth.source.edits import After, Before, Edit, edit
 from gradsleuth.source.names import fresh, spell
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Saved
+from gradsleuth.trace.measures import Evaluation
 
 MIN_VALIDATIONS = 8
 # The end must be this much worse than the best, and by this share of the constant's loss.
 RISE = 1.2
 SKILL_LOST = 0.1
-# A classifier's loss also rises from mere overconfidence, so its error must rise as well.
+# A classifier's loss also rises from mere overconfidence, which counts for a third unless its error
+# rises as well.
 ERROR_RISE = 1.1
+# Validations without a new best before training stops. The second suits a noisy curve.
+PATIENCE = (5, 10)
 
 
 @rule("evaluations", "losses", "provenance", whole_run=True)
@@ -41,50 +46,58 @@ def overfitting(run: Run, code: Code) -> Iterator[Finding]:
         raise NotChecked(f"it needs at least {MIN_VALIDATIONS} validations")
     for training, curve in validated:
         series = [e for e in training.validation_series if validation_loss(e) is not None]
-        losses = [validation_loss(e) or 0.0 for e in series]
-        smooth = [mean(losses[max(i - 1, 0) : i + 2]) for i in range(len(losses))]
-        if len(smooth) < MIN_VALIDATIONS:
+        best = _long_past_best(training, curve, series) if len(series) >= MIN_VALIDATIONS else None
+        if best is None or not curve.final > curve.between(best.fit_step / 2, best.fit_step + 1):
             continue
-        index = smooth.index(min(smooth))
-        best, late = series[index], slice(-max(len(series) // 5, 2), None)
-        end = min(
-            mean(losses[late]), losses[-1], validation_loss(training.validations[-1]) or losses[-1]
-        )
-        scale = (series[-1].loss or end) / end / curve.baseline if end > 0 else 0.0
-        if 2 * best.fit_step > training.steps or not end > RISE * smooth[index]:
-            continue
-        if (end - smooth[index]) * scale < SKILL_LOST:
-            continue
-        errors = [e.error for e in series if e.error is not None]
-        if errors and mean(errors[late]) < ERROR_RISE * min(
-            mean(errors[i : i + 3]) for i in range(len(errors) - 2 or 1)
-        ):
-            continue
-        if not curve.final > curve.between(0.5 * best.fit_step, best.fit_step + 1):
-            continue
-        during = range(training.optimizer.first_step + 1, training.optimizer.last_step + 1)
-        kept = any(seen.first in during or seen.last in during for seen in run.events(Saved))
-        kept = kept or any(
-            s.first < during.start and s.last >= during.stop and s.count > 2
-            for s in run.events(Saved)
-        )
-        if kept or any(code.can_break(span) for span in code.stack(best.site)):
+        if _saves(run, training) or any(code.can_break(span) for span in code.stack(best.site)):
             continue
         yield finding(
             "warning",
             "the model overfits, and its best weights are not kept",
             code.at(best.loss_site or best.site, "this gets worse as training goes on"),
-            seen=f"the validation loss was {figure(losses[index])} at step {best.step:,} and rose to "
-            f"{figure(losses[-1])}, while the training loss fell to {figure(curve.final_loss)}",
-            help="stop early or keep the best checkpoint; weight decay, dropout and more data help too",
+            seen=f"the validation loss was {figure(_loss(best))} at step {best.step:,} and rose to "
+            f"{figure(_loss(series[-1]))}, while the training loss fell to "
+            f"{figure(curve.final_loss)}",
+            help="stop early or keep the best checkpoint; weight decay and more data help too",
             step=training.optimizer.last_step,
             fit=training.id,
             best_step=best.step,
         )
 
 
-# Validations without a new best before training stops. The second suits a noisy curve.
-PATIENCE = (5, 10)
+def _loss(evaluation: Evaluation) -> float:
+    return validation_loss(evaluation) or 0.0
+
+
+def _smoothed(values: list[float]) -> list[float]:
+    return [mean(values[max(index - 1, 0) : index + 2]) for index in range(len(values))]
+
+
+def _long_past_best(
+    training: Training, curve: Curve, series: list[Evaluation]
+) -> Evaluation | None:
+    """The best validation, if it came in the first half and the end is clearly worse."""
+    losses, late = _smoothed([_loss(e) for e in series]), slice(-max(len(series) // 5, 2), None)
+    lowest, best = min(zip(losses, series, strict=True), key=lambda pair: pair[0])
+    # The script may restore its best weights, and evaluate them from another line.
+    end = min(mean(losses[late]), _loss(series[-1]), _loss(training.validations[-1]) or math.inf)
+    if 2 * best.fit_step > training.steps or not end > RISE * lowest > 0:
+        return None
+    skill_lost = (1 - lowest / end) * (series[-1].loss or end) / curve.baseline
+    errors = _smoothed([e.error for e in series if e.error is not None])
+    merely_confident = bool(errors) and mean(errors[late]) < ERROR_RISE * min(errors)
+    return best if skill_lost > (3 * SKILL_LOST if merely_confident else SKILL_LOST) else None
+
+
+def _saves(run: Run, training: Training) -> bool:
+    """Whether weights were read out between its first step and its last."""
+    first, last = training.optimizer.first_step, training.optimizer.last_step
+    return any(
+        first < seen.first < last
+        or first < seen.last < last
+        or (seen.first <= first and seen.last >= last and seen.count > 2)
+        for seen in run.events(Saved)
+    )
 
 
 @overfitting.remedy

@@ -7,24 +7,28 @@ from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.schedules import horizon
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, settled_below
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
+from gradsleuth.source.names import written
 from gradsleuth.source.project import Project
-from gradsleuth.source.values import origins
+from gradsleuth.source.values import key_of, origins
 from gradsleuth.trace.loop import Scheduler
 
-# Three tenfold cuts are an ordinary schedule, so "near zero" starts below them.
-NEAR_ZERO = 9e-4
-# Of the run's steps. A cosine or linear decay to zero spends under a fiftieth that low.
+# Two tenfold cuts are an ordinary schedule, so "near zero" starts below them.
+NEAR_ZERO = 3e-3
+# Of the run's steps. A cosine or linear decay to zero spends under a twentieth that low.
 MIN_SHARE = 0.4
 # A model this skilful has converged, whatever became of the rate.
 CONVERGED_SKILL = 0.97
 # Otherwise it had converged if its loss was falling by less than this share while the rate was high.
 STILL_FALLING = 0.03
+# A gentle schedule ends the run at this share of its first rate.
+FINAL_SHARE = 0.1
 
 
 @rule("series", whole_run=True)
@@ -54,7 +58,7 @@ def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
                 "this schedule ends the learning" if schedulers else "this rate is overwritten",
             ),
             seen=f"it fell from {figure(training.peak_rate)} to {figure(training.rates[-1][1])}, and was "
-            f"under a thousandth of its peak for the last {percent(share)} of {training.steps:,} steps",
+            f"under {percent(NEAR_ZERO)} of its peak for the last {percent(share)} of {training.steps:,} steps",
             help="decay more gently, so that the schedule spans the whole run",
             step=training.step_of(step),
             fit=training.id,
@@ -64,14 +68,15 @@ def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
 
 def _was_learning(training: Training, on_plateau: bool) -> bool:
     """Whether the loss was still falling when the rate was taken away."""
-    if training.at_chance and not on_plateau:
-        return True
     end = settled_below(training, 0.05) or 0
+    # So few steps cannot show a trend, and cannot have been enough.
+    if end < MIN_STEPS_TO_JUDGE and training.poor(0.8):
+        return True
     earlier, later = (
         mean([w.loss for w in training.windows if start * end <= w.start < stop * end])
         for start, stop in ((0.5, 0.75), (0.75, 1.0))
     )
-    return not on_plateau and not later > earlier - STILL_FALLING * abs(earlier)
+    return not on_plateau and later < earlier - STILL_FALLING * abs(earlier)
 
 
 # A gentle schedule ends the run at this share of its first rate.
@@ -97,6 +102,13 @@ def _decay_gently(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
             yield edit("span the whole run", Replace(length, str(scheduler.calls)))
         if scheduler.kind == "LambdaLR":
             yield from _factor_not_rate(project, built, scheduler.base_lr)
+    training = training_of(run, found)
+    for line in project.find(ast.AugAssign) if training else ():
+        if key_of(line.target) == "lr" and isinstance(getattr(line.value, "op", None), ast.Pow):
+            assert training is not None
+            first = written(training.peak_rate)
+            code = f"{tree.text(line.target)} = {first} * {tree.text(line.value)}"
+            yield edit("decay from the first rate, not from the last", Replace(line, code))
 
 
 def _factor_not_rate(project: Project, built: ast.Call | None, rate: float) -> Iterator[Edit]:

@@ -1,6 +1,7 @@
 """How signals and gradients change from a network's first layer to its last."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 
@@ -32,9 +33,13 @@ def activation(layers: Sequence[Layer]) -> str:
     return names.most_common(1)[0][0] if names else ""
 
 
+def is_sigmoid(name: str) -> bool:
+    return name in ("sigmoid", "hardsigmoid")
+
+
 def suitable_init(layers: Sequence[Layer]) -> str:
     name = activation(layers)
-    if name in ("", "sigmoid"):
+    if not name or is_sigmoid(name):
         return "`nn.init.xavier_normal_(weight)`"
     return f"{_INITS.get(name, _INITS['relu'])}, which suits {name}"
 
@@ -47,7 +52,7 @@ def gain(run: Run, training: Training, layer: Layer) -> float:
     fan_in = (
         math.prod(param.shape[1:]) if layer.op.startswith(("linear", "conv")) else param.shape[0]
     )
-    return update.weight[update.params.index(param.id)] * math.sqrt(fan_in)
+    return update.before[update.params.index(param.id)] * math.sqrt(fan_in)
 
 
 def gradient_norm(run: Run, update: Update) -> float:
@@ -66,3 +71,26 @@ def relative(update: Update, sizes: Sequence[float], run: Run) -> list[float]:
         for param, size, weight in zip(update.params, sizes, update.weight, strict=True)
         if weight > 0 and param in run.params and len(run.params[param].shape) > 1
     ]
+
+
+def update_sizes(run: Run, training: Training) -> list[tuple[int, float]]:
+    """Each measured step's typical size, beside the weight matrices at their largest so far.
+
+    Matrices that start at zero are left out, since any step is large beside those.
+    """
+    first = training.updates[0] if training.updates else None
+    largest = {
+        param: size
+        for param, size in (zip(first.params, first.before, strict=True) if first else ())
+        if size > 0 and param in run.params and len(run.params[param].shape) > 1
+    }
+    sizes = []
+    for update in training.updates:
+        shares = []
+        for param, before, step in zip(update.params, update.before, update.update, strict=True):
+            if param in largest and math.isfinite(before + step):
+                largest[param] = max(largest[param], before)
+                shares.append(step / largest[param])
+        if shares:
+            sizes.append((update.fit_step, statistics.median(shares)))
+    return sizes

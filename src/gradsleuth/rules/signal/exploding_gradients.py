@@ -1,4 +1,6 @@
+import ast
 import math
+import re
 import statistics
 from collections.abc import Iterator
 
@@ -10,8 +12,9 @@ from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import gradient_norm
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Edit
+from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 
 GRADIENT_GROWTH = 100.0
@@ -63,6 +66,13 @@ def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
 
 @exploding_gradients.remedy
 def _clip(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    uphill = [
+        Replace(line, f"{tree.text(line.target)} -= {tree.text(line.value)}")
+        for line in project.find(ast.AugAssign)
+        if isinstance(line.op, ast.Add)
+        and re.fullmatch(r"[^-]+ \* [\w.]+\.grad", tree.text(line.value))
+    ]
+    yield edit("step against the gradient, not along it", *uphill)
     if training := training_of(run, found):
         yield from clipping_edits(run, project, training)
         yield from rate_edits(run, project, training, (0.1, 0.01))

@@ -21,7 +21,7 @@ DEAD_SHARE = 0.9
 SATURATED_SHARE = 0.9
 STALLED_SKILL = 0.3
 # A layer that passes only signs still learns a little.
-SATURATED_SKILL = 0.75
+SATURATED_SKILL = 0.85
 # A unit that is off for fewer rows than this may be on for the next.
 MIN_ROWS = 8
 

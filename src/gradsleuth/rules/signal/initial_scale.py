@@ -9,10 +9,11 @@ from gradsleuth.rules.names import init_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import activation_edits, init_edits
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.signal.depth import activation, first_layers, gain, suitable_init
+from gradsleuth.rules.signal.depth import activation, first_layers, gain, is_sigmoid, suitable_init
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.measures import Layer
 
 # Five default ReLU layers shrink the signal a hundredfold, and still train.
 COLLAPSE = 1e-3
@@ -44,7 +45,11 @@ def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
             continue
         ratio = layers[-1].spread_in / layers[0].spread_in
         gains = [gain(run, training, layer) for layer in layers[:-1]]
-        if not ratio < COLLAPSE or (activation(layers) == "sigmoid" and min(gains) > SOUND_GAIN):
+        if not ratio < COLLAPSE or (
+            is_sigmoid(activation(layers)) and statistics.median(gains) > SOUND_GAIN
+        ):
+            continue
+        if any(_is_blocked(layer) for layer in layers[:-1]):
             continue
         yield finding(
             "warning",
@@ -58,6 +63,11 @@ def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
             ratio=ratio,
             activation=activation(layers),
         )
+
+
+def _is_blocked(layer: Layer) -> bool:
+    """Whether the weights pass the signal on, and it is the activation that stops it."""
+    return max(layer.dead, layer.saturated) > 0.9 and layer.spread > 0.1 * layer.spread_in > 0
 
 
 @rule("layers", "losses", "updates", "dataflow")

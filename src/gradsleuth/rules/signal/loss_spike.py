@@ -77,7 +77,9 @@ def _first_spike(training: Training) -> tuple[Window, float, float] | None:
         after = statistics.median(later)
         # After a change of data the loss starts high and falls smoothly. A spike towers over it.
         towers = spike.high > 4 * statistics.median(later[:5])
-        if towers and after > max(STAYS_ABOVE * before, before + PROGRESS_LOST * (start - before)):
+        if (towers or training.at_chance) and after > max(
+            STAYS_ABOVE * before, before + PROGRESS_LOST * (start - before)
+        ):
             return spike, before, after
     return None
 

@@ -11,15 +11,18 @@ from gradsleuth.rules.names import setting_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.signal.depth import relative
+from gradsleuth.rules.signal.depth import update_sizes
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
 
 POOR_SKILL = 0.5
 EARLY_STEPS = 12
-# Healthy first steps change the weights by under a fifth. This much wrecks what they held.
+# Healthy first steps change the weights by up to a quarter. More wrecks what they held, if the loss
+# also rises by the factor below; and a step of twice their size leaves nothing of them.
 WRECKING_UPDATE = 0.3
+UPSET = 1.2
+OBLITERATING_UPDATE = 2.0
 # A loss that grows this much within the first steps is diverging.
 EARLY_GROWTH = 3.0
 # Late steps of this size keep kicking the weights out of any minimum.
@@ -45,18 +48,16 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
         if symptom is None:
             continue
         rate, (step, seen) = training.peak_rate, symptom
+        message, remedy = "the steps are too large", "try a tenth of the rate"
+        if rate:
+            message = f"the learning rate of {figure(rate)} is too high"
+            remedy = f"try {figure(rate / 10)} or {figure(rate / 100)}"
         yield finding(
             "warning",
-            f"the learning rate of {figure(rate)} is too high"
-            if rate
-            else "the steps are too large",
+            message,
             setting_span(code, training, "this rate", "lr"),
             seen=f"{seen}; {outcome(training)}",
-            help=sweeps.advice(sweep)
-            if sweep
-            else f"try {figure(rate / 10)} or {figure(rate / 100)}"
-            if rate
-            else "try a tenth of the rate",
+            help=sweeps.advice(sweep) if sweep else remedy,
             step=training.step_of(step),
             fit=training.id,
             lr=rate,
@@ -64,47 +65,32 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
 
 
 def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
-    sizes = [
-        (update.fit_step, statistics.median(shares))
-        for update in training.updates
-        if (shares := [s for s in relative(update, update.update, run) if s == s])
-    ]
-    blow_up = training.blow_up(EARLY_GROWTH)
-    early = [
-        size
-        for step, size in sizes
-        if step < EARLY_STEPS and not (blow_up and step >= blow_up.start)
-    ]
-    if early and max(early) > WRECKING_UPDATE:
-        return (
-            0,
-            f"one of the first steps changed the weights by {percent(max(early))} of their size",
-        )
+    blow_up, sizes = training.blow_up(EARLY_GROWTH), update_sizes(run, training)
+    end = min(EARLY_STEPS, blow_up.start if blow_up else EARLY_STEPS)
+    early = max((size for step, size in sizes if step < end), default=0.0)
+    # A NaN out of a loss that was merely noisy has another cause.
+    upset = training.blow_up(EARLY_GROWTH if training.lost else UPSET)
+    if early > OBLITERATING_UPDATE or (early > WRECKING_UPDATE and upset is not None):
+        return 0, f"one of the first steps changed the weights by {percent(early)} of their size"
     if blow_up is not None and blow_up.start < EARLY_STEPS:
-        peak = max(w.high for w in training.windows[: 2 * EARLY_STEPS])
-        return (
-            0,
-            f"the loss rose from {figure(training.windows[0].loss)} to {figure(peak)} in the first steps",
-        )
+        first, peak = training.windows[0].loss, max(w.high for w in training.windows[:EARLY_STEPS])
+        return 0, f"the loss rose from {figure(first)} to {figure(peak)} in the first steps"
+    if training.lost:
+        return None
     late = [size for step, size in sizes if 4 * step >= training.steps]
-    if not training.lost and len(late) >= 3 and statistics.median(late) > RESTLESS_UPDATE:
-        return 0, f"late steps still change the weights by {percent(statistics.median(late))} each"
+    if len(late) >= 3 and not blow_up and (size := statistics.median(late)) > RESTLESS_UPDATE:
+        return 0, f"late steps still change the weights by {percent(size)} each"
     return _lost_on_the_way_up(training)
 
 
 def _lost_on_the_way_up(training: Training) -> tuple[int, str] | None:
     """A warm-up shows both sides: what a lower rate learnt, and what the full one undid."""
     curve = training.curve
-    if curve is None or not training.rates or curve.best - curve.final < SKILL_LOST:
+    if curve is None or not training.rates or not curve.best - curve.final > SKILL_LOST:
         return None
     step = next(step for step, skill in curve.smoothed if skill == curve.best)
-    rate = next(
-        (rate for window, rate in training.rates if window.start >= step), training.peak_rate
-    )
-    if (
-        rate > training.peak_rate / 1.5
-        or max(r for w, r in training.rates if w.start <= step) > rate
-    ):
+    rate = max(rate for window, rate in training.rates if window.start <= step)
+    if rate > training.peak_rate / 1.5:
         return None
     return step, f"the model learnt while the rate was below {figure(rate)}, and lost it above"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.evidence import MIN_REPEATS, harmed, outcome
+from gradsleuth.rules.evidence import MIN_REPEATS, judged, outcome
 from gradsleuth.rules.names import setting_span
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.rule import finding, rule
@@ -17,6 +17,8 @@ from gradsleuth.source.project import Project
 
 LOST_SHARE = 0.75
 POOR_SKILL = 0.5
+# A fine-tuning run starts out skilful, so it has stalled if this share of its loss remains.
+STALLED = 0.9
 
 
 @rule("updates", "losses")
@@ -27,7 +29,9 @@ def update_lost_to_rounding(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on autocast with float32 weights, and on a run that learns all the same.
     """
-    for training in harmed(run, POOR_SKILL):
+    for training, curve in judged(run):
+        if not training.poor(POOR_SKILL) and curve.final_loss < STALLED * curve.first_loss:
+            continue
         # Late updates are small in any run, so it is the earlier ones that must get through.
         shares = [u.rounded_away for u in training.updates if 2 * u.fit_step < training.steps]
         if len(shares) < MIN_REPEATS or (share := statistics.median(shares)) < LOST_SHARE:

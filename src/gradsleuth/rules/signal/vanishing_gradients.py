@@ -10,7 +10,7 @@ from gradsleuth.rules.names import one_layer
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import activation_edits, init_edits
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.signal.depth import activation, late_layers
+from gradsleuth.rules.signal.depth import activation, is_sigmoid, late_layers
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -60,7 +60,7 @@ def vanishing_gradients(run: Run, code: Code) -> Iterator[Finding]:
             seen=f"they fall from {figure(sizes[-1])} to {figure(sizes[0])} over "
             f"{count(len(sizes), 'layer')}; {outcome(training)}",
             help=f"use tanh or ReLU in place of the sigmoids, or {remedy}"
-            if name == "sigmoid"
+            if is_sigmoid(name)
             else remedy,
             step=training.step_of(updates[0].fit_step),
             fit=training.id,

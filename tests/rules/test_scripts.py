@@ -1,0 +1,72 @@
+"""Every rule, on scripts that hold its fault and on correct look-alikes.
+
+tests/scripts/<rule>/fires_*.py holds that one mistake, on a line that ends in `# here`.
+quiet_*.py is correct, and no rule at all may raise an alarm on it.
+"""
+
+import io
+import re
+
+import pytest
+
+from gradsleuth.judge import BUG
+from gradsleuth.report.diagnostic import diagnostic
+from gradsleuth.rules.catalogue import catalogue
+from watching import SCRIPTS, marked_lines, watch_script
+
+FIRES = sorted(SCRIPTS.glob("*/fires_*.py"))
+QUIET = sorted(SCRIPTS.glob("*/quiet_*.py"))
+# These need an experiment, several processes, a signal or certain hardware, and are tested apart.
+ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch"} | {
+    rule.name for rule in catalogue().values() if rule.family in ("experiment", "distributed")
+}
+# A figure's last digits depend on the CPU, and a timing's on the moment.
+FIGURE = re.compile(r"(?<![\w.`])-?\d[\d,]*\.?\d*(e-?\d+)?(?![\w`])")
+
+
+def name(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+def rendered(watch):
+    result, text = watch._finished, io.StringIO()
+    for line in diagnostic(result.findings[0], result, width=1000):
+        plain = line.plain.replace(f"{SCRIPTS}/", "").replace("tests/scripts/", "")
+        print(FIGURE.sub("N", plain) if "= seen" in plain else plain, file=text)
+    return text.getvalue()
+
+
+def assert_nothing_broke(watch):
+    result = watch._finished
+    assert not [problem for problem in result.problems if "failed" in problem]
+    assert not [check.reason for check in result.checks.values() if BUG in check.reason]
+
+
+@pytest.mark.parametrize("script", FIRES, ids=name)
+def test_the_fault_is_the_one_finding_and_on_its_line(script, snapshot):
+    watch, crash = watch_script(script)
+
+    assert (crash is not None) == ("crash" in script.stem), crash
+    assert_nothing_broke(watch)
+    first, *others = watch.findings or [None]
+    assert first is not None
+    assert (first.rule, first.file) == (script.parent.name, str(script))
+    assert first.line in marked_lines(script)
+    assert [f.rule for f in others if f.severity != "note"] == []
+    if script == min(script.parent.glob("fires_*.py")):
+        assert rendered(watch) == snapshot
+
+
+@pytest.mark.parametrize("script", QUIET, ids=name)
+def test_a_correct_look_alike_raises_no_alarm(script):
+    watch, crash = watch_script(script)
+
+    assert crash is None
+    assert_nothing_broke(watch)
+    assert [(f.rule, f.line, f.seen) for f in watch.findings if f.severity != "note"] == []
+
+
+@pytest.mark.parametrize("rule", sorted(catalogue().keys() - ELSEWHERE))
+def test_each_rule_has_two_faulty_scripts_and_a_look_alike(rule):
+    assert sum(script.parent.name == rule for script in FIRES) >= 2
+    assert any(script.parent.name == rule for script in QUIET)
