@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gradsleuth import triage
+from gradsleuth.analysis.ranks import jobs, missing_ranks
 from gradsleuth.analysis.run import Run
 from gradsleuth.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.findings import Check, Finding, Ruling, Span
+from gradsleuth.phrases import count, listed
 from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotChecked, Rule
@@ -60,7 +62,9 @@ def judge(
             checks[rule.name] = Check("skipped", "switched off in the settings")
     places = {(finding.rule, finding.span) for finding in shown}
     hidden = sum((finding.rule, finding.span) not in places for finding in triage.fold(found))
-    return Result(tuple(shown), checks, runs, code, hidden, (*_failures(runs), *_typos(code)))
+    return Result(
+        tuple(shown), checks, runs, code, hidden, (*_failures(runs), *_absent(runs), *_typos(code))
+    )
 
 
 def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
@@ -117,6 +121,16 @@ def _failures(runs: Sequence[Run]) -> Iterable[str]:
             f"gradsleuth's watch on {name} failed ({error}), so the checks that need it were not "
             "made. The training was not affected."
         )
+
+
+def _absent(runs: Sequence[Run]) -> Iterable[str]:
+    for job in jobs(runs):
+        if absent := missing_ranks(job):
+            yield (
+                f"{count(len(absent), 'rank')} of {job[0].progress.world_size:,} left no trace of "
+                f"training here ({listed(map(str, absent))}). To see a job on several nodes, give "
+                "each the same `--run-dir` on a shared disk."
+            )
 
 
 def _typos(code: Code) -> Iterable[str]:

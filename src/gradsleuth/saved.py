@@ -19,6 +19,7 @@ from gradsleuth.errors import UsageError
 from gradsleuth.findings import Item, Ruling
 from gradsleuth.judge import judge
 from gradsleuth.result import Result
+from gradsleuth.shared_folder import latest_job
 from gradsleuth.trace.base import FORMAT
 
 HOME = ".gradsleuth"
@@ -89,8 +90,8 @@ def find_run(name: str | None) -> Path:
                 f"there is no saved run in {HOME}: start with `gradsleuth run train.py`"
             )
         return runs[-1]
-    for folder in (Path(HOME, name), Path(name)):
-        if (folder / _MANIFEST).is_file():
+    for folder in (Path(HOME, name), Path(name), latest_job(Path(name))):
+        if folder is not None and (folder / _MANIFEST).is_file():
             return folder
     raise UsageError(f"there is no saved run named {name}")
 
@@ -100,6 +101,11 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     command = tuple(os.fsencode(part).decode(errors="replace") for part in manifest.command)
     root = os.fsencode(manifest.root).decode(errors="replace")
     readable = msgspec.structs.replace(manifest, command=command, root=root)
+    # Of the nodes that share a folder, one that failed speaks for the job.
+    with contextlib.suppress(UsageError):
+        readable = msgspec.structs.replace(
+            readable, status=read_manifest(folder).status or manifest.status
+        )
     draft = folder / f"{_MANIFEST}.{secrets.token_hex(4)}"
     with contextlib.suppress(OSError):
         draft.write_bytes(msgspec.json.encode(readable))

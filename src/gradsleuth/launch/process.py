@@ -15,6 +15,8 @@ from gradsleuth.trace.plan import RELEASE, STOP
 POLL_S = 0.25
 # Once one process has halted, the other ranks get this long to write what they saw.
 HALT_GRACE_S = 3.0
+# These free shared memory once their clients are gone, and then end by themselves.
+_CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,25 @@ def request_stop(folder: Path) -> None:
         (folder / STOP).touch()
 
 
+def _kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
+    """A rank that waits in a collective never sees the request to stop, and has its own session."""
+    import psutil
+
+    doomed = []
+    with contextlib.suppress(psutil.Error):
+        doomed = psutil.Process(child.pid).children(recursive=True)
+    # SIGKILL, since any signal that they could catch might make them save a checkpoint.
+    child.kill()
+    for process in doomed:
+        with contextlib.suppress(psutil.Error):
+            if not any(name in part for part in process.cmdline() for name in _CLEANERS):
+                process.kill()
+
+
 def follow(
     child: subprocess.Popen[bytes], folder: Path, poll: Callable[[], Sequence[str]]
 ) -> Ending:
-    """Wait for the child. `poll` is called now and then, and gives each watched process's ending."""
+    """Wait for the child. `poll`, called now and then, gives each watched process's ending."""
     ended = threading.Event()
 
     def wait() -> None:
@@ -57,8 +74,7 @@ def follow(
                 continue
             first_halt = first_halt or time.monotonic()
             if all(endings) or time.monotonic() > first_halt + HALT_GRACE_S:
-                # SIGKILL, since any signal that it could catch might make it save a checkpoint.
-                child.kill()
+                _kill_with_descendants(child)
                 ended.wait()
     halted = first_halt is not None or "stop" in poll()
     if (folder / STOP).exists():

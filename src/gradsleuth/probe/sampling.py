@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from gradsleuth.trace.plan import Plan
 
 SAMPLE_GROWTH = 1.04
+# Losses wait on their device for a sampled step, so this is also how late a NaN can be noticed.
+MAX_SAMPLE_GAP = 1_000
 # A deep step costs about one more step, and grows with the number of ops.
 SMALL_MODEL_OPS = 80
 DEEP_GROWTH_SMALL = 1.25
@@ -75,7 +77,7 @@ class Sampler:
             pace.next_deep = int(fit_steps * growth ** (0.4 if self.needs_deep_scores else 1))
         pace.sampled = pace.deep or (fit_steps >= pace.next_sample and not pace.muted)
         if pace.sampled:
-            pace.next_sample = int(fit_steps * SAMPLE_GROWTH)
+            pace.next_sample = min(int(fit_steps * SAMPLE_GROWTH), fit_steps + MAX_SAMPLE_GAP)
         if pace.sampled or self._waiting:
             self._waiting = [
                 other

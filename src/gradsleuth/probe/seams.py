@@ -45,7 +45,7 @@ def is_real() -> bool:
         or _transforms_active()
         or _jit_tracing()
         or torch.compiler.is_compiling()
-        or (torch.cuda._initialized and torch.cuda.is_current_stream_capturing())
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )
 
 
@@ -179,10 +179,14 @@ def has_native(device: torch.device, dtype: torch.dtype) -> bool | None:
     return any(has is True for name, has in torch.cpu.get_capabilities().items() if wanted in name)
 
 
-BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
-DROPOUT = torch.nn.modules.dropout._DropoutNd
-LOSS = torch.nn.modules.loss._Loss
-LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
+# An error here would cost every check, so private classes are found through public ones.
+BATCH_NORM: Any = torch.nn.BatchNorm1d.__base__
+DROPOUT: Any = torch.nn.Dropout.__base__
+LOSS: Any = torch.nn.MSELoss.__base__
+
+
+def loader_iterator() -> type:
+    return torch.utils.data.dataloader._BaseDataLoaderIter
 
 
 def insert_mode(mode: TorchFunctionMode) -> None:

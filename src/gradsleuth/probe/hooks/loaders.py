@@ -67,7 +67,7 @@ class EpochStarted(LoaderHook):
         if state is None and len(probe.loaders) < MAX_LOADERS:
             record = _describe(token, len(probe.loaders) + 1, site or started)
             state = probe.loaders[key] = LoaderState(record)
-        if state is not None and isinstance(result, seams.LOADER_ITERATOR):
+        if state is not None and isinstance(result, seams.loader_iterator()):
             state.epochs += 1
             self.shared.epochs[result] = _Epoch(state)
             probe.emit("on_epoch", token, state.record.id)
@@ -127,4 +127,4 @@ def install(patches: seams.Patches, outlet: Outlet) -> None:
     shared = Loaders()
     patches.wrap(DataLoader, "__init__", LoaderBuilt(outlet, shared))
     patches.wrap(DataLoader, "__iter__", EpochStarted(outlet, shared))
-    patches.wrap(seams.LOADER_ITERATOR, "__next__", BatchFetched(outlet, shared))
+    patches.wrap(seams.loader_iterator(), "__next__", BatchFetched(outlet, shared))

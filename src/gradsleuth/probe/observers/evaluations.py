@@ -64,6 +64,7 @@ class Evaluations(Observer):
         # Lines that call a module on another's output, as a decoder on an encoder's.
         self._chained_sites: set[int] = set()
         self._next_step: dict[int, float] = {}
+        self._last_step: dict[int, int] = {}
         self._open: dict[tuple[int, object], _Open] = {}
         self._sums: dict[Forward, Sums] = {}
         self._batch: _Batch | None = None
@@ -111,6 +112,10 @@ class Evaluations(Observer):
             if len(self._open) >= MAX_OPEN:
                 return
             due = probe.step >= self._next_step.get(forward.site, 0) and not forward.model.muted
+            # A teacher or a rollout runs in every step, and must not make each wait for a device.
+            if probe.step - self._last_step.get(forward.site, -2) < 2 and call.input is not None:
+                due = due and probe.can_read(call.input)
+            self._last_step[forward.site] = probe.step
             entry = self._open[key] = _Open(measured=due)
         entry.batches += 1
         data = readable(call.input) if entry.measured else None

@@ -14,12 +14,14 @@ from msgspec.structs import replace
 from gradsleuth.probe import hazards
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
 from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.observers.series import MAX_UNREAD
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, all_finite, gradient_values, readable
 from gradsleuth.trace.loop import NonFinite
 
 MAX_REPORTS = 8
+# Sampled steps read the losses left on a device. This bounds a loop that has none.
+MAX_UNREAD = 1 << 16
+MAX_PASSES_PER_STEP = 256
 REPORTED_INDICES = 8
 
 
@@ -58,7 +60,8 @@ class FirstNonFinite(Observer):
 
     def after_forward(self, forward: Forward, call: Call) -> None:
         if forward.grad:
-            self._output = readable(call.output)
+            output = readable(call.output)
+            self._output = output if output is not None and self.probe.can_read(output) else None
 
     def on_loss(self, loss: Loss) -> None:
         if loss.prediction.requires_grad and not loss.target.requires_grad:
@@ -82,7 +85,7 @@ class FirstNonFinite(Observer):
         else:
             self._report(lambda: self._explain(entry, loss, value))
         self._data, self._output = {}, None
-        self._current = [*self._current[-MAX_UNREAD:], entry]
+        self._current = [*self._current[-MAX_PASSES_PER_STEP:], entry]
         known = self._maps.get(backward.site)
         # GradScaler overflows on purpose, and skips that step.
         if known is not None and known.hazards and not backward.scaled and not self._lost:

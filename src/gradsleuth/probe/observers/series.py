@@ -11,8 +11,6 @@ from gradsleuth.trace.loop import Window
 
 # Windows hold one step up to here, and then grow by one step for each as many again.
 RESOLUTION = 250
-# Losses left on a device are read at the latest after this many steps, with one wait.
-MAX_UNREAD = 256
 # A loss this many times the recent level asks for a deep step.
 JUMP = 4.0
 MAX_GROUPS = 8
@@ -55,7 +53,7 @@ class Series(Observer):
             track.end, rates = fit.steps + 1 + fit.steps // RESOLUTION, _rates(fit)
         batch = forwards[0].batch if forwards else -1
         track.unread.append((fit.steps, self.probe.step, value, batch, rates))
-        if value is None or isinstance(value, float) or len(track.unread) >= MAX_UNREAD:
+        if value is None or isinstance(value, float) or step.sampled:
             self._read(fit, track)
 
     def on_flush(self) -> None:
