@@ -23,6 +23,7 @@ FEW_ROWS = 2
 POOR_SKILL = 0.5
 # A row or two should not move the weights by this share of their size, late in a run.
 NOISY_UPDATE = 0.03
+SIZES = (32, 64)
 
 
 @rule("inputs", "layers", "losses")
@@ -60,9 +61,6 @@ def batch_too_small(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             rows=rows,
         )
-
-
-SIZES = (32, 64)
 
 
 @batch_too_small.remedy

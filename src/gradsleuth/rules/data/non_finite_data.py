@@ -1,4 +1,3 @@
-import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -10,8 +9,9 @@ from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Edit, Replace, edit
-from gradsleuth.source.names import spell
+from gradsleuth.source.names import full_name, spell
 from gradsleuth.source.project import Project
+from gradsleuth.source.values import ingredients
 from gradsleuth.trace.loop import NonFinite
 
 
@@ -50,20 +50,16 @@ def _fill_the_gaps(found: Finding, run: Run, project: Project) -> Iterator[Edit]
     call, description = project.call(found.span), "fill the missing inputs with 0"
     if found.evidence["role"] != "inputs" or call is None or not call.args:
         return
-    for store in arrays(project, call.args[0]):
+    for store in arrays(project, call.args[0])[:1]:
         line, name = tree.statement(store), store.id
-        filled = [
-            later
-            for later in tree.block(line)
-            if isinstance(target := tree.target(later), ast.Subscript)
-            and tree.same(target.value, store)
+        parts = ingredients(project, getattr(line, "value", None))
+        made_by = next((n for n in map(full_name, parts) if n.startswith(("torch", "numpy"))), "")
+        home = "numpy" if made_by.startswith("numpy") else "torch"
+        later = [
+            s for s in tree.block(line) if tree.same(getattr(tree.target(s), "value", None), store)
         ]
-        numpy = spell(line, "numpy.nan_to_num")
-        is_tensor = "torch" in tree.text(line) or numpy == "numpy.nan_to_num"
-        functions = [spell(line, "torch.nan_to_num"), numpy][:: 1 if is_tensor else -1]
-        for function in functions[:1]:
-            code = f"{name} = {function}({name}, nan=0.0, posinf=0.0, neginf=0.0)"
-            yield edit(description, After([line, *filled][-1], code))
+        code = f"{name} = {spell(line, f'{home}.nan_to_num')}({name}, posinf=0.0, neginf=0.0)"
+        yield edit(description, After(max([line, *later], key=tree.start), code))
     site = next(event.site for event in run.all(NonFinite) if event.phase == "data")
     inputs = [other.args[0] for other in model_calls(run, project, site)]
     yield edit(description, *(Replace(x, f"{tree.atom(x)}.nan_to_num(0, 0, 0)") for x in inputs))

@@ -17,6 +17,7 @@ from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 from gradsleuth.trace.measures import Evaluation
 
 # Real data sets have a few duplicates, and so a few shared rows after an honest split.
@@ -32,6 +33,8 @@ STRETCH = 1.6
 SKILL_LOST = 0.2
 ERROR_GAINED = 0.1
 MIN_LABELS = 40
+_HELD_OUT = re.compile(r"(?i)val|test")
+_SCALING = re.compile(r"(?i)normali[sz]|standardi[sz]|scale")
 
 
 def _validations(run: Run) -> list[tuple[Training, Curve, Evaluation]]:
@@ -180,10 +183,6 @@ def _prepare_alike(found: Finding, run: Run, project: Project) -> Iterator[Edit]
         yield edit(description, Replace(given, code))
 
 
-_HELD_OUT = re.compile(r"(?i)val|test")
-_SCALING = re.compile(r"(?i)normali[sz]|standardi[sz]|scale")
-
-
 def _scaling(project: Project, inputs: ast.expr | None) -> tuple[ast.expr, ast.expr] | None:
     """The last `(x - mean) / std` or `x / 255` on the way to the model, and its `x`."""
     for node in filter(None, [inputs, *map(tree.statement, holders(project, inputs))]):
@@ -191,3 +190,21 @@ def _scaling(project: Project, inputs: ast.expr | None) -> tuple[ast.expr, ast.e
             if isinstance(ratio.op, ast.Div):
                 return ratio, getattr(ratio.left, "left", ratio.left)
     return None
+
+
+@label_mapping_mismatch.remedy
+def _number_in_sorted_order(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    """Classes that are numbered as they come get other numbers in another split."""
+    orders = dict.fromkeys(
+        source
+        for call in project.calls("enumerate")
+        for source in origins(project, tree.argument(call, 0))
+        if tree.called(source) in ("list", "set", "listdir", "fromkeys", "unique", "keys")
+    )
+    changes = [
+        Replace(order.func, "sorted")
+        if isinstance(order, ast.Call) and tree.called(order) == "list"
+        else Replace(order, f"sorted({tree.text(order)})")
+        for order in orders
+    ]
+    yield edit("number the classes in sorted order", *changes)

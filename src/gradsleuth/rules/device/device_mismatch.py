@@ -21,6 +21,13 @@ _MIXED = re.compile(
     r"|does not match the type|device type|Cannot copy out of meta|different devices|dtype .* but",
     re.IGNORECASE,
 )
+_FACTORIES = ("zeros", "ones", "empty", "full", "randn", "rand", "arange", "eye", "tensor")
+_CASTS = {
+    "float32": ".float()",
+    "float64": ".double()",
+    "float16": ".half()",
+    "bfloat16": ".bfloat16()",
+}
 
 
 @rule("crashes")
@@ -90,9 +97,6 @@ def _name(code: Code, crash: Crash, operand: Operand) -> str:
     return code.quote(span, code.argument(span, position), operand.role)
 
 
-_FACTORIES = ("zeros", "ones", "empty", "full", "randn", "rand", "arange", "eye", "tensor")
-
-
 @device_mismatch.remedy
 def _convert(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     crash = run.crash
@@ -119,14 +123,6 @@ def _convert(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
             inputs = project.call(crash.site).args[1:2]  # type: ignore[union-attr]
         changes = (Replace(value, tree.atom(value) + cast) for value in inputs)
         yield edit(f"convert the batch with `{cast}`", *changes)
-
-
-_CASTS = {
-    "float32": ".float()",
-    "float64": ".double()",
-    "float16": ".half()",
-    "bfloat16": ".bfloat16()",
-}
 
 
 def _device(call: ast.Call) -> str:

@@ -12,6 +12,11 @@ from gradsleuth.source.names import full_name
 from gradsleuth.source.project import Project
 from gradsleuth.trace.experiments import Dependence
 
+_TIME_MAJOR = (
+    *("RNN", "GRU", "LSTM", "MultiheadAttention"),
+    *("Transformer", "TransformerEncoderLayer", "TransformerDecoderLayer"),
+)
+
 
 @rule("experiments")
 def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
@@ -44,12 +49,6 @@ def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
             effect=test.effect,
         )
         yield proven(found, "movement of other rows' outputs, over their spread", test.effect)
-
-
-_TIME_MAJOR = (
-    *("RNN", "GRU", "LSTM", "MultiheadAttention"),
-    *("Transformer", "TransformerEncoderLayer", "TransformerDecoderLayer"),
-)
 
 
 @batch_mixing.remedy

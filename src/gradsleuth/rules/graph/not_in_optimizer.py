@@ -106,7 +106,8 @@ def _hold_them(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     ]
     places += [store for name in names for store in assignments(tree.scope(built), name)]
     late = [place for place in places if tree.start(place) > tree.end(built)]
-    for source in lists[:1] if names else ():
+    is_own_line = tree.parent(built) is tree.statement(built)
+    for source in lists[:1] if names and (is_own_line or not late) else ():
         wanted = [f"{name}.parameters()" for name in names]
         changes: list[Change] = []
         if stale or any(owner.startswith((f"{n}.", f"{n}[")) for owner in held for n in names):

@@ -15,6 +15,8 @@ from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Stray
 from gradsleuth.trace.process import Operand
 
+_LISTS, _DICTS = (ast.List, ast.ListComp, ast.Tuple), (ast.Dict, ast.DictComp)
+
 
 @rule("parameters", "crashes")
 def unregistered_tensor(run: Run, code: Code) -> Iterator[Finding]:
@@ -133,9 +135,6 @@ def _register_modules(found: Finding, run: Run, project: Project) -> Iterator[Ed
     line = project.node(found.span)
     if isinstance(line, ast.Assign | ast.AnnAssign) and line.value is not None:
         yield _in_container(line.value, "Module")
-
-
-_LISTS, _DICTS = (ast.List, ast.ListComp, ast.Tuple), (ast.Dict, ast.DictComp)
 
 
 def _in_container(value: ast.expr, kind: str) -> Edit:

@@ -74,7 +74,7 @@ def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     for bare in project.find(ast.Attribute):
         if bare.attr == "eval" and tree.stands_alone(bare):
             yield edit("call `eval`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
-    for node in project.stack(seen[0].site) if seen else ():
+    for node in project.stack(seen[0].site)[:2] if seen else ():
         model = model_called(node)
         if model is None or tree.called(node) in (f.name for f in project.find(ast.FunctionDef)):
             model = tree.receiver(node) or tree.argument(node, 0)
@@ -84,7 +84,9 @@ def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         evaluate = Before(block, f"{name}.eval()")
         trains_on = any(e.step < run.steps for e in seen)
         # Without the restore, a script that never calls `train()` would go on in eval mode.
-        if not trains_on or project.calls("train"):
+        if not trains_on or any(
+            tree.receiver(call) and not call.args for call in project.calls("train")
+        ):
             yield edit(f"call `{name}.eval()` before evaluating", evaluate)
         if trains_on:
             description = f"call `{name}.eval()` before evaluating, and `{name}.train()` after"

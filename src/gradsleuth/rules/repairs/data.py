@@ -7,12 +7,18 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.rules.repairs.activations import operand
 from gradsleuth.source import tree
 from gradsleuth.source.project import Project
-from gradsleuth.source.values import assignments, definitions, functions, parameters, passed
+from gradsleuth.source.values import assignments, definitions, parameters, passed
 from gradsleuth.trace.loop import Pass
 from gradsleuth.trace.measures import Evaluation
 
 MAX_HOPS = 40
 _CONTAINERS = ("Loader", "Dataset", "Subset", "random_split")
+# These hand on the same values, in another type, shape or order.
+_HANDING_ON = (
+    *("tensor", "as_tensor", "from_numpy", "Tensor", "FloatTensor", "array", "asarray", "astype"),
+    *("float", "double", "to", "cuda", "cpu", "clone", "copy", "view", "reshape", "flatten"),
+    *("unsqueeze", "split", "train_test_split", "enumerate", "zip", "tqdm", "iter", "next"),
+)
 
 
 def holders(project: Project, node: ast.AST | None) -> list[ast.Name]:
@@ -74,12 +80,16 @@ def _main_part(project: Project, node: ast.AST) -> ast.AST | None:
         is_parameter = function is not None and node.id in parameters(function)
         return next(passed(project, function, node.id), None) if function and is_parameter else None
     if isinstance(node, ast.Call):
-        return node.args[0] if functions(project, node) and node.args else operand(node)
+        name = tree.called(node)
+        if name.endswith(_CONTAINERS) or any(c.name == name for c in project.find(ast.ClassDef)):
+            return tree.argument(node, 0, "dataset")
+        return operand(node) if name in _HANDING_ON else None
     if isinstance(node, ast.Attribute):
         return next(definitions(project, node), None)
-    if isinstance(node, ast.Tuple | ast.List):
-        return node.elts[0] if node.elts else None
-    return getattr(node, "left", None) or (node.value if isinstance(node, ast.Subscript) else None)
+    # A choice of columns may be from a table that holds the labels too.
+    if isinstance(node, ast.Subscript):
+        return None if isinstance(node.slice, ast.Tuple) else node.value
+    return node.left if isinstance(node, ast.BinOp) else None
 
 
 def model_calls(run: Run, project: Project, site: int) -> Iterator[ast.Call]:

@@ -29,6 +29,8 @@ CONVERGED_SKILL = 0.97
 STILL_FALLING = 0.03
 # A gentle schedule ends the run at this share of its first rate.
 FINAL_SHARE = 0.1
+# A gentle schedule ends the run at this share of its first rate.
+FINAL_SHARE = 0.1
 
 
 @rule("series", whole_run=True)
@@ -77,10 +79,6 @@ def _was_learning(training: Training, on_plateau: bool) -> bool:
         for start, stop in ((0.5, 0.75), (0.75, 1.0))
     )
     return not on_plateau and later < earlier - STILL_FALLING * abs(earlier)
-
-
-# A gentle schedule ends the run at this share of its first rate.
-FINAL_SHARE = 0.1
 
 
 @lr_collapsed.remedy

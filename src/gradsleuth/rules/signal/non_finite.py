@@ -25,6 +25,10 @@ _REMEDIES = {
     "acos": "clamp its input to just inside [-1, 1]",
     "asin": "clamp its input to just inside [-1, 1]",
 }
+# Small beside any real value, and still above zero in float16.
+GUARD = "1e-6"
+# Adam's second moment underflows in float16 unless `eps` is about this large.
+HALF_EPS = ("1e-4", "1e-3")
 
 
 @rule("non-finite", live=True)
@@ -89,12 +93,6 @@ def _account(run: Run, event: NonFinite, value: str) -> tuple[str, str, str]:
             remedy,
         )
     return f"`{event.op}` makes the loss {value}", "the first value that is not finite", remedy
-
-
-# Small beside any real value, and still above zero in float16.
-GUARD = "1e-6"
-# Adam's second moment underflows in float16 unless `eps` is about this large.
-HALF_EPS = ("1e-4", "1e-3")
 
 
 @non_finite.remedy

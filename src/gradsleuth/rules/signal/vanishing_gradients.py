@@ -72,6 +72,6 @@ def vanishing_gradients(run: Run, code: Code) -> Iterator[Finding]:
 @vanishing_gradients.remedy
 def _keep_the_slope(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     if training := training_of(run, found):
-        for activation in ("tanh", "relu"):
-            yield from activation_edits(project, training, "sigmoid", activation)
+        for name in ("tanh", "relu"):
+            yield from activation_edits(project, training, "sigmoid", name)
         yield from init_edits(run, project, training)
