@@ -18,6 +18,7 @@ $(READY): pyproject.toml requirements-dev.txt
 
 demo: $(READY)
 	$(BIN)/gradsleuth run examples/digits.py
+	$(BIN)/gradsleuth fix --allow-unconfined examples/digits.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -205,14 +205,12 @@ def main() -> int:
     counts: Counter[str] = Counter()
     for index in indices:
         settings = draw_settings(args.seed, index)
-        with gradsleuth.watch() as run:
+        with gradsleuth.watch(quiet=True) as run:
             train(settings)
         for finding in run.findings:
-            # The same word, whether the severity is a string or a member of an enum.
-            severity = getattr(finding.severity, "name", finding.severity).lower()
-            counts[severity] += 1
-            if severity != "note":
-                print(f"{severity}[{finding.rule}]: {finding.message}")
+            counts[finding.severity] += 1
+            if finding.severity != "note":
+                print(f"{finding.severity}[{finding.rule}]: {finding.message}")
                 print(f"  {finding.seen}\n  {settings}", flush=True)
     errors, warnings, notes = counts["error"], counts["warning"], counts["note"]
     print(f"{len(indices)} runs, {errors} errors, {warnings} warnings, {notes} notes")

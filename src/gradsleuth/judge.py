@@ -20,6 +20,8 @@ MAX_NOTES = 2
 BUG = "a bug in gradsleuth stopped it:"
 # Every rule rests on these hooks.
 _CORE = ("forward", "backward", "step", "optimizers")
+# And some observers on others: without "graphs", training passes would pass for evaluations.
+_RESTS_ON = {"evaluations": ("graphs",), "inputs": ("graphs",), "losses": ("loss", "objective")}
 
 
 def code_of(run: Run) -> Code:
@@ -68,7 +70,7 @@ def judge(
 
 
 def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
-    for need in (*_CORE, *rule.needs):
+    for need in (*_CORE, *rule.needs, *(n for need in rule.needs for n in _RESTS_ON.get(need, ()))):
         if need in run.failures:
             return [], Check("skipped", f"gradsleuth's watch on {need} failed")
     if rule.whole_run and not run.complete:

@@ -36,7 +36,7 @@ def sparkline(points: Sequence[tuple[int, float]], blocks: str) -> str:
 def summary(training: Training, blocks: str) -> Iterator[Row]:
     curve, points = training.curve, [(w.start, w.loss) for w in training.windows]
     if curve is not None:
-        points = [(score.fit_step, score.loss) for score in curve.scores]
+        points = list(curve.dense) or [(score.fit_step, score.loss) for score in curve.scores]
         first, last = curve.first_loss, curve.final_loss if len(points) > 10 else points[-1][1]
         against = f"; a constant prediction scores {figure(curve.baseline)}"
     elif any(not math.isnan(loss) for _, loss in points):

@@ -17,6 +17,8 @@ from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
 
 POOR_SKILL = 0.5
+# A hard task ends below that in any case, so a rough start is blamed only for ending below this.
+WRECKED_SKILL = 0.1
 EARLY_STEPS = 12
 # Healthy first steps change the weights by up to a quarter. More wrecks what they held, if the loss
 # also rises by the factor below; and a step of twice their size leaves nothing of them.
@@ -70,9 +72,10 @@ def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
     early = max((size for step, size in sizes if step < end), default=0.0)
     # A NaN out of a loss that was merely noisy has another cause.
     upset = training.blow_up(EARLY_GROWTH if training.lost else UPSET)
-    if early > OBLITERATING_UPDATE or (early > WRECKING_UPDATE and upset is not None):
+    ruined = training.ruined or training.poor(WRECKED_SKILL)
+    if early > OBLITERATING_UPDATE or (early > WRECKING_UPDATE and upset is not None and ruined):
         return 0, f"one of the first steps changed the weights by {percent(early)} of their size"
-    if blow_up is not None and blow_up.start < EARLY_STEPS:
+    if blow_up is not None and blow_up.start < EARLY_STEPS and ruined:
         first, peak = training.windows[0].loss, max(w.high for w in training.windows[:EARLY_STEPS])
         return 0, f"the loss rose from {figure(first)} to {figure(peak)} in the first steps"
     if training.lost:

@@ -1,0 +1,83 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gradsleuth.findings import SEVERITIES, Finding, Span
+from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.triage import EFFECTS, effects_of, fold, rank
+from watching import watch_script
+
+
+def found(rule, severity="warning", step=0, fit=None, line=1, **evidence):
+    return Finding(rule, severity, "", Span("t.py", line), "", "", (), evidence, step, fit)
+
+
+def test_the_table_names_only_real_rules_and_has_no_cycle():
+    for cause, effects in EFFECTS.items():
+        assert {cause, *effects} <= catalogue().keys()
+        assert cause not in effects_of(cause)
+
+
+def test_a_chain_of_symptoms_is_one_finding():
+    symptoms = [("exploding-gradients", 3), ("dead-units", 20), ("loss-at-chance", 400)]
+    [cause] = fold([*(found(rule, step=step) for rule, step in symptoms), found("lr-too-high")])
+    assert cause.rule == "lr-too-high"
+    assert cause.explains == tuple(rule for rule, _ in symptoms)
+
+
+def test_a_cause_explains_nothing_that_came_before_it_or_in_another_run():
+    assert len(fold([found("lr-collapsed", step=300), found("dead-units", step=10)])) == 2
+    assert len(fold([found("lr-too-high", fit=1), found("dead-units", fit=2)])) == 2
+
+
+def test_a_note_never_hides_a_warning():
+    assert len(fold([found("unshuffled-data", "note"), found("loss-at-chance")])) == 2
+
+
+def test_errors_come_first_and_among_them_what_ended_the_run():
+    findings = [found("overfitting"), found("missing-zero-grad", "error")]
+    findings.append(found("target-format", "error", crashed=True))
+    assert rank(findings, list(catalogue())) == findings[::-1]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(
+    st.lists(
+        st.builds(
+            found,
+            st.sampled_from(sorted(EFFECTS)),
+            st.sampled_from(SEVERITIES),
+            line=st.integers(1, 2),
+        )
+    )
+)
+def test_every_finding_is_kept_or_named_under_a_cause(findings):
+    causes = fold(findings)
+    named = {rule for cause in causes for rule in (cause.rule, *cause.explains)}
+    assert named == {finding.rule for finding in findings}
+
+
+THREE_MISTAKES = """\
+import torch
+from torch import nn
+from toy import classes
+
+torch.manual_seed(0)
+x, y, x_val, y_val = classes()
+model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Dropout(0.3), nn.Linear(32, 4), nn.Softmax(1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for rows in torch.randint(len(x), (200, 32)):
+    nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+    optimizer.step()
+with torch.no_grad():
+    print((model(x_val).argmax(1) == y_val).float().mean())
+"""
+
+
+def test_three_independent_mistakes_are_three_findings(tmp_path):
+    (script := tmp_path / "train.py").write_text(THREE_MISTAKES)
+    watch, _ = watch_script(script)
+    assert [(finding.rule, finding.line) for finding in watch.findings] == [
+        ("missing-zero-grad", 10),
+        ("double-softmax", 7),
+        ("validating-in-train-mode", 13),
+    ]
