@@ -13,6 +13,8 @@ from gradsleuth.report.terminal import Terminal
 # Judging takes a core from the training, so it is kept to this share of the time.
 MAX_BUSY_SHARE = 0.002
 MAX_PAUSE_S = 30.0
+# A training that is over sooner than this gets its findings once, in the report.
+FIRST_PAUSE_S = 1.5
 
 
 class Live:
@@ -23,19 +25,23 @@ class Live:
         self._shown: set[tuple[str, str | None, int | None]] = set()
         self._endings: list[str] = []
         self._unjudged = False
-        self._next = 0.0
+        self._began = self._next = 0.0
 
     def poll(self) -> list[str]:
         """How each watched process has ended; empty text for one that goes on."""
         if self.traces.read():
             self._unjudged = True
+            if not self._began:
+                self._began = time.monotonic()
+                self._next = self._began + (0 if self._config.stop_on else FIRST_PAUSE_S)
             self._endings = [run.progress.ending for run in self.traces.runs()]
         # The report is about to follow a run that has ended.
         if self._unjudged and not all(self._endings) and time.monotonic() >= self._next:
             started = time.process_time()
             self._judge()
             pause = 0 if self._config.stop_on else (time.process_time() - started) / MAX_BUSY_SHARE
-            self._unjudged, self._next = False, time.monotonic() + min(pause, MAX_PAUSE_S)
+            now = time.monotonic()
+            self._unjudged, self._next = False, now + min(pause, MAX_PAUSE_S, now - self._began)
         return self._endings
 
     def _judge(self) -> None:
