@@ -1,4 +1,4 @@
-"""Runs a script in this process under `watch()`, which spares the seconds that torch takes to load."""
+"""Runs a script in this process under `watch()`, which spares the seconds that torch needs."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""`gradsleuth run`, in real processes. Scripts that need no torch leave it out, to start quickly."""
+"""`gradsleuth run`, in real processes. Scripts leave torch out where they can, for speed."""
 
 import os
 import signal

@@ -63,7 +63,7 @@ from toy import classes
 
 torch.manual_seed(0)
 x, y, x_val, y_val = classes()
-model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Dropout(0.3), nn.Linear(32, 4), nn.Softmax(1))
+model = nn.Sequential(nn.Linear(16, 32), nn.Dropout(0.3), nn.Linear(32, 4), nn.Softmax(1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 for rows in torch.randint(len(x), (200, 32)):
     nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()

@@ -18,7 +18,8 @@ def why_no_training(folder: Path, command: Sequence[str], status: int) -> str:
     if not (folder / STARTED).exists():
         return (
             "The command ran unwatched: no Python that it started loaded gradsleuth. "
-            "`python -I`, `-E` and `-S` prevent that, and so does a launcher that resets PYTHONPATH."
+            "`python -I`, `-E` and `-S` prevent that, "
+            "and so does a launcher that resets PYTHONPATH."
         )
     if status and (problem := _syntax_error(command)):
         return f"Nothing ran, because of a syntax error in {problem}."

@@ -171,7 +171,7 @@ class Code:
         return None
 
     def context_around(self, site: int, names: str) -> Span | None:
-        """The `with` item or decorator of one of some names, around a site or one of its callers."""
+        """A `with` item or decorator of one of some names, around a site or its callers."""
         for span in self.stack(site):
             for node in reversed(self.path_to(span)):
                 switches = (

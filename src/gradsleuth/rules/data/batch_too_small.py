@@ -43,10 +43,16 @@ def batch_too_small(run: Run, code: Code) -> Iterator[Finding]:
         starved = [norm for norm in norms if norm.count <= FEW_VALUES and norm.rows == rows]
         late = [size for step, size in update_sizes(run, training) if 4 * step >= training.steps]
         if starved:
-            seen = f"BatchNorm takes its statistics from {count(starved[0].count, 'value')} per channel"
+            seen = (
+                "BatchNorm takes its statistics from "
+                f"{count(starved[0].count, 'value')} per channel"
+            )
             remedy = "use a batch of 32 or more, or LayerNorm or GroupNorm"
         elif targets <= FEW_ROWS and late and statistics.median(late) > NOISY_UPDATE:
-            seen = f"each step rests on {count(targets, 'target')}, at a rate of {figure(training.peak_rate)}"
+            seen = (
+                f"each step rests on {count(targets, 'target')}, "
+                f"at a rate of {figure(training.peak_rate)}"
+            )
             remedy = "use a batch of 32 or more, accumulate gradients, or lower the rate to match"
         else:
             continue

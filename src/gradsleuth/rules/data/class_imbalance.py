@@ -56,7 +56,8 @@ def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
             seen=f"late in training it came up in {count(missed, 'sampled row')}, "
             f"{percent(missed / sum(labels))} of the data, and was predicted for "
             f"{sum(guesses[index] for index in ignored)}",
-            help=f"give the loss a `{weight}`, use a `WeightedRandomSampler`, or move the decision threshold",
+            help=f"give the loss a `{weight}`, use a `WeightedRandomSampler`, "
+            "or move the decision threshold",
             step=training.optimizer.first_step,
             fit=training.id,
             classes=ignored,

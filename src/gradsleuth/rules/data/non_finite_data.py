@@ -34,7 +34,8 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
             f"the {event.role} hold {value}",
             code.at(event.site, f"{value} goes in here"),
             code.at(loader.site if loader else 0, "from this loader"),
-            seen=f"at {moment(event.step, event.batch)}, in row {listed(map(str, event.rows))}{columns}",
+            seen=f"at {moment(event.step, event.batch)}, "
+            f"in row {listed(map(str, event.rows))}{columns}",
             help="fill or drop the missing values when the data is loaded",
             step=event.step,
             fit=event.fit or None,

@@ -113,7 +113,8 @@ def train_val_mismatch(run: Run, code: Code) -> Iterator[Finding]:
             *_source(run, code, seen, "this data is prepared differently"),
             seen=f"they have mean {figure(theirs.mean)} and deviation {figure(theirs.std)}, "
             f"against {figure(ours.mean)} and {figure(ours.std)} in training; {harm}",
-            help="apply the training set's preprocessing, with its statistics, to the validation set",
+            help="apply the training set's preprocessing, with its statistics, "
+            "to the validation set",
             fit=training.id,
         )
 
@@ -123,7 +124,10 @@ def _harm(curve: Curve, seen: Evaluation) -> str:
     if seen.error is not None and error is not None and seen.error > error + ERROR_GAINED:
         return f"validation is {percent(seen.error)} wrong, and training {percent(error)}"
     if skill is not None and seen.loss is not None and curve.final - skill > SKILL_LOST:
-        return f"the loss is {figure(seen.loss)} in validation, and {figure(curve.final_loss)} in training"
+        return (
+            f"the loss is {figure(seen.loss)} in validation, "
+            f"and {figure(curve.final_loss)} in training"
+        )
     return ""
 
 
@@ -145,7 +149,8 @@ def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:
                 *_source(run, code, seen, "these labels use another numbering"),
                 seen=f"validation is {percent(error)} wrong, but only {percent(renamed)} "
                 "once its classes are renumbered",
-                help="build one mapping from class to index, in sorted order, and use it for every split",
+                help="build one mapping from class to index, in sorted order, "
+                "and use it for every split",
                 fit=training.id,
             )
 

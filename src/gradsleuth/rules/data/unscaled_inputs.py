@@ -46,7 +46,10 @@ def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
             columns = listed(f"{column} (about {figure(size)})" for column, size in large)
             seen = f"{'column' if len(large) == 1 else 'columns'} {columns} of {features.count}"
             if features.typical_spread > LARGE / 3:
-                seen = f"most of its {features.count} features vary by about {figure(features.typical_spread)}"
+                seen = (
+                    f"most of its {features.count} features vary "
+                    f"by about {figure(features.typical_spread)}"
+                )
             else:
                 seen += f" stand beside others that vary by about {figure(features.typical_spread)}"
             yield finding(

@@ -24,8 +24,10 @@ def cpu_build_mismatch(run: Run, code: Code) -> Iterator[Finding]:
         "error",
         "the script died of an illegal CPU instruction",
         None,
-        seen=f"this CPU has {', '.join(machine.features) or 'no vector extension that we know'}; {build}",
-        help="run with `python -X faulthandler` to see which library it was, and install a build of it "
+        seen=f"this CPU has {', '.join(machine.features) or 'no vector extension that we know'}; "
+        f"{build}",
+        help="run with `python -X faulthandler` to see which library it was, "
+        "and install a build of it "
         "for this CPU; for torch itself, try `ATEN_CPU_CAPABILITY=default`",
         crashed=True,
     )

@@ -51,5 +51,8 @@ def _remedy(loader: Loader, copying: float) -> str:
         move = "move each batch with `.to(device, non_blocking=True)`"
         return move if loader.pin_memory else f"pass `pin_memory=True`, and {move}"
     if loader.workers:
-        return f"raise `num_workers` above {loader.workers}, or do the costly preprocessing once, beforehand"
+        return (
+            f"raise `num_workers` above {loader.workers}, or do the costly preprocessing once, "
+            "beforehand"
+        )
     return "pass `num_workers=4`, so that batches load while the model trains"

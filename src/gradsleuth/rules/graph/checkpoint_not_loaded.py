@@ -39,9 +39,11 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
             "error",
             "the checkpoint's keys do not match the model's, and `strict=False` hides it",
             span,
-            seen=f"{load.matched} of the checkpoint's {load.offered} keys matched one of the model's "
+            seen=f"{load.matched} of the checkpoint's {load.offered} keys matched "
+            "one of the model's "
             f"{load.wanted}{example if load.unexpected else ''}",
-            help="rename the keys to the model's, and check the `missing_keys` that this call returns",
+            help="rename the keys to the model's, "
+            "and check the `missing_keys` that this call returns",
             step=load.step,
             matched=load.matched,
             unexpected=load.unexpected,

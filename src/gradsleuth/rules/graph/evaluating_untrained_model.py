@@ -58,7 +58,8 @@ def evaluating_untrained_model(run: Run, code: Code) -> Iterator[Finding]:
                 run.models[last.model].site,
                 "while this one was trained",
             ),
-            seen=f"its weights have nothing of the {count(trained[-1].steps, 'step')} of training in them",
+            seen="its weights have nothing of the "
+            f"{count(trained[-1].steps, 'step')} of training in them",
             help="evaluate the trained model, or load its `state_dict()` into this one",
             step=last.step,
         )
@@ -101,7 +102,8 @@ def _restored(run: Run, code: Code, seen: Evaluation) -> Finding:
         f"`{model_name(run, code, seen.model, seen.site)}` is evaluated with its initial weights",
         code.at(loads[-1] if loads else 0, "this restores the weights from before the training"),
         code.at(seen.site, "they are evaluated here"),
-        seen=f"after {count(seen.fit_step, 'step')} its weights are exactly as they were at the start",
+        seen=f"after {count(seen.fit_step, 'step')} its weights are exactly as they "
+        "were at the start",
         help="update the saved copy of the weights during training",
         step=seen.step,
     )

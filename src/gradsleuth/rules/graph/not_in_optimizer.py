@@ -74,9 +74,11 @@ def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
             code.at((fresh or params)[0].site, "they are made here"),
             seen=f"{count(len(fresh or params), 'tensor')} got gradients "
             f"and did not change in {count(training.steps, 'step')}{copies}",
-            help=f"build `{name}` after the model is final, from all the parameters that should learn"
+            help=f"build `{name}` after the model is final, "
+            "from all the parameters that should learn"
             if fresh or nothing_learns
-            else "if they are meant to stay fixed, `requires_grad_(False)` saves their gradients' cost",
+            else "if they are meant to stay fixed, "
+            "`requires_grad_(False)` saves their gradients' cost",
             parameters=[param.name for param in params[:8]],
         )
 

@@ -41,14 +41,17 @@ def unused_parameter(run: Run, code: Code) -> Iterator[Finding]:
         training = run.training(run.holders[own[0].id][-1].id)
         harmed = training is not None and training.poor(UNHARMED_SKILL)
         dropped = all(param.ran for param in own)
+        state, fate = "is never used", "took no part in the forward pass"
+        if dropped:
+            state, fate = "never reaches the loss", "ran, but the result was dropped"
         yield finding(
             "warning" if harmed and not all(param.optional for param in own) else "note",
-            f"{layer_names(run, code, own)} {'never reaches the loss' if dropped else 'is never used'}",
+            f"{layer_names(run, code, own)} {state}",
             code.at(
                 own[0].site or run.holders[own[0].id][-1].site, "this is given to the optimizer"
             ),
             seen=f"{count(len(own), 'trainable tensor')} "
-            f"{'ran, but the result was dropped' if dropped else 'took no part in the forward pass'}, "
+            f"{fate}, "
             f"and got no gradient in {count(run.steps, 'step')}",
             help="use it in `forward`, or remove it",
             parameters=[param.name for param in own[:8]],

@@ -38,6 +38,7 @@ def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
             continue
         clear = code.at(cycle.clear_site, "this clears them")
         call = code.quote(clear, code.call(clear), "the clearing")
+        passes = count(cycle.discarded + cycle.backwards, "backward pass", "backward passes")
         yield finding(
             "error",
             "gradients are cleared before the step that should use them",
@@ -45,7 +46,7 @@ def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
             code.at(cycle.discarded_site, "gradients are computed here"),
             code.at(cycle.site, "and never reach this step"),
             seen=f"in {total(lost):,} of {training.steps:,} steps, "
-            f"{cycle.discarded} of {count(cycle.discarded + cycle.backwards, 'backward pass', 'backward passes')} "
+            f"{cycle.discarded} of {passes} "
             "had been cleared",
             help=f"move `{call}` to just after the step",
             step=min(seen.first for seen in lost),

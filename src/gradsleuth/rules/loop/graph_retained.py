@@ -39,7 +39,8 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
                 forward,
                 seen=f"{pile.unused:,} graphs from this line were alive at once, "
                 f"holding {size(held)} of activations",
-                help="run this under `torch.no_grad()`, or keep `.item()` of the loss, not the tensor",
+                help="run this under `torch.no_grad()`, or keep `.item()` of the loss, "
+                "not the tensor",
                 step=pile.step,
                 graphs=pile.unused,
                 bytes=held,

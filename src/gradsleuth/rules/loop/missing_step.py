@@ -71,7 +71,10 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
         sites = [s.event.site for s in run.events(Objective)]
         spans = [code.at(sites[0], "nothing applies these gradients"), built] if sites else [built]
         spans = spans[::-1] if run.steps else spans
-        seen = f"its weights got gradients, and were unchanged after {run.progress.backwards:,} backward passes"
+        seen = (
+            "its weights got gradients, "
+            f"and were unchanged after {run.progress.backwards:,} backward passes"
+        )
         remedy = f"call `{name}.step()` after the backward pass"
     elif (
         forwards >= MIN_PASSES and not run.progress.backwards and _meant_to_train(params, optimizer)

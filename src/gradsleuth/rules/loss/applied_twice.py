@@ -33,8 +33,8 @@ def double_softmax(run: Run, code: Code) -> Iterator[Finding]:
     and gradients are weak. The rule tests the values, so it also finds a softmax that is written by
     hand or compiled.
 
-    Silent on `log_softmax` before cross-entropy, which changes nothing, and on softmax in attention,
-    routers and distillation targets.
+    Silent on `log_softmax` before cross-entropy, which changes nothing, and on softmax in
+    attention, routers and distillation targets.
     """
     for sample in always(run, _is_softmax, CROSS_ENTROPY, "classes by hand"):
         classes = sample.prediction.shape[1]

@@ -33,7 +33,8 @@ def nll_without_log_softmax(run: Run, code: Code) -> Iterator[Finding]:
             code.at(sample.site, "this expects the output of log_softmax"),
             origin_span(code, sample, f"but is given these {given}"),
             code.at(sample.built_site, "the loss is chosen here"),
-            seen=f"its input ranged {extent(sample.prediction)}, and its rows do not have a logsumexp of 0",
+            seen=f"its input ranged {extent(sample.prediction)}, "
+            "and its rows do not have a logsumexp of 0",
             help=remedy
             if given == "probabilities"
             else "use cross-entropy, which applies log_softmax itself",

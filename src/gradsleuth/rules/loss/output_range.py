@@ -71,7 +71,8 @@ def output_range(run: Run, code: Code) -> Iterator[Finding]:
             f"the final {last.origin.op} cannot reach the targets",
             origin_span(code, last, "this limits the output's range"),
             code.at(last.site, "and these targets lie beyond it"),
-            seen=f"the targets range {extent(last.target)}, and {percent(share)} of them are out of reach",
+            seen=f"the targets range {extent(last.target)}, "
+            f"and {percent(share)} of them are out of reach",
             help=f"remove the {last.origin.op}, or scale the targets into its range",
             activation=last.origin.op,
             unreachable=share,

@@ -92,7 +92,8 @@ def _classes(sample: LossSample) -> Fault | None:
     if classes == 1 and sample.name == CROSS_ENTROPY:
         return (
             "cross-entropy is taken over a single class",
-            f"its input has shape {shape(prediction.shape)}, and the softmax of one value is always 1",
+            f"its input has shape {shape(prediction.shape)}, "
+            "and the softmax of one value is always 1",
             "use `BCEWithLogitsLoss` for one output, or give the model one output per class",
         )
     if sample.raised:

@@ -44,7 +44,8 @@ def unstable_sigmoid_bce(run: Run, code: Code) -> Iterator[Finding]:
             code.at(first.site, "the gradient is lost here"),
             origin_span(code, first, "after this sigmoid rounds to 0 or 1"),
             seen=f"{percent(share)} of the outputs are saturated on the wrong side",
-            help="drop the sigmoid, and use `nn.BCEWithLogitsLoss` or `F.binary_cross_entropy_with_logits`",
+            help="drop the sigmoid, and use "
+            "`nn.BCEWithLogitsLoss` or `F.binary_cross_entropy_with_logits`",
             step=first.step,
             saturated_wrong=share,
         )

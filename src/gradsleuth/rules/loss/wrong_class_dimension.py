@@ -45,7 +45,8 @@ def wrong_class_dimension(run: Run, code: Code) -> Iterator[Finding]:
             "error",
             "a reshape stands in for a transpose, and scrambles the classes",
             code.at(sample.origin.scrambled_site, "this relabels the axes and moves no value"),
-            seen=f"scores of shape {shape(sample.origin.shape)} are read as {shape(sample.prediction.shape)}",
+            seen=f"scores of shape {shape(sample.origin.shape)} are "
+            f"read as {shape(sample.prediction.shape)}",
             help="move the class axis with `transpose` or `permute` first",
         )
     for sample in always(run, _classes_last, *_LOSSES):

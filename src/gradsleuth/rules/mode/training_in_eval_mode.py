@@ -35,7 +35,8 @@ def training_in_eval_mode(run: Run, code: Code) -> Iterator[Finding]:
             f"the model is trained in eval mode, with {event.layers} switched off",
             code.at(site, "this training pass runs in eval mode"),
             code.at(event.eval_site, "since this call"),
-            seen=f"{steps:,} of {run.steps:,} steps were taken in eval mode, from step {first + 1:,} on",
+            seen=f"{steps:,} of {run.steps:,} steps were taken in eval mode, "
+            f"from step {first + 1:,} on",
             help=f"call `{model_name(run, code, event.model, site)}.train()` before training"
             + (", and again after each evaluation" if event.after_evaluation else ""),
             step=first,

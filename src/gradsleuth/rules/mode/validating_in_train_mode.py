@@ -43,7 +43,8 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
                 code.at(seen.active_site, "this runs in train mode"),
                 seen=f"{count(seen.batches, 'batch', 'batches')} of held-out rows "
                 f"went through it after step {seen.step:,}{absorbed}",
-                help=f"call `{name}.eval()` before evaluating, and `{name}.train()` before training again",
+                help=f"call `{name}.eval()` before evaluating, "
+                f"and `{name}.train()` before training again",
                 step=min(e.step for e in training.evaluations if e.site == seen.site),
                 fit=training.id,
                 absorbed=seen.batch_norm,

@@ -15,7 +15,10 @@ MIN_STEPS = 150
 STILL_IMPROVING = 0.02
 # Predictions that vary by less than this share of the targets' variation are one prediction.
 CONSTANT_SPREAD = 0.002
-_NEXT = "run `gradsleuth diagnose`: it tries to overfit one batch, sweeps the rate and audits the labels"
+_NEXT = (
+    "run `gradsleuth diagnose`: it tries to overfit one batch, "
+    "sweeps the rate and audits the labels"
+)
 
 
 def _stuck(training: Training, curve: Curve) -> bool:
@@ -73,7 +76,8 @@ def constant_prediction(run: Run, code: Code) -> Iterator[Finding]:
                 code.at(curve.site, "so this loss stays at chance"),
                 seen=f"after {training.steps:,} steps the predictions vary by {percent(spread)} "
                 "of what the targets do",
-                help=f"check that the inputs differ, and that nothing on the way averages them out; then {_NEXT}",
+                help="check that the inputs differ, "
+                f"and that nothing on the way averages them out; then {_NEXT}",
                 step=training.optimizer.last_step,
                 fit=training.id,
                 spread=spread,

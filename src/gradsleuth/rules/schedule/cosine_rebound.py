@@ -43,8 +43,10 @@ def cosine_rebound(run: Run, code: Code) -> Iterator[Finding]:
             "the cosine schedule ends before the run does, and the learning rate climbs back",
             code.at(scheduler.site, f"`T_max` is {scheduler.horizon}"),
             code.at(scheduler.step_site, f"but this is called {scheduler.calls:,} times"),
-            seen=f"the rate fell to {figure(low)} at step {window.step + 1:,}, then rose to {figure(high)}",
-            help=f"set `T_max` to the number of calls of `{scheduler_name(code, scheduler)}.step()`",
+            seen=f"the rate fell to {figure(low)} at step {window.step + 1:,}, "
+            f"then rose to {figure(high)}",
+            help="set `T_max` to the number of "
+            f"calls of `{scheduler_name(code, scheduler)}.step()`",
             step=window.step,
             fit=training.id,
             calls=scheduler.calls,

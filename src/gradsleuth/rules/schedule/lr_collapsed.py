@@ -25,7 +25,7 @@ NEAR_ZERO = 3e-3
 MIN_SHARE = 0.4
 # A model this skilful has converged, whatever became of the rate.
 CONVERGED_SKILL = 0.97
-# Otherwise it had converged if its loss was falling by less than this share while the rate was high.
+# So has one whose loss was falling by less than this share while the rate was still high.
 STILL_FALLING = 0.03
 # A gentle schedule ends the run at this share of its first rate.
 FINAL_SHARE = 0.1
@@ -59,8 +59,10 @@ def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
                 site,
                 "this schedule ends the learning" if schedulers else "this rate is overwritten",
             ),
-            seen=f"it fell from {figure(training.peak_rate)} to {figure(training.rates[-1][1])}, and was "
-            f"under {percent(NEAR_ZERO)} of its peak for the last {percent(share)} of {training.steps:,} steps",
+            seen=f"it fell from {figure(training.peak_rate)} to {figure(training.rates[-1][1])}, "
+            "and was "
+            f"under {percent(NEAR_ZERO)} of its peak for the "
+            f"last {percent(share)} of {training.steps:,} steps",
             help="decay more gently, so that the schedule spans the whole run",
             step=training.step_of(step),
             fit=training.id,

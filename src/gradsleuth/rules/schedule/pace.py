@@ -54,7 +54,8 @@ def scheduler_too_fast(run: Run, code: Code) -> Iterator[Finding]:
             f"{scheduler.kind} is stepped after every batch, and is spent at the start of the run",
             code.at(scheduler.step_site, "this runs once per batch"),
             code.at(scheduler.site, "but this schedule is written in epochs"),
-            seen=f"it had run its course by step {spent:,} of {training.steps:,}; the rate went from "
+            seen=f"it had run its course by step {spent:,} of {training.steps:,}; "
+            "the rate went from "
             f"{figure(training.peak_rate)} to {figure(min(rate for _, rate in training.rates))}",
             help=f"call `{scheduler_name(code, scheduler)}.step()` once per epoch",
             step=training.optimizer.first_step,

@@ -55,7 +55,8 @@ def plateau_on_train_loss(run: Run, code: Code) -> Iterator[Finding]:
             "ReduceLROnPlateau watches the training loss, not the validation loss",
             span,
             code.at(series[-1].loss_site or series[-1].site, "validation is computed here"),
-            seen=f"the validation loss was best ({figure(losses[best])}) at step {series[best].step:,}; "
+            seen=f"the validation loss was best ({figure(losses[best])}) "
+            f"at step {series[best].step:,}; "
             f"the {count(waited, 'call')} since then made {count(cuts, 'cut')}",
             help=f"pass the validation loss to `{scheduler_name(code, scheduler)}.step`",
             fit=schedule.training.id,
@@ -90,7 +91,8 @@ def plateau_wrong_mode(run: Run, code: Code) -> Iterator[Finding]:
         wanted = "max" if scheduler.mode == "min" else "min"
         yield finding(
             "error",
-            f'ReduceLROnPlateau is in "{scheduler.mode}" mode, and cuts the rate while the metric improves',
+            f'ReduceLROnPlateau is in "{scheduler.mode}" mode, '
+            "and cuts the rate while the metric improves",
             code.at(scheduler.site, f'`mode` is "{scheduler.mode}"'),
             span,
             seen=f"the metric went from {figure(calls[0].metric)} to {figure(calls[cut].metric)}, "

@@ -1,1 +1,1 @@
-"""Activations, gradients and updates. A threshold alone fires on healthy runs, so each needs harm."""
+"""Activations, gradients and updates. A threshold alone would cry wolf, so each needs harm."""

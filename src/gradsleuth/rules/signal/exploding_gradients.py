@@ -27,7 +27,7 @@ RUINED_SKILL = 0.0
 def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
     """The gradient norm grows by orders of magnitude, and the loss with it.
 
-    Each oversized step lands where the gradient is larger still. Recurrent networks are prone to it.
+    Each oversized step lands where the gradient is larger still. RNNs are prone to it.
 
     Silent on LBFGS's line search, on GradScaler's scale, on clipping that copes, and on a spike
     that the run recovers from.
@@ -56,7 +56,8 @@ def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
             "the gradients explode",
             code.at(training.optimizer.step_site, "this applies them at full size"),
             code.at(commonest(steps).backward_site if steps else 0, "they are computed here"),
-            seen=f"from step {start.step + 1:,} the gradient norm grew {growth}; {outcome(training)}",
+            seen=f"from step {start.step + 1:,} the gradient norm grew {growth}; "
+            f"{outcome(training)}",
             help="clip them before the step, with `nn.utils.clip_grad_norm_(parameters, 1.0)`, "
             "or lower the learning rate",
             step=start.step,

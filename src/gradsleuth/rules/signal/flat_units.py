@@ -41,7 +41,8 @@ def saturated_units(run: Run, code: Code) -> Iterator[Finding]:
                 "warning",
                 f"the {layer.activation} after {one_layer(run, layer.param)} is saturated",
                 code.at(layer.activation_site, "almost no gradient passes here"),
-                seen=f"{percent(layer.saturated)} of its outputs are at the ends of its range; {outcome(training)}",
+                seen=f"{percent(layer.saturated)} of its outputs are at the ends of its range; "
+                f"{outcome(training)}",
                 help="scale down what goes into it, normalise before it, or use ReLU or GELU",
                 step=training.step_of(since),
                 fit=training.id,
@@ -64,8 +65,10 @@ def dead_units(run: Run, code: Code) -> Iterator[Finding]:
                 "warning",
                 f"the {layer.activation} units after {one_layer(run, layer.param)} are dead",
                 code.at(layer.activation_site, "almost nothing passes here"),
-                seen=f"{percent(layer.dead)} of them are off for every row, since step {since + 1:,}; {outcome(training)}",
-                help="check the layer's bias and what goes into it, lower the learning rate, or use LeakyReLU",
+                seen=f"{percent(layer.dead)} of them are off for every row, "
+                f"since step {since + 1:,}; {outcome(training)}",
+                help="check the layer's bias and what goes into it, lower the learning rate, "
+                "or use LeakyReLU",
                 step=training.step_of(since),
                 fit=training.id,
                 dead=layer.dead,

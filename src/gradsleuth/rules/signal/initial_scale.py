@@ -55,8 +55,10 @@ def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
             "warning",
             "the initial weights are too small: the signal dies out before it reaches the output",
             init_span(code, (run.params.get(layer.param) for layer in layers[1:]), "these weights"),
-            seen=f"at the first step, the spread across samples fell from {figure(layers[0].spread_in)} "
-            f"to {figure(layers[-1].spread_in)} over {count(len(layers) - 1, 'layer')}; {outcome(training)}",
+            seen="at the first step, the spread across "
+            f"samples fell from {figure(layers[0].spread_in)} "
+            f"to {figure(layers[-1].spread_in)} over {count(len(layers) - 1, 'layer')}; "
+            f"{outcome(training)}",
             help=f"initialise the hidden layers with {suitable_init(layers)}",
             step=training.optimizer.first_step,
             fit=training.id,
@@ -88,7 +90,10 @@ def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
         growth = layers[-1].spread / layers[0].spread_in
         flat = max(layer.saturated for layer in wide)
         if growth > EXPLOSION or growth != growth:
-            effect = f"the spread across samples grew from {figure(layers[0].spread_in)} to {figure(layers[-1].spread)}"
+            effect = (
+                "the spread across samples grew from "
+                f"{figure(layers[0].spread_in)} to {figure(layers[-1].spread)}"
+            )
         elif flat > SATURATED_AT_START:
             effect = f"{flat:.0%} of a layer's activations were saturated"
         else:

@@ -72,7 +72,8 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             if rate
             else "the steps are too small",
             setting_span(code, training, "this rate", "lr"),
-            seen=f"in {last.fit_step + 1:,} steps the weights moved by {percent(share)} of their size; {outcome(training)}",
+            seen=f"in {last.fit_step + 1:,} steps the weights moved by "
+            f"{percent(share)} of their size; {outcome(training)}",
             help=remedy
             + (", or take more steps with a smaller batch" if training.steps < FEW_STEPS else ""),
             step=training.optimizer.last_step,

@@ -37,7 +37,8 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
                 "error",
                 f"the units of {layer_names(run, code, alike)} are all identical",
                 init_span(code, alike, "every unit gets the same weights"),
-                seen=f"they were still alike at step {alike[0].symmetric_step + 1:,}; {outcome(training)}",
+                seen=f"they were still alike at step {alike[0].symmetric_step + 1:,}; "
+                f"{outcome(training)}",
                 help=f"start the weights at random, with {suitable_init(first_layers(training))}; "
                 "only biases may start at zero",
                 step=training.optimizer.first_step,

@@ -44,7 +44,8 @@ def update_lost_to_rounding(run: Run, code: Code) -> Iterator[Finding]:
             code.at(
                 run.models[narrow.model].site if narrow.model in run.models else 0, "of this model"
             ),
-            seen=f"{percent(share)} of the weights that had a gradient were unchanged by a step; {outcome(training)}",
+            seen=f"{percent(share)} of the weights that had a gradient were unchanged by a step; "
+            f"{outcome(training)}",
             help="keep the weights in float32, and use `torch.autocast` for speed",
             step=training.optimizer.first_step,
             fit=training.id,

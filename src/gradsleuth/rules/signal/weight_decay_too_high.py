@@ -42,7 +42,8 @@ def weight_decay_too_high(run: Run, code: Code) -> Iterator[Finding]:
                 "warning",
                 f"the weight decay of {figure(decay)} is too high",
                 setting_span(code, training, "this outweighs the gradients", "weight_decay"),
-                seen=f"the weights shrank to {percent(share)} of their first size; {outcome(training)}",
+                seen=f"the weights shrank to {percent(share)} of their first size; "
+                f"{outcome(training)}",
                 help=f"try {figure(decay / 100)} or less",
                 step=training.optimizer.first_step,
                 fit=training.id,
