@@ -91,14 +91,20 @@ def records():
     yield Progress(STEPS, STEPS, ending="exit")
 
 
-def opening_seconds(playwright, chromium, path, height):
-    """In a new browser each time, so that no compiled script is cached."""
+def opening_seconds(playwright, chromium, path):
+    """By the clock, and in CPU time of the page's process, which a busy machine does not stretch.
+
+    Each opening gets a new browser, so that no compiled script is cached.
+    """
     browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-    page = browser.new_page(viewport={"width": 1366, "height": height})
-    page.goto(path.as_uri())
+    page = browser.new_page(viewport={"width": 1366, "height": 768})
+    page.goto(path.as_uri(), timeout=0)
     seconds = page.evaluate(WAIT_FOR_CHARTS) / 1000
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+    metrics = {m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]}
     browser.close()
-    return seconds
+    return seconds, metrics["ProcessTime"]
 
 
 def main():
@@ -113,10 +119,10 @@ def main():
         result = saved.load_result(folder, Config())
         path.write_text(render_page(result, suggested_diffs(result)), encoding="utf-8")
         print(f"page: {path.stat().st_size / 1e6:.1f} MB in {time.process_time() - started:.1f} s")
-        for what, height in (("a 1366 x 768 screen", 768), ("every chart at once", 4000)):
-            times = [opening_seconds(playwright, chromium, path, height) for _ in range(OPENINGS)]
+        openings = [opening_seconds(playwright, chromium, path) for _ in range(OPENINGS)]
+        for what, times in zip(("clock", "CPU"), zip(*openings, strict=True), strict=True):
             spread = f"{min(times):.2f} to {max(times):.2f}"
-            print(f"{what}: median {statistics.median(times):.2f} s ({spread})")
+            print(f"opening, {what} time: median {statistics.median(times):.2f} s ({spread})")
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def validated(path):
     schema, document = (json.loads(Path(p).read_text(encoding="utf-8")) for p in (SCHEMA, path))
     jsonschema.Draft202012Validator.check_schema(schema)
     parts = schema["$defs"]
-    closed = [schema, parts["finding"], parts["proof"], parts["item"]]
+    closed = [schema, *(parts[n] for n in ("finding", "proof", "item", "fix", "edit", "left"))]
     for part in [*closed, parts["finding"]["properties"]["related"]["items"]]:
         part["unevaluatedProperties"] = False
     jsonschema.validate(document, schema)

@@ -14,7 +14,8 @@ def suggested_diffs(result: Result) -> list[str]:
 
 def _suggestion(finding: Finding, result: Result) -> str:
     run = result.main_run
-    if run is None or (finding.proof is not None and finding.proof.change):
+    # `fix` has tried every edit, so one that it left out did not hold up.
+    if run is None or result.fix is not None or (finding.proof and finding.proof.change):
         return ""
     patches = patches_for(finding, run, code_of(run))
     return diff_text(patches[0], result.root) if patches else ""

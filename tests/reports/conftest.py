@@ -31,6 +31,14 @@ def diagnosed(tmp_path_factory):
     return _launch(folder, "train.py", SETUP + MODEL + STALE_LOOP, *command)
 
 
+@pytest.fixture(scope="session")
+def fixed(tmp_path_factory):
+    """`fix` with every output, on the same loop."""
+    command = ("fix", "--allow-unconfined", "--write", "--output-format", "github")
+    folder = tmp_path_factory.mktemp("fixed")
+    return _launch(folder, "train.py", SETUP + MODEL + STALE_LOOP, *command)
+
+
 @pytest.fixture
 def report(monkeypatch, capsys):
     """Runs `gradsleuth report` in a folder, and gives its status, stdout and stderr."""

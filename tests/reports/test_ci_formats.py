@@ -51,6 +51,15 @@ def test_json_of_a_diagnosis_fits_the_schema(diagnosed):
     assert len(document["checklist"]) == 10
 
 
+@pytest.mark.slow
+def test_fix_writes_every_output(fixed):
+    assert validated(fixed.folder / "r.json")["fix"]["written"]
+    assert len(sarif_run((fixed.folder / "r.sarif").read_text())["results"]) == 1
+    assert "\n::error title=gradsleuth (missing-zero-grad),file=train.py," in fixed.stderr
+    assert "Error rate before and after" in (fixed.folder / "r.html").read_text(encoding="utf-8")
+    assert len(list(fixed.folder.glob("board/events.*"))) == 1
+
+
 def test_json_spells_out_what_is_not_a_number(tmp_path):
     result = result_with(span=None, verdict="confirmed", proof=Proof("loss", float("nan"), 0.5))
     (tmp_path / "r.json").write_text(render_json(result))

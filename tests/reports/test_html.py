@@ -124,5 +124,19 @@ def test_no_text_changes_the_structure_of_a_report(parts):
         assert printable(text) in page.text
 
 
+def test_no_report_holds_a_training_example(diagnosed):
+    page, script = Page((diagnosed.folder / "r.html").read_text(encoding="utf-8")), {}
+    exec(SETUP, script)
+    starts = {tuple(round(value, 2) for value in row[:3]) for row in script["x"].tolist()}
+
+    def holds_a_row(text):
+        numbers = [round(float(word), 2) for word in re.findall(r"-?\d+\.\d+", text)]
+        return not starts.isdisjoint(zip(numbers, numbers[1:], numbers[2:], strict=False))
+
+    assert holds_a_row(str(script["x"][:4]))
+    files = [(diagnosed.folder / name).read_text() for name in ("r.json", "r.sarif")]
+    assert not any(map(holds_a_row, [page.text, json.dumps(page.figures), *files]))
+
+
 def test_every_rule_with_a_chart_of_its_own_exists():
     assert SHOWN_BY.keys() <= catalogue().keys()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gradsleuth.diagnose.changes import edited_files
 from gradsleuth.diagnose.compare import Comparison, compare
 from gradsleuth.diagnose.execution import Change, Execution, Executor
+from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.diagnose.verdicts import LEAKS, is_gone
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
@@ -150,7 +151,9 @@ def _judged(executor: Executor, start: Version, trial: Version, finding: Finding
         return f"training got no better {edit}"
     diff = "".join(diff_text(repair.patch, before.result.root) for repair in made)
     change = "; ".join(repair.patch.description for repair in made)
-    comparison = replace(comparison, proof=replace(comparison.proof, change=change, diff=diff))
+    curves = curves_of(finding, before.result, after.result)
+    proof = replace(comparison.proof, change=change, diff=diff, curves=curves)
+    comparison = replace(comparison, proof=proof)
     proven = (replace(repair, comparison=comparison) for repair in made)
     return replace(trial, repairs=(*start.repairs, *proven))
 

@@ -23,7 +23,7 @@ def read_cells(path: Path) -> list[Cell]:
     try:
         metadata = document.get("metadata") or {}
         language = (metadata.get("kernelspec") or {}).get("language") or "python"
-        if not language.lower().startswith("python"):
+        if not language.strip().lower().startswith("python"):
             raise UsageError(f"cannot run {path}: its language is {language}, not Python")
         cells = enumerate(_all_cells(document), 1)
         return [_cell(number, cell) for number, cell in cells if cell["cell_type"] == "code"]
