@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 export OMP_NUM_THREADS := 1
 export MKL_NUM_THREADS := 1
 
-.PHONY: demo test lint test-slow test-gpu docs
+.PHONY: demo test lint test-slow test-gpu test-on docs bench-mutants
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -35,5 +35,17 @@ test-slow: $(READY)
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu
 
+# Another torch or Python, as in: make test-on TORCH=2.6.0 PYTHON=python3.13 VENV=.venv-2.6
+# The frameworks stay out of it, since they would make pip replace an older torch.
+TESTS ?= tests/probe tests/rules tests/experiments tests/stacks --ignore tests/stacks/test_frameworks.py
+test-on:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt \
+		torch==$(TORCH) hypothesis numpy pytest syrupy --editable .
+	$(BIN)/pytest $(TESTS)
+
 docs: $(READY)
 	$(BIN)/gradsleuth explain --markdown > docs/rules.md
+
+bench-mutants: $(READY)
+	$(BIN)/python benchmarks/mutants.py --jobs 2
