@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from watching import watch_script
 
 from gradsleuth.cli import main
 from gradsleuth.cli.explain import reference
 from gradsleuth.config import Config, load_config
 from gradsleuth.errors import UsageError
 from gradsleuth.rules.catalogue import catalogue
-from watching import watch_script
 
 SETTINGS = '[tool.gradsleuth]\nignore = ["loop", "overfitting"]  # é\nfail-on = "error"\n'
 SCRIPT = """\

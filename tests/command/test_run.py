@@ -7,7 +7,6 @@ import sys
 import textwrap
 
 import pytest
-
 from launching import finish, sleuth, start
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and a pty")

@@ -8,11 +8,11 @@ import io
 import re
 
 import pytest
+from watching import SCRIPTS, marked_lines, watch_script
 
 from gradsleuth.judge import BUG
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.rules.catalogue import catalogue
-from watching import SCRIPTS, marked_lines, watch_script
 
 FIRES = sorted(SCRIPTS.glob("*/fires_*.py"))
 QUIET = sorted(SCRIPTS.glob("*/quiet_*.py"))

@@ -1,10 +1,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from watching import watch_script
 
 from gradsleuth.findings import SEVERITIES, Finding, Span
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.triage import EFFECTS, effects_of, fold, rank
-from watching import watch_script
 
 
 def found(rule, severity="warning", step=0, fit=None, line=1, **evidence):

@@ -49,7 +49,7 @@ class Fit:
     skipped: int = 0
 
     def param_groups(self) -> list[dict[str, Any]]:
-        optimizer = self.optimizer and self.optimizer()
+        optimizer = self.optimizer() if self.optimizer else None
         return optimizer.param_groups if optimizer is not None else []
 
     def record(self) -> Optimizer:
@@ -162,7 +162,7 @@ class Fits:
 
     def _read_groups(self, fit: Fit) -> None:
         registry = self._probe.registry
-        optimizer = fit.optimizer and fit.optimizer()
+        optimizer = fit.optimizer() if fit.optimizer else None
         if optimizer is None:
             fit.groups = (Group(0.0, tuple(state.id for state in fit.params)),)
             return

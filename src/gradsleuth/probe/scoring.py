@@ -115,14 +115,14 @@ def _binary(task: Task, values: torch.Tensor, wanted: torch.Tensor, mean: torch.
     weight = weight if len(weight) in (1, wanted.shape[1]) else weight.mean()
     constant = mean.logit(1e-4) + weight.log()
     softplus = torch.nn.functional.softplus
-    losses = [
+    loss, floor = [
         (weight * wanted * softplus(-guess) + (1 - wanted) * softplus(guess)).mean().item()
         for guess in (logits, constant)
     ]
     predicted, labels = logits > 0, wanted > 0.5
     error = (predicted != labels).sum().item() / wanted.numel()
     result = Measured(
-        wanted.numel(), *losses, error=error, spread=_spread(logits.sigmoid(), wanted)
+        wanted.numel(), loss, floor, error=error, spread=_spread(logits.sigmoid(), wanted)
     )
     if wanted.shape[1] == 1:
         result.classes, result.predicted, result.labels = 2, predicted[:, 0], labels[:, 0]

@@ -46,7 +46,9 @@ def layer_names(run: Run, code: Code, params: Iterable[Param]) -> str:
             built = code.assigned(code.at(record.site), record.kind)
             names.append(f"`{model_name(run, code, model) if record.call_site else built}`")
         else:
-            names += [f"`{name}`" for name in _outermost(own, trainable)]
+            owner = code.assigned(code.at(record.site), "model")
+            parts = _outermost(own, trainable)
+            names += [f"`{owner}[{name}]`" if name.isdecimal() else f"`{name}`" for name in parts]
     return listed(names)
 
 
@@ -59,8 +61,7 @@ def _outermost(chosen: list[Param], everything: list[Param]) -> list[str]:
         parts = param.name.split(".")
         prefixes = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
         name = next((p for p in prefixes if not any(o.startswith(f"{p}.") for o in others)), "")
-        name = name or param.name
-        names.append(f"{name} ({param.layer})" if name.isdecimal() else name)
+        names.append(name or param.name)
     return names
 
 
@@ -88,5 +89,5 @@ def setting_span(code: Code, training: Training, label: str, *names: str) -> Spa
 
 def data_span(code: Code, training: Training, label: str) -> Span | None:
     """The training loader, or where there is none, the line that takes the batch."""
-    sites = (training.loader and training.loader.site, training.inputs and training.inputs.site)
+    sites = (source.site for source in (training.loader, training.inputs) if source is not None)
     return code.at(next(filter(None, sites), training.optimizer.step_site), label)

@@ -1,6 +1,7 @@
 """Backward passes, and what is done to gradients afterwards."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,18 @@ from torch import nn
 
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward
-from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.hooks.base import (
+    Args,
+    Hook,
+    Kwargs,
+    Outlet,
+    argument,
+    caller_mark,
+    guarded,
+    wake,
+)
+from gradsleuth.probe.routine import NAME as ROUTINE
+from gradsleuth.probe.routine import Expected
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import first_tensor, tensors_in
 
@@ -19,11 +31,23 @@ MEASURING_LIMIT = 1e6
 
 class BackwardCall(Hook):
     name = "backward"
+    regular = True
 
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
         # Tensor.backward calls torch.autograd.backward.
         return None if probe is None or probe.backward else Hook.before(self, args, kwargs)
+
+    def mark(self, args: Args) -> object:
+        return (self, caller_mark()) if type(args[0]) is torch.Tensor else None
+
+    def let_through(self, probe: Probe, expected: Expected, args: Args, kwargs: Kwargs) -> Any:
+        if expected.site is None:
+            return None
+        if guarded(probe, ROUTINE, _is_ordinary, args[0]):
+            return Hook.let_through(self, probe, expected, args, kwargs)
+        guarded(probe, ROUTINE, wake)
+        return guarded(probe, self.name, self.enter, args, kwargs)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         loss = first_tensor(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
@@ -59,6 +83,18 @@ class BackwardCall(Hook):
         probe.flow.close()
 
 
+def _is_ordinary(probe: Probe, loss: torch.Tensor) -> bool:
+    """Read a routine step's loss. One of zero may be a batch without labels."""
+    routine = probe.routine
+    if routine.loss is not None or not loss.is_cpu or loss.numel() != 1:
+        return False
+    if not 0 < abs(value := loss.item()) < math.inf:
+        return False
+    routine.loss = float(value)
+    routine.unwatched.clear()
+    return True
+
+
 class GradCall(BackwardCall):
     """`torch.autograd.grad`, where it stands in for backward."""
 
@@ -76,6 +112,7 @@ class GradCall(BackwardCall):
 
 class ClipCall(Hook):
     name = "clipping"
+    regular = True
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         if not seams.is_real() or probe.flow.busy:
@@ -105,7 +142,7 @@ class Scale(Hook):
     name = "scaler"
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
-        loss = argument(*token, 1, "outputs")
+        loss = argument(token[0], token[1], 1, "outputs")
         if isinstance(loss, torch.Tensor) and result is not loss:
             probe.local.unscaled = loss
 
@@ -136,7 +173,8 @@ class ScalerStep(Hook):
             probe.skip_step(fit)
 
 
-seams.hide_from_compiler(BackwardCall.before)
+for _function in (BackwardCall.before, BackwardCall.mark, BackwardCall.let_through):
+    seams.hide_from_compiler(_function)
 
 
 def install(patches: seams.Patches, outlet: Outlet) -> None:

@@ -1,9 +1,12 @@
 """The guard between the user's call and our code."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from gradsleuth.probe import seams
+from gradsleuth.probe.routine import NAME as ROUTINE
+from gradsleuth.probe.routine import Expected, Unwatched
 from gradsleuth.probe.state import Probe
 
 Args = tuple[Any, ...]
@@ -35,6 +38,10 @@ class Hook:
 
     # The name under which a failure is reported. Once failed, the hook only passes calls on.
     name: ClassVar[str]
+    # Its call may be part of a routine step. Any other wakes the observers,
+    regular: ClassVar[bool] = False
+    # unless they can hear of it while they rest.
+    independent: ClassVar[bool] = False
 
     def __init__(self, outlet: Outlet) -> None:
         self.outlet = outlet
@@ -46,27 +53,89 @@ class Hook:
 
     def abort(self, probe: Probe, token: Any, error: BaseException) -> None: ...
 
+    def mark(self, args: Args) -> object:
+        """What two regular calls must share for the second to be let through unwatched."""
+        return self
+
+    def let_through(self, probe: Probe, expected: Expected, args: Args, kwargs: Kwargs) -> Any:
+        if expected.site is None:
+            return None
+        probe.routine.inside = True
+        return Unwatched(self, expected.site, args, kwargs)
+
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
         if probe is None or self.name in probe.failed:
             return None
-        return guarded(probe, self.name, self.enter, args, kwargs)
+        routine = probe.routine
+        if not routine.followed or self.independent or probe.local.in_loader:
+            return guarded(probe, self.name, self.enter, args, kwargs)
+        if routine.inside and self.regular:
+            return None
+        try:
+            mark = self.mark(args) if self.regular else None
+        except Exception:
+            mark = None
+        if routine.resting:
+            if expected := routine.expects(mark):
+                return self.let_through(probe, expected, args, kwargs)
+            guarded(probe, ROUTINE, wake)
+            return guarded(probe, self.name, self.enter, args, kwargs)
+        return guarded(probe, self.name, self._enter_and_note, mark, args, kwargs)
+
+    def _enter_and_note(self, probe: Probe, mark: object, args: Args, kwargs: Kwargs) -> Any:
+        outermost = not probe.routine.is_busy()
+        token = self.enter(probe, args, kwargs)
+        probe.routine.note(mark, outermost)
+        return token
 
     def after(self, token: Any, result: Any) -> None:
-        if (probe := self.outlet.probe) is not None:
+        if (probe := self.outlet.probe) is None:
+            return
+        if type(token) is not Unwatched:
             guarded(probe, self.name, self.leave, token, result)
+            return
+        routine, token.result = probe.routine, result
+        routine.inside = False
+        if routine.resting and routine.loss is None:
+            routine.unwatched.append(token)
 
     def failed(self, token: Any, error: BaseException) -> None:
         if (probe := self.outlet.probe) is not None:
-            guarded(probe, self.name, self.abort, token, error)
+            if type(token) is Unwatched:
+                token = guarded(probe, ROUTINE, _wake_within, token)
+            if token is not None:
+                guarded(probe, self.name, self.abort, token, error)
             # When one rank halts, the others' collectives fail. Their handlers must not run.
             if probe.should_stop():
                 probe.halt()
+
+
+def wake(probe: Probe) -> None:
+    probe.routine.wake()
+
+
+def _wake_within(probe: Probe, call: Unwatched) -> Any:
+    probe.routine.inside, probe.routine.loss = False, None
+    probe.routine.wake()
+    return probe.routine.tell_of(call)
+
+
+def caller_mark() -> tuple[int, int, int]:
+    """For `mark` of a hook with a `before` of its own: the calling line, and that line's caller."""
+    # Above this frame are `mark`, both `before`s and the wrapper.
+    frame = sys._getframe(5)
+    outer = frame.f_back
+    return id(frame.f_code), frame.f_lasti, outer.f_lasti if outer else 0
 
 
 def argument(args: Args, kwargs: Kwargs, position: int, name: str, default: Any = None) -> Any:
     return args[position] if position < len(args) else kwargs.get(name, default)
 
 
-for _function in (guarded, Hook.before, Hook.after, Hook.failed):
+for _function in (
+    guarded,
+    caller_mark,
+    *(Hook.before, Hook.after, Hook.failed, Hook.mark, Hook.let_through),
+):
     seams.hide_from_compiler(_function)

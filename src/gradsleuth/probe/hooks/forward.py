@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Loss
-from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, caller_mark
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
 
@@ -35,6 +35,7 @@ DROPOUT, BATCH_NORM = "Dropout", "BatchNorm"
 
 class ModuleCall(Hook):
     name = "forward"
+    regular = True
 
     def __init__(self, outlet: Outlet) -> None:
         super().__init__(outlet)
@@ -42,12 +43,16 @@ class ModuleCall(Hook):
 
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
-        if probe is None:
+        if probe is None or probe.routine.inside:
             return None
         local = probe.local
         if local.forward is not None and not local.detailed and type(args[0]) in self._ordinary:
             return None
         return Hook.before(self, args, kwargs)
+
+    def mark(self, args: Args) -> object:
+        module = args[0]
+        return (id(module), module.training, caller_mark()) if torch.is_grad_enabled() else None
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         module, local = args[0], probe.local
@@ -165,6 +170,7 @@ def _note_mode(forward: Forward, module: nn.Module, args: Args) -> None:
 
 class DropoutCall(Hook):
     name = "functional dropout"
+    independent = True
 
     def __init__(self, outlet: Outlet, on_by_default: bool) -> None:
         super().__init__(outlet)
@@ -196,6 +202,7 @@ class DropoutCall(Hook):
 
 class LossCall(Hook):
     name = "loss"
+    regular = True
 
     def __init__(self, outlet: Outlet, function: Callable[..., Any]) -> None:
         super().__init__(outlet)
@@ -240,7 +247,7 @@ class Compile(Hook):
         probe.flow.close()
 
 
-for _function in (ModuleCall.before, DropoutCall.before):
+for _function in (ModuleCall.before, ModuleCall.mark, DropoutCall.before):
     seams.hide_from_compiler(_function)
 
 

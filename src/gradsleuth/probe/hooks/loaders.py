@@ -75,6 +75,8 @@ class EpochStarted(LoaderHook):
 
 
 class BatchFetched(LoaderHook):
+    independent = True
+
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         epoch = self.shared.epochs.get(args[0])
         if epoch is None or probe.local.in_loader:

@@ -39,6 +39,7 @@ class OptimizerRestored(Hook):
 
 class ZeroGrad(Hook):
     name = "zero_grad"
+    regular = True
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         if not seams.is_real():
@@ -65,7 +66,11 @@ class Steps:
         if not seams.is_dynamo_compiling():
             probe = self._outlet.probe
             if probe is not None and STEP not in probe.failed:
-                guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
+                routine = probe.routine
+                if routine.resting and routine.loss is not None and routine.expects(id(optimizer)):
+                    routine.step_frame = id(sys._getframe(1))
+                else:
+                    guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
 
     def after(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
         if not seams.is_dynamo_compiling():
@@ -75,6 +80,15 @@ class Steps:
 
 
 def _begin(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+    routine = probe.routine
+    routine.wake()
+    outermost = routine.followed and not routine.is_busy()
+    _open_step(probe, optimizer, frame)
+    if routine.followed and not routine.resting:
+        routine.note(id(optimizer) if outermost else None, outermost)
+
+
+def _open_step(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
     local = probe.local
     # An exception in a step skips the hook after it, so an open step counts only if still running.
     if local.step is not None and any(
@@ -95,13 +109,17 @@ def _begin(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> 
 
 def _end(probe: Probe, frame: FrameType) -> None:
     local = probe.local
-    if local.step is not None and id(frame) == local.step_frame:
+    if id(frame) == probe.routine.step_frame:
+        probe.routine.end_step()
+    elif local.step is not None and id(frame) == local.step_frame:
         step, local.step = local.step, None
         probe.end_step(step)
-        if probe.flow.moduleless and probe.sampler.credit:
-            probe.flow.trace()
-        else:
-            probe.flow.resume()
+    else:
+        return
+    if probe.flow.moduleless and probe.sampler.credit:
+        probe.flow.trace()
+    else:
+        probe.flow.resume()
 
 
 class SchedulerBuilt(Hook):
@@ -120,6 +138,8 @@ class SchedulerBuilt(Hook):
 
 
 class SchedulerStep(SchedulerBuilt):
+    independent = True
+
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         # Building a scheduler steps it, and SequentialLR steps its children.
         if probe.local.in_scheduler:

@@ -99,7 +99,7 @@ class Loaded(Provenance):
         self._written = 0
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
-        module, offered = token[0][0], argument(*token, 1, "state_dict")
+        module, offered = token[0][0], argument(token[0], token[1], 1, "state_dict")
         missing, unexpected = (getattr(result, f"{n}_keys", []) for n in ("missing", "unexpected"))
         absent = set(missing)
         for name, param in module.named_parameters():
@@ -116,7 +116,7 @@ class Loaded(Provenance):
                 site=probe.sites.here() if probe.sites.called_by_user() else 0,
                 step=probe.step,
                 module=id(module),
-                strict=bool(argument(*token, 2, "strict", True)),
+                strict=bool(argument(token[0], token[1], 2, "strict", True)),
                 offered=len(offered),
                 wanted=matched + len(missing),
                 matched=matched,
