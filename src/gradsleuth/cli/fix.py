@@ -41,13 +41,13 @@ def main(arguments: argparse.Namespace) -> int:
                 refusal = f"nothing was written: {error}"
         write_outputs(replace(result, fix=fix_report.document(outcome, diff, kept)), arguments)
     show_result(result, arguments, terminal)
-    terminal.show(["", *fix_report.lines(outcome), ""] if result.findings else [])
+    terminal.show(["", *fix_report.lines(outcome), *[""] * bool(diff)] if result.findings else [])
     with contextlib.suppress(OSError):
         sys.stdout.buffer.write(diff)
         sys.stdout.flush()
     if refusal:
         raise UsageError(refusal)
-    terminal.show([*[""] * bool(diff), *fix_report.closing(outcome, kept)])
+    terminal.show(["", *fix_report.closing(outcome, kept)])
     mended = outcome.version.execution.result
     status = INTERRUPTED_STATUS if interrupted else mended.status or 0
     if status < 0:

@@ -42,7 +42,8 @@ def full_name(node: ast.AST | None) -> str:
 def bound_names(root: ast.AST) -> set[str]:
     names = {node.id for node in find(root, ast.Name) if isinstance(node.ctx, ast.Store)}
     names |= {node.arg for node in find(root, ast.arg)}
-    names |= {node.name for node in [*find(root, ast.FunctionDef), *find(root, ast.ClassDef)]}
+    names |= {node.name for node in find(root, ast.FunctionDef)}
+    names |= {node.name for node in find(root, ast.ClassDef)}
     return names | {(a.asname or a.name).partition(".")[0] for a in find(root, ast.alias)}
 
 

@@ -107,8 +107,8 @@ class _Rewriter(cst.CSTTransformer):
             (line, len(lines[line - 1].encode()[:column].decode(errors="ignore")))
             for line, column in (tree.start(node), tree.end(node))
         )
-        kinds: Any = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
-        kinds = kinds if isinstance(node, ast.stmt) else cst.BaseExpression
+        statements = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
+        kinds = statements if isinstance(node, ast.stmt) else (cst.BaseExpression,)
         for twin, place in self._positions.items():
             if not isinstance(twin, kinds):
                 continue

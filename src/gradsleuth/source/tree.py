@@ -200,4 +200,4 @@ def number(node: ast.AST | None) -> float | None:
         value = number(node.operand)
         return None if value is None else -value
     is_number = isinstance(node, ast.Constant) and type(node.value) in (int, float)
-    return node.value if is_number else None  # type: ignore[union-attr, return-value]
+    return node.value if is_number else None  # type: ignore[union-attr]

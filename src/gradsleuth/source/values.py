@@ -164,7 +164,7 @@ def _of_key(project: Project, node: ast.AST, key: str) -> Iterator[ast.expr]:
     stores = [
         store
         for store in (*project.find(ast.Attribute), *project.find(ast.Subscript))
-        if isinstance(store.ctx, ast.Store) and key_of(store) == key
+        if isinstance(getattr(store, "ctx", None), ast.Store) and key_of(store) == key
     ]
     own = [store for store in stores if owner and tree.holds(owner, store)]
     for store in own if own and base == "self" else stores:

@@ -89,7 +89,7 @@ def _size(project: Project, backward: ast.Call, step: ast.AST | None, size: int)
     """The script's own name for the size of a group, if it has one."""
     guard, loops = tree.enclosing(step, ast.If), tree.loops(backward)
     tests = [guard.test] if guard and loops and tree.holds(loops[0], guard) else []
-    for header in tests or [getattr(loop, "iter", loop) for loop in loops[:1]]:
+    for header in tests or [loop.iter for loop in loops[:1] if isinstance(loop, ast.For)]:
         for part in tree.find(header, ast.expr):
             if size in map(tree.number, origins(project, part)):
                 return tree.atom(part)

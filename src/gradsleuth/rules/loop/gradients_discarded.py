@@ -60,7 +60,7 @@ def _clear_after_the_step(found: Finding, run: Run, project: Project) -> Iterato
     cycle = usual_cycle(run, training_of(run, found))
     if pair := meeting(project, cycle.clear_site, cycle.site):
         clear, step = pair
-        later = [c for c in tree.calls(tree.parent(tree.statement(step)), "zero_grad")]
+        later = tree.calls(tree.parent(tree.statement(step)), "zero_grad")
         if any(tree.start(call) > tree.start(step) for call in later):
             yield edit("clear the gradients only after the step", Remove(tree.statement(clear)))
         yield edit("clear the gradients just after the step", Move(clear, end_of_step(step)))

@@ -105,7 +105,7 @@ def along(call: ast.AST | None, axis: int) -> list[Change]:
 def _is_logit(run: Run, project: Project, node: ast.AST, removed: ast.AST | None) -> bool:
     """Whether an expression is computed from a model's output, with no sigmoid of its own."""
     sites = [seen.event.site for seen in run.events(Pass)]
-    sites += [record.site for record in (*run.all(Evaluation), *run.all(Inputs))]
+    sites += [seen.site for seen in run.all(Evaluation)] + [fed.site for fed in run.all(Inputs)]
     sites += [model.call_site for model in run.models.values()]
     models = {tree.last_name(model_called(project.call(site))) for site in sites} - {""}
     for part in ingredients(project, node):

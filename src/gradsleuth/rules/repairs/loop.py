@@ -61,7 +61,7 @@ def stepped(step: ast.Call) -> ast.expr:
 
 
 def differentiated(backward: ast.Call) -> ast.expr | None:
-    """`loss` in `loss.backward()`, `scaler.scale(loss).backward()` and `accelerator.backward(loss)`."""
+    """`loss` in `loss.backward()`, `scaler.scale(loss).backward()` and `backward(loss)`."""
     loss = backward.args[0] if backward.args else tree.receiver(backward)
     return tree.argument(loss, 0) if tree.called(loss) == "scale" else loss
 

@@ -100,8 +100,10 @@ def _added(run: Run, project: Project, training: Training, init: Init) -> list[C
     owners = [tree.receiver(call) for call in tree.calls(built, "parameters")]
     if built is not None and owners and owners[0] and not project.calls("load_state_dict"):
         return [Before(built, _loop(training, built, tree.text(owners[0]), init))]
-    names = [(node, tree.target(node)) for node in project.stack(model.site)]
-    return [After(n, _loop(training, n, tree.text(name), init)) for n, name in names if name][-1:]
+    for node in reversed(project.stack(model.site)):
+        if name := tree.target(node):
+            return [After(node, _loop(training, node, tree.text(name), init))]
+    return []
 
 
 def _loop(training: Training, near: ast.AST, model: str, init: Init) -> str:
