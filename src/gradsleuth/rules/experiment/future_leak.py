@@ -1,3 +1,4 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -9,7 +10,9 @@ from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
+from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins, parameters
 from gradsleuth.trace.experiments import Dependence
 
 
@@ -51,8 +54,23 @@ def _look_only_backwards(found: Finding, run: Run, project: Project) -> Iterator
     yield edit("normalise over the keys, with `dim=-1`", *along(call, -1))
     if call is not None and tree.called(call) == "scaled_dot_product_attention":
         yield edit("pass `is_causal=True`", Keyword(call, "is_causal", "True"))
+    if call is not None:
+        yield from _masked(project, call)
     for mask in project.calls("tril", "triu"):
         method = operand(mask) not in mask.args
         if (shift := tree.argument(mask, 1 - method, "diagonal")) is not None:
             diagonal = "0" if tree.called(mask) == "tril" else "1"
             yield edit("put the causal mask on the diagonal", Replace(shift, diagonal))
+
+
+_MASK_ARGUMENTS = {"TransformerEncoderLayer": "src_mask", "TransformerEncoder": "mask"}
+
+
+def _masked(project: Project, call: ast.Call) -> Iterator[Edit]:
+    function = tree.enclosing(call, ast.FunctionDef)
+    inputs = parameters(function)[1:] if function else []
+    for kind in map(tree.called, origins(project, call.func)):
+        if kind in _MASK_ARGUMENTS and inputs:
+            make = spell(call, "torch.nn.Transformer.generate_square_subsequent_mask")
+            mask = f"{make}({inputs[0]}.shape[1], {inputs[0]}.device)"
+            yield edit("give attention a causal mask", Keyword(call, _MASK_ARGUMENTS[kind], mask))

@@ -84,7 +84,7 @@ def _leave_it_to_autograd(found: Finding, run: Run, project: Project) -> Iterato
         for node in project.find(ast.Attribute)
         if node.attr == "apply" and tree.last_name(node.value) == owner.name
     ]
-    context, *names = parameters(forward)
+    context, *names = ["ctx"] * bool(method(owner, "setup_context")) + parameters(forward)
     lines = [s for s in tree.body(forward) if context not in (n.id for n in tree.find(s, ast.Name))]
     plain = fresh(owner, re.sub(r"(?<!^)(?=[A-Z])", "_", owner.name).lower(), "plain_forward")
     source = "\n".join(tree.text(line) for line in lines).replace("\n", "\n    ")

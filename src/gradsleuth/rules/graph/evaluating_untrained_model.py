@@ -67,7 +67,7 @@ def evaluating_untrained_model(run: Run, code: Code) -> Iterator[Finding]:
 
 @evaluating_untrained_model.remedy
 def _load_what_was_trained(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
-    pairs = {(e.model, e.unlike) for e in run.all(Evaluation) if e.unlike}
+    pairs = {(e.model, e.unlike) for e in run.all(Evaluation) if e.unlike not in (0, e.model)}
     for blank, trained in sorted(pairs):
         for new, old in zip(
             *(project.stack(run.models[id].site)[::-1] for id in (blank, trained)), strict=False

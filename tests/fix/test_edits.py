@@ -1,0 +1,65 @@
+"""Each rule's edit, on the scripts that hold its fault."""
+
+import pytest
+from experiments.experimenting import experiment_on_script
+
+from gradsleuth.judge import code_of
+from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.rules.remedies import propose
+from gradsleuth.source.project import Project
+from watching import SCRIPTS, watch_script
+
+# Only the author can say what these meant, so the rule's advice stands alone.
+ADVICE_ONLY = {
+    "detached-graph/argmax",
+    "evaluating-untrained-model/initial_weights_restored",
+    "future-leak/centred_convolution",
+    "label-mapping-mismatch/flipped_binary",
+    "labels-shifted-twice/time_major",
+    "non-finite-data/infinite_target",
+    "plateau-on-train-loss/swapped_results",
+    "target-format/crash_labels_from_one",
+    "unused-parameter/raw_bias",
+}
+EXPERIMENTS = SCRIPTS.parent / "experiments" / "scripts"
+FAULTY = [
+    script
+    for script in sorted([*SCRIPTS.glob("*/fires_*.py"), *EXPERIMENTS.glob("*/fires_*.py")])
+    if script.parent.name in catalogue() and catalogue()[script.parent.name].remedies
+]
+
+
+def name(path):
+    return f"{path.parent.name}/{path.stem.removeprefix('fires_')}"
+
+
+def judged(script, rule):
+    if catalogue()[rule].family == "experiment":
+        return experiment_on_script(script)[0], None
+    watch, crash = watch_script(script)
+    return watch._finished, crash
+
+
+def first_patch(script, rule):
+    result, _ = judged(script, rule)
+    finding = next(finding for finding in result.findings if finding.rule == rule)
+    run = result.main_run
+    return next(propose(finding, run, Project(code_of(run))), None)
+
+
+@pytest.mark.parametrize("script", FAULTY, ids=name)
+def test_the_first_patch_leaves_a_script_that_runs_without_the_fault(script, tmp_path):
+    rule = script.parent.name
+    patch = first_patch(script, rule)
+    if name(script) in ADVICE_ONLY:
+        assert patch is None
+        return
+    assert patch is not None
+    (mended := tmp_path / script.name).write_text(patch.texts[str(script)])
+
+    result, crash = judged(mended, rule)
+
+    assert crash is None
+    assert result.steps > 0
+    assert result.checks[rule].status != "failed"
+    assert [(f.rule, f.seen) for f in result.findings if f.severity != "note"] == []
