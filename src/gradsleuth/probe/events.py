@@ -143,6 +143,18 @@ class Observer:
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
 
+    def can_rest(self) -> bool:
+        """Whether steps just like the last one may go by with only `on_routine_step` to tell."""
+        return True
+
+    def on_routine_call(self, args: tuple[Any, ...]) -> None:
+        """The arguments of a forward pass, the module first, or of a loss."""
+
+    def on_routine_step(self, fit: Fit, loss: float) -> None: ...
+
+    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
+        """A rest of so many steps has ended. The events of the step under way are to follow."""
+
     def before_forward(self, forward: Forward, call: Call) -> None: ...
 
     def after_forward(self, forward: Forward, call: Call) -> None: ...

@@ -47,6 +47,10 @@ class Recorder:
             self._tallies[event] = [1, step, step]
             self.hurry()
 
+    def tallies_of(self, events: list[Event]) -> list[list[int]]:
+        """The count, first step and last step of each event, to be advanced in place."""
+        return [self._tallies[event] for event in events if event in self._tallies]
+
     def hurry(self) -> None:
         self.due = min(self.due, self._flushed + FIRST_INTERVAL_S)
 

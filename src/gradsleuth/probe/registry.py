@@ -41,6 +41,7 @@ class ModuleInfo:
     evaluated: bool = False
     model: ModelState | None = None
     placed: bool = False
+    mode_layers: list[weakref.ref[nn.Module]] | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -263,6 +264,8 @@ class Registry:
     def _strays(self, path: str, module: nn.Module, site: int, model: ModelState) -> list[Stray]:
         strays = []
         for attribute, value in vars(module).items():
+            if type(value) in _SETTINGS:
+                continue
             if attribute in _MODULE_STATE or attribute.startswith("_flat_weight"):
                 continue
             held = members(value)
@@ -284,6 +287,7 @@ class Registry:
 
 
 _MODULE_STATE = frozenset(vars(nn.Module()))
+_SETTINGS = frozenset({bool, int, float, str, type(None)})
 _MAX_MEMBERS = 256
 
 

@@ -30,7 +30,7 @@ set_eval_frame = _optional(_eval_frame, "set_eval_frame", None)
 _graph_task = _optional(_C, "_current_graph_task_id", -1)
 _transforms_active = _optional(_C, "_are_functorch_transforms_active", False)
 _jit_tracing = _optional(_C, "_is_tracing", False)
-_dispatch_modes = _optional(_C, "_len_torch_dispatch_stack", 0)
+dispatch_modes = _optional(_C, "_len_torch_dispatch_stack", 0)
 no_function_modes = getattr(_C, "DisableTorchFunction", nullcontext)
 
 
@@ -54,7 +54,7 @@ _NOTHING = nullcontext()
 
 def no_dispatch_modes() -> AbstractContextManager[object]:
     """Hides our own ops from a FLOP counter or a tape, if one is listening."""
-    return _C._DisableTorchDispatch() if _dispatch_modes() else _NOTHING
+    return _C._DisableTorchDispatch() if dispatch_modes() else _NOTHING
 
 
 def next_sequence_nr() -> int:

@@ -53,6 +53,8 @@ class Sites:
         self._files: set[str] = set()
         self._start_folder = os.getcwd()
         self.records: dict[int, Site] = {}
+        # The answer for a call that is announced after it has returned.
+        self.pinned: int | None = None
 
     def package(self, code: CodeType) -> str:
         path = code.co_filename
@@ -62,6 +64,8 @@ class Sites:
 
     def here(self, frame: FrameType | None = None) -> int:
         """The innermost line of the user's at or above a frame."""
+        if self.pinned is not None:
+            return self.pinned
         frame = start = frame or sys._getframe(1)
         packages = self._packages
         key: list[object] = [""]

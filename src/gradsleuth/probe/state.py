@@ -14,6 +14,7 @@ from gradsleuth.probe.events import Backward, Forward, LoaderState, Observer, St
 from gradsleuth.probe.fits import Fit, Fits
 from gradsleuth.probe.recorder import Recorder
 from gradsleuth.probe.registry import Registry
+from gradsleuth.probe.routine import Routine
 from gradsleuth.probe.sampling import Sampler
 from gradsleuth.probe.sites import Sites
 from gradsleuth.probe.tensors import Number, readable
@@ -64,6 +65,7 @@ class Probe:
         self.fits = Fits(self)
         self.sampler = Sampler(plan)
         self.flow = Dataflow(self)
+        self.routine = Routine(self)
         self.loaders: dict[object, LoaderState] = {}
         self.step = 0
         self.backwards = 0
@@ -89,6 +91,9 @@ class Probe:
 
     def observer(self, kind: type[SomeObserver]) -> SomeObserver | None:
         return next((o for o in self._observers if isinstance(o, kind)), None)
+
+    def observers_can_rest(self) -> bool:
+        return all(can_rest() for _, can_rest in self._handlers["can_rest"])
 
     def emit(self, event: str, *args: Any) -> None:
         for name, handler in self._handlers[event]:
@@ -116,6 +121,8 @@ class Probe:
 
     def count(self, event: Event) -> None:
         self.recorder.count(event, self.step)
+        if self.routine.followed:
+            self.routine.counted(event)
 
     def can_read(self, tensor: torch.Tensor) -> bool:
         """Whether a value may be read now: free on a CPU, and a wait on any other device."""
@@ -151,6 +158,7 @@ class Probe:
         self.fits.stepped(fit)
         self.sampler.stepped(fit.pace, fit.steps, self.step, self.flow.size)
         self.flow.reset()
+        self.routine.stepped(step)
         if self.plan.steps is not None and self.step >= self.plan.steps:
             self.halt()
         self.tick()
@@ -184,7 +192,12 @@ class Probe:
         self.emit("on_flush")
         self.note_rank()
         progress = Progress(
-            self.step, self.backwards, time.monotonic() - self.recorder.started, *self._rank, ending
+            self.step,
+            self.backwards,
+            time.monotonic() - self.recorder.started,
+            *self._rank,
+            ending,
+            seams.compiler_was_used(),
         )
         self.recorder.update(Progress, lambda: progress)
         self.recorder.flush()
@@ -196,6 +209,8 @@ class Probe:
         self.halt = lambda: None
         self.flow.leave()
         with seams.no_function_modes():
+            self.routine.inside = False
+            self.routine.wake()
             self.emit("on_finish")
             self.flush(ending)
 

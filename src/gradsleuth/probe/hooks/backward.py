@@ -91,6 +91,8 @@ def _is_ordinary(probe: Probe, loss: torch.Tensor) -> bool:
     if not 0 < abs(value := loss.item()) < math.inf:
         return False
     routine.loss = float(value)
+    for call in routine.unwatched:
+        probe.emit("on_routine_call", call.args)
     routine.unwatched.clear()
     return True
 

@@ -24,8 +24,11 @@ def guarded(probe: Probe, name: str, action: Callable[..., Any], *args: Any) -> 
     """Run our code unseen by compilers and modes, and keep its exceptions from the user's."""
     compiler = seams.set_eval_frame(None)
     try:
-        with seams.no_function_modes(), seams.no_dispatch_modes():
-            return action(probe, *args)
+        with seams.no_function_modes():
+            if not seams.dispatch_modes():
+                return action(probe, *args)
+            with seams.no_dispatch_modes():
+                return action(probe, *args)
     except Exception as error:
         probe.fail(name, error)
         return None

@@ -1,6 +1,7 @@
 """Module calls, losses and functional dropout."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -130,12 +131,24 @@ class ModuleCall(Hook):
             probe.emit("on_error", "forward", error, call)
             return
         call.output = result
+        if forward.model.record.opaque:
+            for layer in self._hidden_layers(probe, call.module):
+                _note_mode(forward, layer, (result,))
         if probe.sampler.credit:
             probe.flow.mark_output(forward, call.input, result)
         probe.emit("after_forward", forward, call)
         probe.flow.resume()
         if not forward.grad:
             probe.tick()
+
+    def _hidden_layers(self, probe: Probe, module: nn.Module) -> list[nn.Module]:
+        """Compiled code hides its calls, so the layers at its two ends are taken to have run."""
+        info = probe.registry.info(module)
+        if info.mode_layers is None:
+            found = [m for m in module.modules() if isinstance(m, _MODE_DEPENDENT)]
+            active = [m for m in found if getattr(m, "p", 1) > 0]
+            info.mode_layers = [weakref.ref(layer) for layer in {*active[:2], *active[-2:]}]
+        return [layer for ref in info.mode_layers if (layer := ref()) is not None]
 
 
 def _has_fast_path(module: nn.Module | None) -> bool:

@@ -22,6 +22,9 @@ class ByHand(Observer):
         self._values: torch.Tensor | None = None
         self._moving = False
 
+    def can_rest(self) -> bool:
+        return self._fit is None
+
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         if backward.deep:
             self._find_weights(backward, loss)
@@ -77,11 +80,13 @@ class ByHand(Observer):
         probe = self.probe
         if probe.local.step is not None:
             return
-        leaves = graph.leaves(loss)
-        states = [state for leaf in leaves if (state := probe.registry.find(leaf)) is not None]
         stepped = {s for f in probe.fits.live if f.optimizer and f.steps for s in f.params}
-        if not stepped.isdisjoint(states):
-            return
+        leaves = []
+        for node in filter(graph.is_leaf, graph.nodes(loss)):
+            if probe.registry.find(node.variable) in stepped:
+                return
+            leaves.append(node.variable)
+        states = [state for leaf in leaves if (state := probe.registry.find(leaf)) is not None]
         if self._fit is not None and not set(self._fit.params).isdisjoint(states):
             return
         if not states and not probe.registry.models:

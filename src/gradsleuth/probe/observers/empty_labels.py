@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from gradsleuth.probe.events import Backward, Loss, Observer
+from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, readable
@@ -38,6 +39,14 @@ class EmptyBatches(Observer):
         super().__init__(probe)
         self._counts: dict[int, _Counts] = {}
         self._latest: tuple[_Counts, torch.Tensor, bool] | None = None
+        self._counted: _Counts | None = None
+
+    def can_rest(self) -> bool:
+        return not any(counts.empty for counts in self._counts.values())
+
+    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
+        if self._counted is not None:
+            self._counted.batches += steps + after_backward
 
     def on_loss(self, loss: Loss) -> None:
         if loss.name not in CLASS_LOSSES or not loss.prediction.requires_grad:
@@ -55,6 +64,7 @@ class EmptyBatches(Observer):
             return
         counts, target, mean = latest
         counts.batches += 1
+        self._counted = counts
         if counts.empty:
             self.probe.recorder.update(counts, counts.record)
         # A loss with other terms has something to learn from, even where this one has not.

@@ -95,6 +95,9 @@ class Graphs(Observer):
         self._latest: _Pile | None = None
         self._input: weakref.ref[torch.Tensor] | None = None
 
+    def can_rest(self) -> bool:
+        return (pile := self._latest) is None or (not pile.unused and len(pile.spent) < 2)
+
     def after_forward(self, forward: Forward, call: Call) -> None:
         output = call.output
         outputs = [output] if type(output) is torch.Tensor else list(tensors_in(output))

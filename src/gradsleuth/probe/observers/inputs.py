@@ -3,8 +3,9 @@
 import functools
 import heapq
 import time
+import weakref
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -90,6 +91,28 @@ class Feeds(Observer):
         self._feeds: dict[ModuleInfo, Feed] = {}
         self._pending: list[_Batch] = []
         self._described: dict[Fit, Feed] = {}
+        self._hashing: list[weakref.ref[torch.nn.Module]] = []
+        # The latest input that needs hashing was not the call's first argument.
+        self._by_name = False
+
+    def can_rest(self) -> bool:
+        self._hashing = [info.ref for info, feed in self._feeds.items() if feed.hashing]
+        return not self._by_name
+
+    def on_routine_call(self, args: tuple[Any, ...]) -> None:
+        if not self._hashing or not any(ref() is args[0] for ref in self._hashing):
+            return
+        feed, data = self.feed_of(args[0]), readable(args[1]) if len(args) > 1 else None
+        if feed and feed.hashing and data is not None and data.dim() and not args[1].requires_grad:
+            self._add_rows(feed, row_hashes(data), data.numel())
+            if self._described.get(feed.fit) is feed:
+                self.probe.recorder.update(feed, feed.record)
+
+    def _add_rows(self, feed: Feed, hashes: torch.Tensor, elements: int) -> None:
+        feed.unread.append(hashes)
+        feed.elements += min(elements, len(hashes) * ROW_ELEMENTS)
+        if self.probe.can_read(hashes):
+            feed.read()
 
     def feed_of(self, module: torch.nn.Module) -> Feed | None:
         return self._feeds.get(self.probe.registry.info(module))
@@ -104,6 +127,7 @@ class Feeds(Observer):
         info = probe.registry.info(call.module)
         feed = self._feeds.get(info)
         hashing = feed is None or feed.hashing or probe.sampler.credit > 0
+        self._by_name = hashing and not (call.args and call.args[0] is given)
         if not hashing and not probe.sampler.sampled:
             return
         data = readable(given)
@@ -134,10 +158,7 @@ class Feeds(Observer):
                 feed.summaries += 1
                 feed.batch_rows = max(feed.batch_rows, summary.shape[0])
             if hashes is not None and feed.hashing:
-                feed.unread.append(hashes)
-                feed.elements += min(elements, len(hashes) * ROW_ELEMENTS)
-                if self.probe.can_read(hashes):
-                    feed.read()
+                self._add_rows(feed, hashes, elements)
             if self._described.setdefault(step.fit, feed) is feed and feed.fit is step.fit:
                 self.probe.recorder.update(feed, feed.record)
 

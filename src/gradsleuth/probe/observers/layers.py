@@ -160,7 +160,7 @@ class Layers(Observer):
             return
         count = given.numel() // given.shape[1]
         axes = [axis for axis in range(given.dim()) if axis != 1]
-        own_variance, own_mean = (host(t) for t in torch.var_mean(given, axes, correction=0))
+        own_variance, own_mean = map(host, _variance_and_mean(given, axes))
         own, running = ((v + 1e-5).sqrt() for v in (own_variance, host(variance)))
         gap = ((own_mean - host(mean)) / running).square() + (own / running - 1).square()
         self._norms[made] = Norm(made.site, made.layer_site, count, len(given), gap.mean().item())
@@ -216,6 +216,14 @@ class Layers(Observer):
             found = (b.activations for b in step.backwards if b.activations is not None)
             if (first := next(found, None)) is not None:
                 self.probe.write(replace(first, fit=step.fit.id, fit_step=step.fit.steps))
+
+
+def _variance_and_mean(tensor: torch.Tensor, axes: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+    if not tensor.is_cpu or tensor.element_size() < 4:
+        return torch.var_mean(tensor, axes, correction=0)
+    # On a CPU `var_mean` is not vectorised, and costs more than the layer does.
+    mean = tensor.mean(axes, keepdim=True)
+    return (tensor - mean).square_().mean(axes), mean.reshape(-1)
 
 
 def _is_rectifying_clamp(op: Op) -> bool:

@@ -96,6 +96,12 @@ class Ledger(Observer):
                 witness.stamp(_grad(witness))
                 witness.size = None
 
+    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
+        # The routine clears its gradients, so those of a backward pass are all new.
+        for witness in book.witnesses if (book := self._books.get(fit)) else ():
+            witness.stamp(None if after_backward else _grad(witness))
+            witness.used, witness.edited = witness.grad is not None, False
+
     def on_swap(self) -> None:
         self._books, self._live = {}, None
 

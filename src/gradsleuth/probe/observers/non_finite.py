@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from gradsleuth.probe import hazards
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
 from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, all_finite, gradient_values, readable
 from gradsleuth.trace.loop import NonFinite
@@ -23,6 +24,8 @@ MAX_REPORTS = 8
 MAX_UNREAD = 1 << 16
 MAX_PASSES_PER_STEP = 256
 REPORTED_INDICES = 8
+# A gradient no larger than a bias may be kept for one step longer than the script keeps it.
+KEPT_ELEMENTS = 1 << 14
 
 
 @dataclass(slots=True)
@@ -44,6 +47,7 @@ class FirstNonFinite(Observer):
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)
         self._maps: dict[int, hazards.GraphMap] = {}
+        self._outlines: dict[int, int] = {}
         self._unread: list[_Pass] = []
         # The passes of the latest step, and of the one under way, whose losses were finite.
         self._stepped: list[_Pass] = []
@@ -51,8 +55,32 @@ class FirstNonFinite(Observer):
         self._data: dict[str, tuple[int, torch.Tensor]] = {}
         self._forward: Forward | None = None
         self._output: torch.Tensor | None = None
+        self._witness: ParamState | None = None
+        self._last_gradient = 0
+        # Of the latest routine step: its number, its batch, its loss, and the witness's gradient.
+        self._routine: tuple[int, int, float, torch.Tensor | None] = (0, -1, 0.0, None)
         self._reports = 0
         self._lost = False
+
+    def can_rest(self) -> bool:
+        return not self._lost and not any(entry.watched for entry in self._stepped)
+
+    def on_routine_step(self, fit: Fit, loss: float) -> None:
+        param = self._witness and self._witness.tensor()
+        grad = None if param is None else param.grad
+        if type(grad) is not torch.Tensor:
+            grad = None
+        # One that each step replaces can be kept as it is, and summed only if the observers wake.
+        elif id(grad) == self._last_gradient or grad.numel() > KEPT_ELEMENTS:
+            self._last_gradient, grad = id(grad), grad.detach().sum()
+        self._routine = (self.probe.step, self.probe.local.batch, loss, grad)
+
+    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
+        if steps and self._stepped:
+            last = self._stepped[-1]
+            step, batch, last.loss, grad = self._routine
+            last.gradient = None if grad is None else grad.detach().sum()
+            last.when = replace(last.when, step=step, batch=batch)
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if forward.grad and call.input is not None and not call.input.requires_grad:
@@ -75,7 +103,7 @@ class FirstNonFinite(Observer):
             NonFinite(probe.step, "unknown", backward.site, batch=batch, loader=loader), value
         )
         if backward.deep and probe.flow.ops:
-            self._maps[backward.site] = hazards.GraphMap.of(loss, probe.flow.ops)
+            self._map(backward.site, loss)
         if isinstance(value, float) or len(self._unread) >= MAX_UNREAD:
             self._read()
         if not isinstance(value, float):
@@ -91,6 +119,14 @@ class FirstNonFinite(Observer):
         if known is not None and known.hazards and not backward.scaled and not self._lost:
             for hazard, node in known.nodes_in(loss):
                 node.register_hook(self._watcher(entry, hazard))
+
+    def _map(self, site: int, loss: torch.Tensor) -> None:
+        """The same ops make the same graph, and mapping it is a tenth of a deep step's cost."""
+        ops = self.probe.flow.ops
+        first = ops[0][0]
+        outline = hash(tuple((n - first, op.name, op.site, op.shape) for n, op in ops))
+        if self._outlines.get(site) != outline:
+            self._outlines[site], self._maps[site] = outline, hazards.GraphMap.of(loss, ops)
 
     def _watcher(self, entry: _Pass, hazard: hazards.Hazard) -> Any:
         def watch(outgoing: Any, incoming: Any) -> None:
@@ -111,7 +147,8 @@ class FirstNonFinite(Observer):
         for state in step.fit.params[:2][::-1]:
             param = state.tensor()
             if param is not None and (values := gradient_values(param)) is not None:
-                last.gradient = values.sum()
+                last.gradient, self._witness = values.sum(), state
+                self._last_gradient = id(param.grad)
                 break
 
     def on_error(self, phase: str, error: BaseException, subject: Any) -> None:

@@ -72,6 +72,9 @@ class Replicas(Observer):
         self._unread: list[_Look] = []
         self._named = False
 
+    def can_rest(self) -> bool:
+        return _world_size() == 1
+
     def on_replicated(self, wrapper: DistributedDataParallel) -> None:
         registry = self.probe.registry
         named = {name: registry.param(p) for name, p in wrapper.module.named_parameters()}

@@ -92,6 +92,9 @@ class Schedulers(Observer):
         self.probe.recorder.update(state, state.snapshot)
         return state
 
+    def can_rest(self) -> bool:
+        return not self._plateau
+
     def on_scheduler(self, scheduler: Any) -> None:
         if (state := self._state(scheduler)) is not None:
             site = self.probe.sites.builder(scheduler)[0]

@@ -44,16 +44,27 @@ class Series(Observer):
         fit = step.fit
         if fit.pace.muted:
             return
-        track = self._tracks.get(fit) or self._tracks.setdefault(fit, _Track())
         values = [b.value for b in step.backwards if b.value is not None]
         value = values[0] if len(values) == 1 else _mean(values)
         forwards = step.backwards[-1].forwards if step.backwards else ()
+        self._add(fit, value, forwards[0].batch if forwards else -1)
+
+    def on_routine_step(self, fit: Fit, loss: float) -> None:
+        track = self._tracks.get(fit)
+        if track is None:
+            return
+        if track.steps and fit.steps < track.end and not track.unread:
+            self._take(fit, track, loss, self.probe.local.batch)
+        else:
+            self._add(fit, loss, self.probe.local.batch)
+
+    def _add(self, fit: Fit, value: Number | None, batch: int) -> None:
+        track = self._tracks.get(fit) or self._tracks.setdefault(fit, _Track())
         rates = None
         if fit.steps >= track.end:
             track.end, rates = fit.steps + 1 + fit.steps // RESOLUTION, _rates(fit)
-        batch = forwards[0].batch if forwards else -1
         track.unread.append((fit.steps, self.probe.step, value, batch, rates))
-        if value is None or isinstance(value, float) or step.sampled:
+        if value is None or isinstance(value, float) or fit.pace.sampled:
             self._read(fit, track)
 
     def on_flush(self) -> None:
@@ -73,16 +84,20 @@ class Series(Observer):
             value = math.nan if number is None else float(number)
             if not track.steps:
                 track.start, track.first_step = fit_step, step
-            track.steps += 1
-            track.total += value
-            track.low = min(track.low, value)
-            if value > track.high:
-                track.high, track.high_batch = value, batch
-            if value > JUMP * track.level > 0:
-                self.probe.sampler.look_closer(fit.pace)
-            track.level = 0.9 * track.level + 0.1 * value if track.level == track.level else value
+            self._take(fit, track, value, batch)
             if rates is not None:
                 self._write(fit, track, rates)
+
+    def _take(self, fit: Fit, track: _Track, value: float, batch: int) -> None:
+        track.steps += 1
+        track.total += value
+        if value < track.low:
+            track.low = value
+        if value > track.high:
+            track.high, track.high_batch = value, batch
+        if value > JUMP * track.level > 0:
+            self.probe.sampler.look_closer(fit.pace)
+        track.level = 0.9 * track.level + 0.1 * value if track.level == track.level else value
 
     def _write(self, fit: Fit, track: _Track, rates: tuple[float, ...]) -> None:
         self.probe.write(
