@@ -29,6 +29,9 @@ from gradsleuth.trace.models import Group, Optimizer, Param, Update
 from gradsleuth.trace.process import Progress
 
 LAYERS, STEPS, VALIDATIONS, OPENINGS = 500, 1_000_000, 1000, 5
+# A busy machine stretches the clock far more than it does CPU time.
+MEASURES = ("text shown", "charts on the screen drawn", "CPU time of the page's main thread")
+FIRST_TEXT = "performance.getEntriesByName('first-contentful-paint')[0].startTime"
 # Milliseconds from the start of navigation until every chart on the screen is drawn.
 WAIT_FOR_CHARTS = """() => new Promise((resolve) => {
   const waiting = () => [...document.querySelectorAll(".chart:not(.drawn)")]
@@ -92,19 +95,16 @@ def records():
 
 
 def opening_seconds(playwright, chromium, path):
-    """By the clock, and in CPU time of the page's process, which a busy machine does not stretch.
-
-    Each opening gets a new browser, so that no compiled script is cached.
-    """
+    """In a new browser each time, so that no compiled script is cached."""
     browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
     page = browser.new_page(viewport={"width": 1366, "height": 768})
     page.goto(path.as_uri(), timeout=0)
-    seconds = page.evaluate(WAIT_FOR_CHARTS) / 1000
+    charts, text = page.evaluate(WAIT_FOR_CHARTS), page.evaluate(FIRST_TEXT)
     session = page.context.new_cdp_session(page)
     session.send("Performance.enable")
     metrics = {m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]}
     browser.close()
-    return seconds, metrics["ProcessTime"]
+    return text / 1000, charts / 1000, metrics["ThreadTime"]
 
 
 def main():
@@ -120,9 +120,9 @@ def main():
         path.write_text(render_page(result, suggested_diffs(result)), encoding="utf-8")
         print(f"page: {path.stat().st_size / 1e6:.1f} MB in {time.process_time() - started:.1f} s")
         openings = [opening_seconds(playwright, chromium, path) for _ in range(OPENINGS)]
-        for what, times in zip(("clock", "CPU"), zip(*openings, strict=True), strict=True):
+        for what, times in zip(MEASURES, zip(*openings, strict=True), strict=True):
             spread = f"{min(times):.2f} to {max(times):.2f}"
-            print(f"opening, {what} time: median {statistics.median(times):.2f} s ({spread})")
+            print(f"{what}: median {statistics.median(times):.2f} s ({spread})")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from pathlib import Path
 MAX_RUNS = 20
 # For the few that are large: thousands of layers on many ranks.
 MAX_BYTES = 200_000_000
+# The first records of a small model, with the plan and the manifest.
+ROOM_BYTES = 64 << 10
 
 
 def prune(folders: Sequence[Path], in_use: Callable[[Path], bool]) -> None:
@@ -19,6 +22,16 @@ def prune(folders: Sequence[Path], in_use: Callable[[Path], bool]) -> None:
         total += size_of(folder)
         if kept > 1 and (kept >= MAX_RUNS or total > MAX_BYTES) and not in_use(folder):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def why_unwritable(folder: Path) -> str:
+    """Empty if the folder has room for what a run writes at its start."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(ROOM_BYTES))
+    except OSError as error:
+        return error.strerror or str(error)
+    return ""
 
 
 def size_of(folder: Path) -> int:

@@ -37,6 +37,9 @@ def visit(browser):
     """Opens a page offline and scrolls to each chart. It may not complain, or fetch anything."""
     context, events = browser.new_context(offline=True), []
 
+    # A busy machine can take far longer than Playwright's default to load Plotly.
+    context.set_default_timeout(180_000)
+
     def open_page(path, scheme="light", width=1280):
         page = context.new_page()
         page.set_viewport_size({"width": width, "height": 720})

@@ -56,7 +56,7 @@ def test_a_healthy_run_has_its_charts(tmp_path):
     assert lines["constant prediction"]["y"][0] == pytest.approx(entropy, abs=0.05)
     assert set(page.lines("Learning rate")["learning rate"]["y"]) == {0.1}
     for title in ("Gradient norm by layer", "Update size by layer", "Signal by layer"):
-        assert list(page.lines(title)) == ["0", "2"]
+        assert list(page.lines(title)) == ["layer 0", "layer 2"]
 
 
 def test_the_boxes_are_quantiles_of_the_activations(tmp_path):
@@ -82,7 +82,7 @@ def test_a_loss_that_is_lost_is_marked_where_it_went(tmp_path):
 def test_many_layers_become_a_heatmap(tmp_path):
     deep = MODEL.replace("nn.ReLU(),", "*(nn.Linear(32, 32) for _ in range(9)),")
     figure = page_of(tmp_path, SETUP + deep + LOOP).figures["Gradient norm by layer"]
-    assert figure["layers"] == [str(index) for index in range(11)]
+    assert figure["layers"] == [f"layer {index}" for index in range(11)]
     assert {len(row) for row in figure["values"]} == {len(figure["steps"])}
 
 

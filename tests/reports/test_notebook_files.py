@@ -81,6 +81,13 @@ def test_other_endings(tmp_path, source, status, words):
     assert words in done.stderr
 
 
+def test_an_interrupt_is_no_exception_that_a_cell_may_expect(tmp_path):
+    document = notebook("import signal\nsignal.raise_signal(signal.SIGINT)", "print('too far')")
+    document["cells"][0]["metadata"]["tags"] = ["raises-exception"]
+    done, _ = launch(tmp_path, document, "run")
+    assert (done.returncode, done.stdout) == (130, "")
+
+
 @pytest.mark.slow
 def test_diagnose_tries_an_edit_in_a_cell(tmp_path):
     document = notebook(SETUP, MODEL, f"%%time\n!true\n{STALE_LOOP}")

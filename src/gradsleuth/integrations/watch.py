@@ -1,5 +1,6 @@
 """`with gradsleuth.watch():`, which runs the probe and the rules in one process."""
 
+import contextlib
 import io
 import os
 import sys
@@ -79,10 +80,13 @@ class Watch:
         if not hasattr(self._shell, "kernel"):
             Terminal(sys.stderr).report(result, self._verbose)
             return
-        from gradsleuth.report.html.inline import render_inline
+        forms = {"text/plain": self._text()}
+        # A bug of ours must not fail the user's cell, and the text says as much.
+        with contextlib.suppress(Exception):
+            from gradsleuth.report.html.inline import render_inline
 
-        html = render_inline(result, suggested_diffs(result), self._verbose)
-        self._shell.display_pub.publish({"text/html": html, "text/plain": self._text()})
+            forms["text/html"] = render_inline(result, suggested_diffs(result), self._verbose)
+        self._shell.display_pub.publish(forms)
 
     def _text(self) -> str:
         stream = io.StringIO()

@@ -21,6 +21,7 @@ from traitlets.config import Config
 from gradsleuth.launch.cell_code import lines_above, timing, unwrapped
 from gradsleuth.launch.notebook_file import Cell, read_cells
 from gradsleuth.trace.cells import cell_file
+from gradsleuth.trace.plan import FOLDER_VARIABLE
 
 _MACHINERY = ("IPython", "codeop")
 
@@ -98,7 +99,8 @@ def main(arguments: Sequence[str]) -> int:
     # `plt.show()` must not wait for someone to close a window.
     os.environ.setdefault("MPLBACKEND", "Agg")
     warnings.filterwarnings("ignore", "To exit: use")
-    with tempfile.TemporaryDirectory(prefix="gradsleuth-ipython-") as profile:
+    # A halted process cleans nothing up, so IPython's files go where the run's do.
+    with tempfile.TemporaryDirectory(dir=os.environ.get(FOLDER_VARIABLE)) as profile:
         config = Config({"HistoryManager": {"enabled": False}})
         shell = _Shell.instance(config=config, ipython_dir=profile, compiler_class=_Compiler)
         for cell in cells:

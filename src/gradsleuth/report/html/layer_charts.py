@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 def layer_charts(run: Run, training: Training) -> dict[str, Figure | None]:
     measures = by_layer(run, training)
-    names = {id_: printable(name.removesuffix(".weight")) for id_, name in measures.names.items()}
+    names = {id_: _layer_name(name) for id_, name in measures.names.items()}
     idle = any(max(series.values()) >= MIN_IDLE_SHARE for series in measures.idle_share.values())
 
     def weights(table: Table) -> Table:
@@ -62,6 +62,11 @@ def layer_charts(run: Run, training: Training) -> dict[str, Figure | None]:
             percent=True,
         ),
     }
+
+
+def _layer_name(parameter: str) -> str:
+    name = printable(parameter.removesuffix(".weight"))
+    return f"layer {name}" if name.isdecimal() else name
 
 
 def _over_time(

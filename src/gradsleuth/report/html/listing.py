@@ -76,7 +76,7 @@ def diff_rows(diff: str) -> Iterator[DiffRow]:
             file = line[4:]
         elif hunk := re.match(r"@@ -(\d+)", line):
             yield DiffRow("context", "", f"{file}:{hunk[1]}")
-        elif line != f"+++ {file}":
+        elif line != f"+++ {file}" and line.strip():
             kind = {"+": "added", "-": "removed"}.get(line[0], "context")
             yield DiffRow(kind, line[0], _cut(printable(line[1:].expandtabs(TAB))))
 

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from gradsleuth.phrases import figure, percent
+from gradsleuth.phrases import count, figure, percent
 from gradsleuth.report.diagnostic import remarks
 from gradsleuth.report.html.listing import diff_rows, listings
 from gradsleuth.report.text import printable
@@ -34,7 +34,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"prose": _prose, "figure": figure, "percent": percent}
+    environment.filters |= {"prose": _prose, "counted": count, "figure": figure, "percent": percent}
     environment.globals |= {f.__name__: f for f in (asset, diff_rows, listings, remarks)}
     return environment
 

@@ -35,7 +35,7 @@ function stroke(line, index) {
     validation: { color: setting("validation"), mode: dots },
     baseline: { color: setting("muted"), width: 1.5, dash: "dash" },
     before: { color: setting("error") },
-    after: { color: setting("passed") },
+    after: { color: setting("training") },
     trial: { color: setting("training"), mode: dots },
     layer: { color: layers[index % layers.length], width: 1.6 },
   };
@@ -66,8 +66,8 @@ function drawLines(figure) {
   const annotations = figure.marks.map((mark, index) => ({
     x: place(mark.x), xanchor: place(mark.x) > middle ? "right" : "left",
     xshift: place(mark.x) > middle ? -3 : 3,
-    yref: "paper", y: 0, yanchor: "bottom", yshift: 3 + 17 * index,
-    text: plain(mark.label), showarrow: false, bgcolor: setting("card"), opacity: 0.92,
+    yref: "paper", y: 0, yanchor: "bottom", yshift: 12 + 17 * index,
+    text: plain(mark.label), showarrow: false, bgcolor: setting("card"), opacity: 0.85,
     font: { color: setting(mark.tone), size: 11 },
   }));
   return [data, {
@@ -75,8 +75,7 @@ function drawLines(figure) {
     xaxis: axis({ title: titled(figure.x_title), type: figure.log_x ? "log" : "linear",
       zeroline: false, exponentformat: figure.log_x ? "e" : "SI",
       ...(figure.log_x ? { dtick: 1 } : { hoverformat: ",d" }) }),
-    yaxis: axis({ ...(figure.log_y ? logAxis(figure) : linearAxis(figure)),
-      tickformat: figure.percent ? ".0%" : ".3~g" }),
+    yaxis: axis(figure.log_y ? logAxis(figure) : { ...linearAxis(figure), tickformat: format }),
   }];
 }
 
@@ -84,7 +83,7 @@ function drawLines(figure) {
 function linearAxis(figure) {
   const values = figure.lines.flatMap((line) => line.y);
   const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), 0));
-  return { range: [1.08 * low, 1.08 * high || (low ? 0 : 1)] };
+  return { range: [1.15 * low, 1.08 * high || (low ? 0 : 1)] };
 }
 
 function logAxis(figure) {
