@@ -157,3 +157,38 @@ def test_nothing_runs_unconfined_without_consent(project, monkeypatch, capsys):
     assert "ran" not in refused.out
     assert main(["diagnose", "--allow-unconfined", "train.py"]) == 0
     assert capsys.readouterr().out == "ran\n"
+
+
+@pytest.mark.slow
+def test_the_budget_cuts_a_slow_training(project):
+    text = script("import time", epochs=10**9, each_epoch="time.sleep(1)")
+    done, result = diagnose(project, text, "--budget", "60")
+    assert (done.returncode, result["ending"]) == (0, "stop")
+    assert 0 < result["steps"] < 1000
+    assert "A larger --budget" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_nan_from_a_rare_branch_is_traced_by_an_armed_rerun(project):
+    rare = """
+        if epoch == 7:
+            loss = loss * torch.log(-loss)
+        loss.backward()"""
+    text = script().replace("\n        loss.backward()", rare)
+    done, result = diagnose(project, text, "--steps", "160")
+    [finding] = result["findings"]
+    assert "the op behind the NaN" in done.stderr
+    assert finding["rule"] == "non-finite"
+    assert "torch.log" in text.splitlines()[finding["line"] - 1]
+
+
+@pytest.mark.slow
+def test_the_ranks_of_a_job_keep_their_sockets_in_a_rerun(project):
+    text = script("torch.distributed.init_process_group('gloo'); torch.manual_seed(0)", "", 10**9)
+    text = text.replace(
+        "optimizer = ", "model = nn.parallel.DistributedDataParallel(model)\noptimizer = "
+    )
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    done, result = diagnose(project, text, "--steps", "200", *launcher, "--nproc-per-node", "2")
+    verdicts = {finding["rule"]: finding["verdict"] for finding in result["findings"]}
+    assert (done.returncode, verdicts["missing-zero-grad"]) == (0, "confirmed")

@@ -22,8 +22,8 @@ GRACE_S = 5.0
 class Limits:
     # By `time.monotonic()`.
     deadline: float
-    # Seconds from the first weight update.
-    training: float
+    # Seconds from the first weight update, given those that came before it.
+    training: Callable[[float], float]
     # Seconds that the experiments may take once the script has ended.
     afterwards: float
 
@@ -71,14 +71,15 @@ def follow(
     threading.Thread(target=wait, daemon=True).start()
     stop_at, kill_at = limits.deadline, limits.deadline + limits.afterwards + GRACE_S
     steps, endings, timed_out, told = 0, [""], False, False
+    started, training = time.monotonic(), False
     try:
         while not ended.wait(POLL_S) and (now := time.monotonic()) < kill_at:
             if traces.read() and (runs := traces.runs()):
                 steps = max(run.steps for run in runs)
                 endings = [run.progress.ending for run in runs]
             on_poll(steps)
-            if steps:
-                stop_at = min(stop_at, now + limits.training)
+            if steps and not training:
+                training, stop_at = True, min(stop_at, now + limits.training(now - started))
             if "stop" in endings:
                 if all(endings):
                     break

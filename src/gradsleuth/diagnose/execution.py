@@ -30,11 +30,11 @@ from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.result import Result
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
 from gradsleuth.trace.plan import Intervention, Plan, Sandbox, write_plan
-from gradsleuth.trace.remedies import ProcessGroup, TrainingBegan
+from gradsleuth.trace.remedies import ProcessGroup, TrainingBegan, TrainingEnded
 
 # The first execution's training and its experiments get these shares of the budget. The rest
 # allows two re-runs of the same length.
-TRAINING_SHARE = 0.25
+TRAINING_SHARE, MIN_TRAINING_SHARE = 0.25, 0.1
 EXPERIMENT_SHARE = 0.2
 # The end of each stream is kept: a script's last figures, or its traceback.
 TAIL_BYTES = 16 * 1024
@@ -65,6 +65,7 @@ class Execution:
     folder: Path
     stdout: str
     stderr: str
+    # Without the experiments, so that it foretells what a re-run costs.
     seconds: float
     halted: bool
     # The clock or the user ended it, and not the script or the limit on steps.
@@ -163,6 +164,13 @@ class Executor:
         self._done[key] = execution
         return execution
 
+    def _time_to_train(self, start_up: float) -> float:
+        """A script that is slow to start trains for less, to leave time for a re-run."""
+        if self._first is not None:
+            return self.budget
+        spare = self.seconds_left - EXPERIMENT_SHARE * self.budget - start_up
+        return min(max(spare / 2, MIN_TRAINING_SHARE * self.budget), TRAINING_SHARE * self.budget)
+
     def _shadow(self, change: Change) -> shadows.Shadow:
         try:
             return shadows.create(
@@ -215,8 +223,9 @@ class Executor:
                 )
             except OSError as error:
                 raise UsageError(f"cannot run {self._command[0]}: {error.strerror}") from None
-            training = TRAINING_SHARE * self.budget if self._first is None else self.budget
-            limits = Limits(self._started + self.budget, training, plan.experiment_seconds)
+            limits = Limits(
+                self._started + self.budget, self._time_to_train, plan.experiment_seconds
+            )
             return follow(child, folder, limits, self.interrupted, on_poll)
 
     def _collect(
@@ -243,6 +252,8 @@ class Executor:
         stdout, stderr = (_tail(source / name, shadow) for name in ("stdout", "stderr"))
         result = saved.result_of(traces, manifest, self.config)
         cut_off = ending.timed_out or self.interrupted.is_set()
+        ends = [record.time for run in result.runs for record in run.all(TrainingEnded)]
+        seconds = max(ends) - manifest.started if ends else seconds
         return Execution(change, result, folder, stdout, stderr, seconds, ending.halted, cut_off)
 
 

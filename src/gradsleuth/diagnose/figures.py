@@ -19,6 +19,8 @@ from gradsleuth.trace.remedies import FinalScore
 MAX_PRINTED = 3
 _LOSS_CHANGING_FAMILIES = ("loss", "language")
 _LOSS_CHANGING_RULES = ("class-imbalance", "future-leak", "labels-misaligned", "label-noise")
+# Of the loss family, but mended in the model: the loss means the same afterwards.
+_MODEL_FAULTS = ("output-range", "degenerate-softmax")
 _DISTANCES = {"squared": "squared error", "absolute": "absolute error"}
 
 
@@ -58,7 +60,8 @@ def _is_validated(found: dict[str, Figure]) -> bool:
 
 
 def _changes_the_loss(rule: str) -> bool:
-    return rule in _LOSS_CHANGING_RULES or catalogue()[rule].family in _LOSS_CHANGING_FAMILIES
+    by_family = catalogue()[rule].family in _LOSS_CHANGING_FAMILIES and rule not in _MODEL_FAULTS
+    return by_family or rule in _LOSS_CHANGING_RULES
 
 
 def _held_out(run: Run, finding: Finding, same_loss: bool) -> Iterator[tuple[str, Figure]]:
@@ -67,8 +70,9 @@ def _held_out(run: Run, finding: Finding, same_loss: bool) -> Iterator[tuple[str
         for evaluation in run.all(Evaluation)
         if evaluation.count and evaluation.fate != "trained on" and not is_training_set(evaluation)
     ]
-    kinds = [score.kind for score in run.all(Score)]
-    distance = _DISTANCES.get(kinds[-1], "") if kinds else ""
+    # Where a script has losses of several kinds, an evaluation does not say which it holds.
+    kinds = {score.kind for score in run.all(Score)}
+    distance = _DISTANCES.get(kinds.pop(), "") if len(kinds) == 1 else ""
     loss = distance or ("loss" if same_loss else "")
     sites = {evaluation.site for evaluation in evaluations}
     cut = [score for score in run.all(FinalScore) if score.site in sites]

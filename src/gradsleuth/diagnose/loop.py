@@ -13,7 +13,7 @@ from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Ruling
 from gradsleuth.phrases import count, figure
 from gradsleuth.result import Result
-from gradsleuth.trace.loop import NonFinite
+from gradsleuth.trace.loop import Cycle, NonFinite
 
 _REFUSALS = ("Permission denied", "PermissionError", "gradsleuth keeps")
 
@@ -21,20 +21,26 @@ _REFUSALS = ("Permission denied", "PermissionError", "gradsleuth keeps")
 def first_execution(executor: Executor, *, echo: bool = False) -> Execution:
     """Execute the script as it is, with the experiments, and again if a NaN has no op yet."""
     execution = executor.execute(experiments=True, echo=echo)
-    vague = [
-        record.step
-        for run in execution.result.runs
-        for record in run.all(NonFinite)[:1]
-        if record.phase in ("unknown", "forward", "backward") and not record.op
-    ]
+    vague = _unplaced_nans(execution)
     if vague and executor.can_afford():
         executor.progress.say(f"re-running to find the op behind the NaN at step {vague[0] + 1:,}")
         steps = tuple(range(max(vague[0] - 1, 0), vague[0] + 2))
         armed = executor.execute(experiments=True, deep_steps=steps)
         same_course = armed.result.steps == execution.result.steps
-        if same_course and any(r.op for run in armed.result.runs for r in run.all(NonFinite)):
+        if same_course and not _unplaced_nans(armed):
             return armed
     return execution
+
+
+def _unplaced_nans(execution: Execution) -> list[int]:
+    """The steps of first NaNs for which no more is known than the backward pass that met them."""
+    return [
+        record.step
+        for run in execution.result.runs
+        for record in run.all(NonFinite)[:1]
+        if record.phase in ("unknown", "forward", "backward")
+        and (not record.op or any(record.site == s.event.backward_site for s in run.events(Cycle)))
+    ]
 
 
 def diagnose(executor: Executor, folder: Path) -> Result:
@@ -61,7 +67,9 @@ def diagnose(executor: Executor, folder: Path) -> Result:
         if ruling.verdict == "withdrawn":
             executor.progress.say(f"{finding.rule} is withdrawn, since its remedy did not help")
     diagnosis = saved.Diagnosis(
-        rulings=tuple(rulings), checklist=checklist(result), problems=problems_of(executor, baseline)
+        rulings=tuple(rulings),
+        checklist=checklist(result),
+        problems=problems_of(executor, baseline),
     )
     saved.write_diagnosis(folder, diagnosis)
     return replace(

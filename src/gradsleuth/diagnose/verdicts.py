@@ -51,12 +51,11 @@ def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling
     gone, last = tried[-1]
     if gone and last.outcome == "better":
         return Ruling(*place, "confirmed", last.proof)
-    for _, comparison in tried:
-        if comparison.outcome == "better":
-            measure = f"the fault is still reported, though {comparison.proof.measure}"
-            return Ruling(*place, "inconclusive", replace(comparison.proof, measure=measure))
+    if helped := [c for _, c in tried if c.outcome == "better"]:
+        return Ruling(*place, "inconclusive", helped[0].proof)
     useless = [c for gone, c in tried if gone and c.outcome in ("same", "worse")]
-    unsettled = [c for _, c in tried if c.outcome == "unsettled"]
+    removed_first = sorted(tried, key=lambda trial: not trial[0])
+    unsettled = [c for _, c in removed_first if c.outcome == "unsettled"]
     if finding.rule in SUSPICIONS and finding.severity == "warning":
         if useless and not unsettled:
             return Ruling(*place, "withdrawn", useless[0].proof)
@@ -83,6 +82,10 @@ def _trials(
         proof = replace(
             comparison.proof, change=change.description, diff=change.diff, curves=curves
         )
+        if proof.before is not None and not gone:
+            proof = replace(proof, measure=f"the fault is still reported, and {proof.measure}")
+        elif proof.before is not None and comparison.outcome == "unsettled":
+            proof = replace(proof, measure=f"the gain may be seed noise: {proof.measure}")
         yield gone, replace(comparison, proof=proof)
         # Another way to remove a plain fault would only give the same training again.
         settled = comparison.outcome == "same" and finding.severity == "error"

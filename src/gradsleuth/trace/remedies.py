@@ -21,3 +21,9 @@ class TrainingBegan(Record, frozen=True):
     """The time of the first weight update. Files from before it hold nothing that was learnt."""
 
     time: float
+
+
+class TrainingEnded(Record, frozen=True):
+    """The time at which the script ended or was halted. The experiments come after it."""
+
+    time: float

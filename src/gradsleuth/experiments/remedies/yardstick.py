@@ -10,7 +10,7 @@ from gradsleuth.probe.events import Call, Forward, Loss, Observer, Op, Step
 from gradsleuth.probe.scoring import CLASSES, Baseline, Task, measure, task_of
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in
-from gradsleuth.trace.remedies import FinalScore, ProcessGroup, TrainingBegan
+from gradsleuth.trace.remedies import FinalScore, ProcessGroup, TrainingBegan, TrainingEnded
 
 # Enough rows to tell two models apart, in little memory beside the training's own.
 MAX_BATCHES = 32
@@ -109,6 +109,7 @@ class Yardstick(Observer):
         kept.batches.append(_Batch(call.module, args, kwargs, index, shape, task, _copy(target)))
 
     def on_finish(self) -> None:
+        self.probe.write(TrainingEnded(time.time()))
         # A forward pass of one rank alone could wait for ever on the others.
         if self.probe.should_stop() and self._ranks <= 1:
             for site, kept in self._kept.items():
