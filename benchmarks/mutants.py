@@ -99,10 +99,9 @@ def main() -> int:
         return 0
 
     execution.preload()
-    rows, left_out = [], []
+    rows, left_out = score(rewrites[: args.rewrites], args.jobs), []
     for batch in draw.effective(mutants, args.sample, args.jobs, left_out.append):
         rows += score(batch, args.jobs)
-    rows += score(rewrites[: args.rewrites], args.jobs)
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))
     for kind in dict.fromkeys(row["kind"] for row in rows):

@@ -18,6 +18,8 @@ CASES = Path(__file__).parents[1] / "cases"
 SECONDS = Path(__file__).with_name("seconds.toml")
 # What a fork and a verdict add to a script's own time.
 OVERHEAD_S = 0.1
+# A script of half the cost is 16 times as likely to be drawn.
+PREFERENCE = 4
 # These start a compiler or further processes.
 _NOT_PLAIN = re.compile(r"torch\.compile|num_workers")
 
@@ -79,9 +81,9 @@ def in_turns(variants: Iterable[Variant], seed: int) -> list[Variant]:
     """One of each kind, then another of each, so that any first few are a balanced sample."""
 
     def place(variant: Variant) -> float:
-        """A weighted shuffle, in which a script of half the cost is four times as likely."""
+        """A weighted shuffle, in which the quicker scripts come first more often."""
         luck = random.Random(f"{seed}{variant.name}").expovariate(1)
-        return luck * (variant.case.seconds + OVERHEAD_S) ** 2
+        return luck * (variant.case.seconds + OVERHEAD_S) ** PREFERENCE
 
     kinds: dict[str, list[Variant]] = {}
     for variant in sorted(variants, key=place):

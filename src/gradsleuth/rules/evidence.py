@@ -37,9 +37,14 @@ def judged(run: Run) -> list[tuple[Training, Curve]]:
     return long_enough
 
 
-def harmed(run: Run, skill: float, min_steps: int = MIN_STEPS_TO_JUDGE) -> list[Training]:
-    """The training runs that ended below a skill. A shorter one counts if it has blown up."""
-    ruined = [t for t in run.trainings if t.ruined and min_steps < MIN_STEPS_TO_JUDGE]
+def harmed(
+    run: Run, skill: float, min_steps: int = MIN_STEPS_TO_JUDGE, known: Sequence[Training] = ()
+) -> list[Training]:
+    """The training runs that ended below a skill. A shorter one counts if it has blown up.
+
+    `known` are runs whose harm a rule has seen in a way of its own.
+    """
+    ruined = [*known, *(t for t in run.trainings if t.ruined and min_steps < MIN_STEPS_TO_JUDGE)]
     try:
         poor = [training for training, _ in judged(run) if training.poor(skill)]
     except NotChecked:

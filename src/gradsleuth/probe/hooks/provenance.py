@@ -71,7 +71,9 @@ class ParameterCopied(Provenance):
         registry = probe.registry
         original = registry.param(token[0][0])
         registry.revise(
-            registry.param(result), pretrained=original.trained or original.record.pretrained
+            registry.param(result),
+            pretrained=original.trained or original.record.pretrained,
+            init_site=original.record.init_site,
         )
         if original.trained:
             probe.count(Saved())

@@ -22,6 +22,9 @@ STALLED_SKILL = 0.15
 LARGE_GAIN = 3.5
 EXPLOSION = 50.0
 SATURATED_AT_START = 0.5
+# A shallow model cannot multiply its signal so far. Less than that still shows in its first loss.
+SHALLOW_EXPLOSION = 10.0
+FIRST_LOSS_FACTOR = 100.0
 # A run that recovers to this skill has not been harmed.
 RECOVERED_SKILL = 0.7
 # A deep sigmoid stack loses its signal under any init, which is `vanishing-gradients`.
@@ -89,7 +92,9 @@ def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
             continue
         growth = layers[-1].spread / layers[0].spread_in
         flat = max(layer.saturated for layer in wide)
-        if growth > EXPLOSION or growth != growth:
+        curve = training.curve
+        wild = curve is not None and curve.first_loss > FIRST_LOSS_FACTOR * curve.baseline
+        if growth > (SHALLOW_EXPLOSION if wild else EXPLOSION) or growth != growth:
             effect = (
                 "the spread across samples grew from "
                 f"{figure(layers[0].spread_in)} to {figure(layers[-1].spread)}"

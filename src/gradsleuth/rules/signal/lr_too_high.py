@@ -2,7 +2,7 @@ import statistics
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.training import Training
+from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
@@ -11,7 +11,7 @@ from gradsleuth.rules.names import setting_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.signal.depth import update_sizes
+from gradsleuth.rules.signal.depth import first_layers, late_layers, update_sizes
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -19,6 +19,8 @@ from gradsleuth.source.project import Project
 POOR_SKILL = 0.5
 # A hard task ends below that in any case, so a rough start is blamed only for ending below this.
 WRECKED_SKILL = 0.1
+# Or for killing this share of a layer that began alive.
+KILLED_SHARE = 0.8
 EARLY_STEPS = 12
 # Healthy first steps change the weights by up to a quarter. More wrecks what they held, if the loss
 # also rises by the factor below; and a step of twice their size leaves nothing of them.
@@ -31,6 +33,9 @@ EARLY_GROWTH = 3.0
 RESTLESS_UPDATE = 0.05
 # A rate is to blame for a run that had learnt this much more before a warm-up passed it.
 SKILL_LOST = 0.3
+# Where skill is unknown, harm is a loss that leaps this much and ends about where it began.
+LEAP = 10.0
+NO_PROGRESS = 0.9
 
 
 @rule("updates", "series", "losses")
@@ -42,7 +47,8 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on a run that learns all the same, on LBFGS, and on a range test.
     """
-    for training in harmed(run, POOR_SKILL, min_steps=1):
+    wrecked = [training for training in run.trainings if _wrecked_unscored(run, training)]
+    for training in harmed(run, POOR_SKILL, min_steps=1, known=wrecked):
         symptom = _symptom(run, training) if training.optimizer.kind != "LBFGS" else None
         sweep = sweeps.shows_too_high(run, training)
         if sweep is not None:
@@ -66,13 +72,25 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
+def _wrecked_unscored(run: Run, training: Training) -> bool:
+    """For a loss that we cannot score: first steps that undo the weights, and no recovery."""
+    if training.curve or training.steps < MIN_STEPS_TO_JUDGE or training.is_range_test:
+        return False
+    leap, windows = training.blow_up(LEAP), training.windows
+    early = [size for step, size in update_sizes(run, training) if step < EARLY_STEPS]
+    if leap is None or leap.start >= EARLY_STEPS or max(early, default=0) <= OBLITERATING_UPDATE:
+        return False
+    late = [window.loss for window in windows if 2 * window.start >= training.steps]
+    return bool(late) and statistics.median(late) > NO_PROGRESS * windows[0].loss
+
+
 def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
     blow_up, sizes = training.blow_up(EARLY_GROWTH), update_sizes(run, training)
     end = min(EARLY_STEPS, blow_up.start if blow_up else EARLY_STEPS)
     early = max((size for step, size in sizes if step < end), default=0.0)
     # A NaN out of a loss that was merely noisy has another cause.
     upset = training.blow_up(EARLY_GROWTH if training.lost else UPSET)
-    ruined = training.ruined or training.poor(WRECKED_SKILL)
+    ruined = training.ruined or training.poor(WRECKED_SKILL) or _units_died(training)
     if early > OBLITERATING_UPDATE or (early > WRECKING_UPDATE and upset is not None and ruined):
         return 0, f"one of the first steps changed the weights by {percent(early)} of their size"
     if blow_up is not None and blow_up.start < EARLY_STEPS and ruined:
@@ -80,10 +98,19 @@ def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
         return 0, f"the loss rose from {figure(first)} to {figure(peak)} in the first steps"
     if training.lost:
         return None
+    # After a blow-up any rate gives large steps, so then the steps before it must be large too.
     late = [size for step, size in sizes if 4 * step >= training.steps]
-    if len(late) >= 3 and not blow_up and (size := statistics.median(late)) > RESTLESS_UPDATE:
+    before = [size for step, size in sizes if step < blow_up.start] if blow_up else late
+    size = statistics.median(late) if len(late) >= 3 and before else 0.0
+    if size > RESTLESS_UPDATE and statistics.median(before) > (1 + bool(blow_up)) * RESTLESS_UPDATE:
         return 0, f"late steps still change the weights by {percent(size)} each"
     return _lost_on_the_way_up(training)
+
+
+def _units_died(training: Training) -> bool:
+    first, late = first_layers(training), late_layers(training)
+    alive = {layer.param for layer in first if layer.dead < KILLED_SHARE / 2}
+    return any(x.param in alive and x.dead > KILLED_SHARE for x in (late[-1] if late else ()))
 
 
 def _lost_on_the_way_up(training: Training) -> tuple[int, str] | None:

@@ -2,6 +2,7 @@ import statistics
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
@@ -14,12 +15,23 @@ from gradsleuth.rules.signal.depth import relative
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.models import Update
 
 POOR_SKILL = 0.15
 # Learning from scratch moves the weights by a good part of their size. This is a small part.
 BARELY_MOVED = 0.05
 # And it takes under this share per step, where healthy runs take a thousandth or more.
 SLOW_STEP = 2e-4
+# Weights that end the run at the speed at which they began it are nowhere near a minimum, so the
+# run may have learnt more, and gone this many times further and faster, and still be too slow.
+UNFINISHED_SKILL = 0.5
+STEADY_LEEWAY = 2
+# Of the earlier speed. Over three times the steps, a random walk keeps 0.58 of it.
+STEADY = 0.85
+# Adam's first few steps all have one size, whatever the gradients.
+SETTLED_STEP = 8
+# Adam steps by about its rate. If that is this share of the weights, the gradients are to blame.
+AMPLE_RATE = 2e-3
 # With so few steps, a large batch is as much to blame.
 FEW_STEPS = 100
 
@@ -45,7 +57,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             lr=training.peak_rate,
         )
-    for training in (t for t in harmed(run, POOR_SKILL) if t.id not in swept):
+    for training in (t for t in harmed(run, UNFINISHED_SKILL) if t.id not in swept):
         last = training.updates[-1] if training.updates else None
         if (
             last is None
@@ -53,13 +65,16 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             or any(p.pretrained for p in training.params)
         ):
             continue
-        moved = relative(last, last.moved, run) or [
-            m / w for m, w in zip(last.moved, last.weight, strict=True) if w
-        ]
-        if not moved or not 0 < (share := statistics.median(moved)) < BARELY_MOVED:
+        share, steady = _moved(run, last), _keeps_its_speed(run, training)
+        leeway = STEADY_LEEWAY if steady else 1
+        if not 0 < share < leeway * BARELY_MOVED or not (steady or training.poor(POOR_SKILL)):
             continue
         rate, warming = training.peak_rate, [r for _, r in training.rates[-2:]]
-        if share / (last.fit_step + 1) > SLOW_STEP or warming != sorted(warming, reverse=True):
+        if share / (last.fit_step + 1) > leeway * SLOW_STEP:
+            continue
+        if warming != sorted(warming, reverse=True):
+            continue
+        if training.optimizer.adaptive and rate > AMPLE_RATE * max(last.weight):
             continue
         remedy = (
             f"try {figure(10 * rate)} or {figure(100 * rate)}"
@@ -81,6 +96,24 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             lr=rate,
             moved=share,
         )
+
+
+def _moved(run: Run, update: Update) -> float:
+    """How far the weights have come, as a share of their size."""
+    moved = relative(update, update.moved, run) or [
+        m / w for m, w in zip(update.moved, update.weight, strict=True) if w
+    ]
+    return statistics.median(moved) if moved else 0.0
+
+
+def _keeps_its_speed(run: Run, training: Training) -> bool:
+    """Whether the weights' distance from their start has grown in step with time."""
+    last = training.updates[-1]
+    earlier = [u for u in training.updates if SETTLED_STEP <= u.fit_step <= last.fit_step / 3]
+    if not earlier:
+        return False
+    then, now = (_moved(run, update) / (update.fit_step + 1) for update in (earlier[-1], last))
+    return now > STEADY * then
 
 
 @lr_too_low.remedy

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.names import init_span, layer_names
@@ -27,7 +28,7 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on zero-initialised residual branches, heads and LoRA matrices, which part at once.
     """
-    for training in harmed(run, UNHARMED_SKILL):
+    for training in harmed(run, UNHARMED_SKILL, known=list(filter(_one_unit_wide, run.trainings))):
         since = training.optimizer.first_step + MIN_STEPS
         alike = [
             p for p in training.params if p.symmetric and p.reached and p.symmetric_step >= since
@@ -44,6 +45,18 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
                 step=training.optimizer.first_step,
                 fit=training.id,
             )
+
+
+def _one_unit_wide(training: Training) -> bool:
+    """For a loss that we cannot score: the steps do change weights, and part no layer's units."""
+    layers = [p for p in training.params if p.reached and len(p.shape) > 1 and p.shape[0] > 1]
+    return (
+        training.curve is None
+        and training.steps >= MIN_STEPS_TO_JUDGE
+        and len(layers) > 1
+        and all(param.symmetric for param in layers)
+        and any(param.changed for param in training.params)
+    )
 
 
 @symmetric_init.remedy
