@@ -21,7 +21,7 @@ ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch"} | {
     rule.name for rule in catalogue().values() if rule.family in ("experiment", "distributed")
 }
 # A figure's last digits depend on the CPU, and a timing's on the moment.
-FIGURE = re.compile(r"(?<![\w.`])-?\d[\d,]*\.?\d*(e-?\d+)?(?![\w`])")
+FIGURE = re.compile(r"(?<![\w.`])-?\d+(,\d{3})*(\.\d+)?(e-?\d+)?(?![\w`])")
 
 
 def name(path):
@@ -32,7 +32,7 @@ def rendered(watch):
     result, text = watch._finished, io.StringIO()
     for line in diagnostic(result.findings[0], result, width=1000):
         plain = line.plain.replace(f"{SCRIPTS}/", "").replace("tests/scripts/", "")
-        print(FIGURE.sub("N", plain) if "= seen" in plain else plain, file=text)
+        print(FIGURE.sub("N", plain) if "= seen" in plain or "%" in plain else plain, file=text)
     return text.getvalue()
 
 

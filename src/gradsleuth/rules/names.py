@@ -1,14 +1,20 @@
 """The script's own names and lines for the things that rules speak of."""
 
+import ast
+import re
 from collections.abc import Iterable
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Span
 from gradsleuth.phrases import listed
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, span_of
 from gradsleuth.trace.loop import Scheduler
 from gradsleuth.trace.models import Optimizer, Param
+
+_WRITES_WEIGHT = re.compile(
+    r"[\w.\[\]]+\.weight(\.data)?(\.(normal|uniform|fill|zero|mul|div)_\(| [*/]= | = torch\.)"
+)
 
 
 def optimizer_name(code: Code, optimizer: Optimizer) -> str:
@@ -77,7 +83,19 @@ def init_span(code: Code, params: Iterable[Param | None], label: str) -> Span | 
     """Where some weights got their first values: the user's init, or else the layer's own."""
     known = [param for param in params if param is not None]
     site = next((p.init_site for p in known if p.init_site), 0)
-    return code.at(site or next((p.site for p in known if p.site), 0), label)
+    built = code.at(next((p.site for p in known if p.site), 0), label)
+    return code.at(site, label) or _written_init(code, built) or built
+
+
+def _written_init(code: Code, built: Span | None) -> Span | None:
+    """Writes through `.data` pass no function of ours, so they are looked for in the source."""
+    tree = code.tree(built.file) if built else None
+    for node in ast.walk(tree) if tree and built else ():
+        simple = isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
+        if simple and _WRITES_WEIGHT.match(ast.unparse(node)):
+            assert built is not None and isinstance(node, ast.stmt)
+            return span_of(built.file, node, built.label)
+    return None
 
 
 def setting_span(code: Code, training: Training, label: str, *names: str) -> Span | None:

@@ -3,6 +3,7 @@ import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, listed
 from gradsleuth.rules.evidence import harmed, needs_ops, outcome
@@ -19,12 +20,17 @@ from gradsleuth.trace.measures import Features
 
 # Default inits expect features of size 1. Small integers, up to 16 or so, still train well.
 LARGE = 30.0
+# Sparse pixels and one-hot columns stay within a factor of about 20 of the typical spread.
+UNEQUAL = 200.0
 UNHARMED_SKILL = 0.7
+# Pixels that were divided by 255 twice are this small, and the run stalls on them.
+TINY = 0.01
+STALLED_SKILL = 0.3
 
 
 @rule("layers", "losses", "dataflow")
 def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
-    """Features reach the first layer on very large or very unequal scales, and learning suffers.
+    """Features reach the first layer on a huge, tiny or very unequal scale, and learning suffers.
 
     The largest column swamps the others, and sets a limit on the rate at which they are too small
     to learn.
@@ -36,22 +42,9 @@ def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
     for training in harmed(run, UNHARMED_SKILL, min_steps=1):
         own = {param.id for param in training.params}
         for features in run.all(Features):
-            large = [
-                (c, size)
-                for c, size in zip(features.columns, features.sizes, strict=True)
-                if size > LARGE
-            ]
-            if features.param not in own or not large:
+            seen = _misfit(features, training) if features.param in own else ""
+            if not seen:
                 continue
-            columns = listed(f"{column} (about {figure(size)})" for column, size in large)
-            seen = f"{'column' if len(large) == 1 else 'columns'} {columns} of {features.count}"
-            if features.typical_spread > LARGE / 3:
-                seen = (
-                    f"most of its {features.count} features vary "
-                    f"by about {figure(features.typical_spread)}"
-                )
-            else:
-                seen += f" stand beside others that vary by about {figure(features.typical_spread)}"
             yield finding(
                 "warning",
                 f"the inputs of {one_layer(run, features.param)} are not scaled",
@@ -62,8 +55,27 @@ def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
                 "for validation too",
                 step=training.optimizer.first_step,
                 fit=training.id,
-                columns=[column for column, _ in large],
+                columns=[column for column, _ in _large(features)],
             )
+
+
+def _large(features: Features) -> list[tuple[int, float]]:
+    limit = min(LARGE, max(UNEQUAL * features.typical_spread, 1.0))
+    columns = zip(features.columns, features.sizes, strict=True)
+    return [(column, size) for column, size in columns if size > limit]
+
+
+def _misfit(features: Features, training: Training) -> str:
+    """What is wrong with the features' scale; empty if nothing is."""
+    large, typical = _large(features), figure(features.typical_spread)
+    tiny = 0 < max(features.sizes) < TINY and training.poor(STALLED_SKILL)
+    if tiny or (large and features.typical_spread > LARGE / 3):
+        return f"most of its {features.count} features vary by about {typical}"
+    if not large or not features.typical_spread:
+        return ""
+    columns = listed(f"{column} (about {figure(size)})" for column, size in large)
+    start = f"column {columns} stands" if len(large) == 1 else f"columns {columns} stand"
+    return f"of {features.count} features, {start} beside a typical spread of {typical}"
 
 
 @unscaled_inputs.remedy
