@@ -18,6 +18,8 @@ from gradsleuth.trace.process import SourceFile
 # With nothing worse to report, advice beyond this many notes is noise.
 MAX_NOTES = 2
 BUG = "a bug in gradsleuth stopped it:"
+# Rules that need one of these may find a fault around compiled code, but cannot clear it.
+_LOOK_INSIDE = frozenset({"dataflow", "functional dropout"})
 # Every rule rests on these hooks.
 _CORE = ("forward", "backward", "step", "optimizers")
 # And some observers on others: without "graphs", training passes would pass for evaluations.
@@ -83,6 +85,9 @@ def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
         return [], Check("skipped", f"{BUG} {type(error).__name__}: {error}")
     if findings:
         return findings, Check("failed")
+    opaque = run.progress.compiled or any(model.opaque for model in run.models.values())
+    if opaque and not _LOOK_INSIDE.isdisjoint(rule.needs):
+        return [], Check("skipped", "compiled or scripted code cannot be seen into")
     return [], Check("passed") if run.steps else Check("skipped", "no training was seen")
 
 

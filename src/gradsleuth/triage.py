@@ -79,7 +79,7 @@ EFFECTS: dict[str, tuple[str, ...]] = {
     "amp-missing-scaler": _STALL,
     "update-lost-to-rounding": _STALL,
     "weight-decay-too-high": _STALL,
-    "lr-too-high": ("exploding-gradients", "overfitting"),
+    "lr-too-high": ("weight-decay-too-high", "exploding-gradients", "overfitting"),
     "exploding-gradients": ("non-finite", "loss-spike"),
     "loss-spike": _STALL,
     "non-finite": _STALL,

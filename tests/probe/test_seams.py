@@ -55,7 +55,10 @@ def test_norms_match_plain_torch_at_every_size_and_width():
         torch.testing.assert_close(torch.tensor(seams.norms(chosen)), expected)
 
 
-def test_saved_tensors_are_read_unless_that_would_recompute_them():
+def test_saved_tensors_are_read_unless_that_would_recompute_them(request):
+    if seams.Packing.needed:
+        seams.Packing().install(patches := seams.Patches())
+        request.addfinalizer(patches.remove)
     x, calls = torch.ones(2, requires_grad=True), []
     assert dict(seams.saved_tensors(x.log().grad_fn))["self"] is x
     assert seams.saved_number(x.pow(0.5).grad_fn, "exponent") == 0.5

@@ -6,6 +6,7 @@ import time
 import psutil
 import pytest
 from launching import PROGRAMS, finish, free_port, sleuth, start
+from planting import planted
 from watching import marked_lines
 
 pytestmark = pytest.mark.slow
@@ -108,12 +109,25 @@ def test_a_node_says_which_ranks_it_did_not_see(tmp_path):
     assert "1 rank of 2 left no trace" in " ".join(node.stderr.split())
 
 
-@pytest.mark.parametrize("mistake", ["", "unprepared"])
+@pytest.mark.parametrize("mistake", [False, True], ids=["correct", "unprepared-loader"])
 def test_accelerate_launch(mistake, tmp_path):
     # Accelerate starts several processes on a CPU only through MPI, or with this option.
-    script = PROGRAMS / "accelerate_loop.py"
+    changes = {"in loader:": "in whole:"} if mistake else {}
+    script = planted(tmp_path, "accelerate_loop.py", changes)
     options = ("--multi_gpu", "--num_processes", 2, "--main_process_port", free_port())
-    done = sleuth(tmp_path, "run", "accelerate", "launch", *options, script, mistake or "correct")
+    done = sleuth(tmp_path, "run", "accelerate", "launch", *options, script)
     assert done.status == 0, done.stderr
     assert [rule for rule, _ in done.found] == (["ranks-share-data"] if mistake else [])
+    assert done.report["checks"]["ranks-diverged"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [("", []), ("use_distributed_sampler=False,", ["ranks-share-data"])],
+    ids=["correct", "no-sampler"],
+)
+def test_lightning_starts_its_own_ranks(options, expected, tmp_path):
+    changes = {"accumulate_grad_batches=2,": f"devices=2, strategy='ddp', {options}"}
+    done = sleuth(tmp_path, "run", planted(tmp_path, "lightning_module.py", changes))
+    assert (done.status, [rule for rule, _ in done.found]) == (0, expected), done.stderr
     assert done.report["checks"]["ranks-diverged"] == "passed"

@@ -92,12 +92,32 @@ def has_memory(tensor: torch.Tensor) -> bool:
         return False
 
 
+class Packing:
+    """Stands in where torch, as in 2.6, cannot say whether a hook has packed a saved tensor."""
+
+    _saved = getattr(getattr(_C, "_autograd", None), "SavedTensor", None)
+    needed = not hasattr(_saved, "unpack_hook")
+    possible = True
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        Packing.possible = True
+
+    def after(self, token: Any, result: Any) -> None: ...
+
+    def failed(self, token: Any, error: BaseException) -> None: ...
+
+    def install(self, patches: "Patches") -> None:
+        patches.wrap(torch.autograd.graph.saved_tensors_hooks, "__enter__", self)
+        patches.on_removal(lambda: self.before((), {}))
+        Packing.possible = False
+
+
 def saved_tensors(node: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """What a graph node keeps for backward, leaving alone whatever a hook would recompute."""
     for attribute in _saved_names(type(node)):  # type: ignore[arg-type]
         with suppress(RuntimeError, AttributeError):
             raw = getattr(node, attribute)
-            if raw.unpack_hook is None:
+            if getattr(raw, "unpack_hook", Packing.possible or None) is None:
                 value = getattr(node, attribute.removeprefix("_raw"))
                 if isinstance(value, torch.Tensor):
                     yield attribute.removeprefix("_raw_saved_"), value

@@ -76,7 +76,7 @@ class Probe:
         self.halt: Callable[[], None] = lambda: None
         self._recent: deque[Backward] = deque(maxlen=MAX_RECENT)
         self._observers: list[Observer] = []
-        self._handlers: dict[str, list[tuple[str, Callable[..., None]]]] = {}
+        self._handlers: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
         self._next_poll = 0.0
         self._rank = (0, 1)
         self.crashed = self.finished = False
@@ -93,7 +93,14 @@ class Probe:
         return next((o for o in self._observers if isinstance(o, kind)), None)
 
     def observers_can_rest(self) -> bool:
-        return all(can_rest() for _, can_rest in self._handlers["can_rest"])
+        for name, can_rest in self._handlers["can_rest"]:
+            try:
+                if not can_rest():
+                    return False
+            except Exception as error:
+                self.fail(name, error)
+                return False
+        return True
 
     def emit(self, event: str, *args: Any) -> None:
         for name, handler in self._handlers[event]:

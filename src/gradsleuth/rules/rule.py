@@ -7,6 +7,7 @@ from typing import Any
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
+from gradsleuth.rules.frameworks import restated
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -49,7 +50,8 @@ class Rule:
         return self.page.partition("\n\n")[0].replace("\n", " ")
 
     def __call__(self, run: Run, code: Code) -> list[Finding]:
-        return [replace(finding, rule=self.name) for finding in self.check(run, code)]
+        found = (replace(finding, rule=self.name) for finding in self.check(run, code))
+        return [restated(finding, run, code) for finding in found]
 
 
 def rule(*needs: str, live: bool = False, whole_run: bool = False) -> Callable[[Check], Rule]:

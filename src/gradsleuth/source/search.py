@@ -51,12 +51,15 @@ def argument_of_call(code: Code, callee: str, keyword: str, label: str = "") -> 
     )
 
 
-def binding(code: Code, fits: Callable[[str, ast.expr], bool], label: str = "") -> Span | None:
-    """The one value that fits, of all that are assigned to a name, a keyword or a dict's key."""
+def binding(
+    code: Code, fits: Callable[[str, ast.expr], bool], label: str = "", assigned: bool = False
+) -> Span | None:
+    """The one value that fits, of all that are assigned or, unless `assigned`, given by name."""
     return _only(
         [
             span_of(file, value, label)
             for file, node in _nodes(code)
+            if not assigned or isinstance(node, ast.Assign)
             for name, value in _bindings(node)
             if fits(name, value)
         ]
@@ -74,3 +77,27 @@ def _bindings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
                 yield from zip(map(name_of, target.elts), node.value.elts, strict=False)
             else:
                 yield name_of(target), node.value
+
+
+def setting(code: Code, name: str) -> Span | None:
+    """The one keyword argument, or key of a dict, of this name."""
+    return _only(
+        [
+            span_of(file, value)
+            for file, node in _nodes(code)
+            if not isinstance(node, ast.Assign)
+            for key, value in _bindings(node)
+            if key == name
+        ]
+    )
+
+
+def definition(code: Code, name: str) -> Span | None:
+    """The first line of the one function or method of this name."""
+    return _only(
+        [
+            Span(file, node.lineno)
+            for file, node in _nodes(code)
+            if isinstance(node, ast.FunctionDef) and node.name == name
+        ]
+    )

@@ -29,6 +29,8 @@ class Progress(Record, frozen=True):
     world_size: int = 1
     # Empty while it runs; then "exit", "crash", "interrupt", or "stop" when we cut it short.
     ending: str = ""
+    # torch.compile has been used, which rules out following single ops.
+    compiled: bool = False
 
 
 class SourceFile(Record, frozen=True):

@@ -180,12 +180,15 @@ for _function in (BackwardCall.before, BackwardCall.mark, BackwardCall.let_throu
 
 
 def install(patches: seams.Patches, outlet: Outlet) -> None:
+    if seams.Packing.needed:
+        seams.Packing().install(patches)
     patches.wrap(torch.Tensor, "backward", BackwardCall(outlet))
     patches.wrap(torch.autograd, "backward", BackwardCall(outlet))
     patches.wrap(torch.autograd, "grad", GradCall(outlet))
     for owner in (nn.utils, nn.utils.clip_grad):
         patches.wrap(owner, "clip_grad_norm_", ClipCall(outlet))
         patches.wrap(owner, "clip_grad_value_", ClipCall(outlet))
+    patches.wrap(nn.utils, "clip_grads_with_norm_", ClipCall(outlet))
     patches.wrap(torch.amp.GradScaler, "scale", Scale(outlet))
     patches.wrap(torch.amp.GradScaler, "unscale_", Unscale(outlet))
     patches.wrap(torch.amp.GradScaler, "step", ScalerStep(outlet))

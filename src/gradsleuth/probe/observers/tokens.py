@@ -164,7 +164,11 @@ def _fits(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> Iterator[
 def _fit(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> _Fit:
     now, one, two = tokens[:, :-2], tokens[:, 1:-1], tokens[:, 2:]
     early = labels[:, : now.shape[1]]
-    telling = (early != ignored) & (one != two) & (now != two)
+    # Inputs that were cut for a shift lack the token that a text's last label names.
+    last = labels[:, 1:][:, : now.shape[1]] == ignored
+    last = torch.nn.functional.pad(last, (0, now.shape[1] - last.shape[1]))
+    lacking = last & (early != one) & (early != two)
+    telling = (early != ignored) & ~lacking & (one != two) & (now != two)
     counts = torch.stack([telling, telling & (early == one), telling & (early == two)])
     return _Fit(tokens, labels, *counts.sum((1, 2)).tolist())
 

@@ -56,15 +56,18 @@ def ranks_diverged(run: Run, code: Code) -> Iterator[Finding]:
 
 def _is_replicated(team: list[Replica], code: Code) -> bool:
     first = team[0]
+    training = first.run.training(first.replication.fit)
+    # An optimizer of bare tensors may be fitting each rank's own inputs, as an attack does.
+    if training is None or not any(param.model for param in training.params):
+        return False
     if first.replication.scheme == "sharded" or _syncs_by_hand(code):
         return False
     if first.replication.scheme:
         return True
     # With no wrapper, only the sampler says that the ranks are meant to be copies. A framework
     # may have a scheme of its own.
-    shard, optimizer = first.shard, first.run.optimizers[first.replication.fit]
-    split = shard is not None and shard.replicas == first.run.progress.world_size
-    return split and not first.run.via(optimizer.step_site)
+    split = first.shard is not None and first.shard.replicas == first.run.progress.world_size
+    return split and not first.run.via(training.optimizer.step_site)
 
 
 def _syncs_by_hand(code: Code) -> bool:

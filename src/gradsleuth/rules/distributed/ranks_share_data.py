@@ -61,13 +61,17 @@ def _same_batches(team: list[Replica], code: Code) -> Finding | None:
 
     def batches(replica: Replica) -> Hashable:
         hashes = tuple(replica.fingerprints[step].batch for step in steps)
-        return hashes if len(set(hashes) - {None}) >= MIN_DISTINCT_BATCHES else None
+        # Ranks with different shards may still feed a generator the same noise.
+        share = replica.shard.rank if replica.shard else None
+        return (share, hashes) if len(set(hashes) - {None}) >= MIN_DISTINCT_BATCHES else None
 
     if not (ranks := _twins(team, batches)):
         return None
     first = team[0]
     loader = _loader_span(first, code, "this loader gives each of them the same rows")
     remedy = _USE_SAMPLER
+    if first.run.via(first.run.optimizers[first.replication.fit].step_site) == "accelerate":
+        remedy = "train on the loader that `accelerator.prepare` returns"
     if first.shard is not None:
         remedy = "leave out the sampler's `rank` and `num_replicas`, or give it the global rank"
     elif loader is None:
@@ -110,7 +114,7 @@ def _whole_set(team: list[Replica], code: Code) -> Finding | None:
         if training is None or training.inputs is None or training.loader is None:
             return None
         inputs, epoch = training.inputs, training.loader.length * training.loader.batch_size
-        fixed = ONE_EPOCH[0] * epoch <= inputs.distinct_rows <= ONE_EPOCH[1] * epoch
+        fixed = 0 < ONE_EPOCH[0] * epoch <= inputs.distinct_rows <= ONE_EPOCH[1] * epoch
         return inputs.sketch if fixed and replica.shard is None else None
 
     if not (ranks := _twins(team, rows)):

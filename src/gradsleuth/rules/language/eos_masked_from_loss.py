@@ -45,7 +45,7 @@ def eos_masked_from_loss(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "warning" if real else "note",
             "the end token is never in the loss, so the model does not learn to stop",
-            binding(code, _pads_with_end, "padding and the end of a text become one token"),
+            binding(code, _pads_with_end, "padding and the end become one token", assigned=True),
             call_of(code, "CollatorForLanguageModeling", "this masks every pad token's label"),
             code.at(tokens.site, "the loss is taken in here" if inside else "it is ignored here"),
             seen=(

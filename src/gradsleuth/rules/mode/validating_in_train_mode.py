@@ -32,7 +32,7 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
     """
     for training in run.trainings:
         for seen in {
-            e.site: e for e in training.evaluations if _held_out(run, training, e)
+            e.site: e for e in training.evaluations if _held_out(run, code, training, e)
         }.values():
             layers = listed(["Dropout"] * seen.dropout + ["BatchNorm"] * seen.batch_norm)
             absorbed = "; BatchNorm's running statistics absorbed them" * seen.batch_norm
@@ -51,7 +51,7 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
             )
 
 
-def _held_out(run: Run, training: Training, seen: Evaluation) -> bool:
+def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> bool:
     if not seen.training or not (seen.dropout or seen.batch_norm) or not seen.fit_step:
         return False
     if seen.repeated or is_training_set(seen) or not training.curves:
@@ -60,7 +60,11 @@ def _held_out(run: Run, training: Training, seen: Evaluation) -> bool:
         return False
     if seen.fate == "scored":
         return True
-    if seen.fate != "read" or training.unsupervised:
+    # Beside compiled code no op is followed, so only the source says what became of the output.
+    statement = code.statement(code.at(seen.site)) if run.progress.compiled else None
+    compared = any(isinstance(n, ast.Compare) for n in (ast.walk(statement) if statement else ()))
+    read = seen.fate == "read" or (run.progress.compiled and (compared or seen.count > 0))
+    if not read or training.unsupervised:
         return False
     steps = {e.step for e in training.evaluations if e.site == seen.site}
     passes = sum(s.count for s in run.events(Pass) if s.event.site == seen.site) / seen.batches
