@@ -1,5 +1,6 @@
 """The observer that records tapes while a script trains, and experiments when it ends."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -152,8 +153,12 @@ class Experimenter(Observer):
     def on_finish(self) -> None:
         self._close()
         error = getattr(sys, "last_value", None)
-        if isinstance(error, KeyboardInterrupt):
-            return
+        # After Ctrl-C, the probe must still write how the run ended.
+        with contextlib.suppress(KeyboardInterrupt):
+            if not isinstance(error, KeyboardInterrupt):
+                self._experiment()
+
+    def _experiment(self) -> None:
         deadline = time.monotonic() + self.probe.plan.experiment_seconds - self._seconds
         stepped = {study for study in self._studies.values() if study.fit}
         for rank, study in enumerate(sorted(stepped, key=lambda s: (-s.steps, -s.fit))):

@@ -18,6 +18,7 @@ from gradsleuth.probe import seams
 MAX_OPS = 300_000
 # These are tagged as random for the dropout that they can apply, but they compute much else.
 _NOT_ONLY_RANDOM = ("attention", "rnn", "lstm", "gru", "rrelu")
+_PICK_ROWS = ("randperm", "randint", "random_")
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Writer:
         for tensor in tensors:
             if views[id(tensor)] is None:
                 self._note_constant(tensor)
-        if not any(views.values()) and not (schema.random and self._is_noise(func, written)):
+        if not any(views.values()) and not (schema.random and self._is_noise(func)):
             for tensor in written:
                 self.buffers.overwritten(tensor)
             return None
@@ -172,11 +173,9 @@ class Writer:
             for copy in self.originals.get(storage_of(tensor), ()):
                 copy.used_unseen = True
 
-    def _is_noise(self, func: Any, written: list[Tensor]) -> bool:
-        """Noise is drawn inside the model. What is drawn before it belongs to the batch."""
-        if not self._model_began or func.overloadpacket.__name__ in ("randperm", "randint"):
-            return False
-        return func.overloadpacket.__name__ != "random_" or not written
+    def _is_noise(self, func: Any) -> bool:
+        """Noise is drawn inside the model. What is drawn before it, or picks rows, is data."""
+        return self._model_began and func.overloadpacket.__name__ not in _PICK_ROWS
 
     def _is_cut(self, tensor: Tensor, view: View) -> bool:
         if self.in_backward or view.buffer in self._resolved:
