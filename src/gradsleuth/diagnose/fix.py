@@ -101,13 +101,13 @@ def _trials(
         whole = Patch(
             "", {**start.patch.texts, **patch.texts}, {**patch.before, **start.patch.before}
         )
+        executor.progress.say(f"re-running for {finding.rule}: {patch.description}")
         try:
             change = Change(patch.description, edited_files(whole))
+            after = executor.execute(change, experiments=True)
         except (OSError, UnicodeError, UsageError) as error:
             yield f"its edit could not be made: {error}"
             continue
-        executor.progress.say(f"re-running for {finding.rule}: {patch.description}")
-        after = executor.execute(change, experiments=True)
         version = Version(after, (*start.repairs, Repair(finding, patch)), whole)
         moved_on = (
             not before.works and not after.works and _crash_line(after) != _crash_line(before)

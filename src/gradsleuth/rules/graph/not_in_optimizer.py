@@ -1,6 +1,6 @@
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
@@ -11,7 +11,7 @@ from gradsleuth.rules.repairs.loop import model_called, name_at, own_call, stepp
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import After, Before, Change, Edit, Remove, Replace, edit
+from gradsleuth.source.edits import After, Before, Edit, Remove, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import assignments, origins
 from gradsleuth.trace.models import Param
@@ -59,7 +59,9 @@ def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
         ]
         nothing_learns = not any(param.changed for param in training.params)
         name, layers = (
-            optimizer_name(code, training.optimizer),
+            code.assigned(
+                code.at(training.optimizer.site), optimizer_name(code, training.optimizer)
+            ),
             layer_names(run, code, fresh or params),
         )
         copies = f"; it holds {count(len(stale), 'other tensor')} of the same shape, unused" * bool(
@@ -86,47 +88,40 @@ def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
 @parameter_not_in_optimizer.remedy
 def _hold_them(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     built, params = project.call(found.span), left_out(run)
-    given = tree.argument(built, 0, "params")
-    if built is None or given is None:
+    sources = origins(project, tree.argument(built, 0, "params"))
+    held = next((s for s in sources if not isinstance(s, ast.Name | ast.Attribute)), None)
+    if built is None or held is None:
         return
-    models = [run.models[id] for id in dict.fromkeys(p.model for p in params) if id in run.models]
+    models = [model for model in run.models.values() if any(p.model == model.id for p in params)]
     called = [model_called(project.call(model.call_site)) for model in models]
-    made = [tree.target(node) for model in models for node in project.stack(model.site)[-1:]]
-    names = list(dict.fromkeys(filter(None, (name_at(project, built, n) for n in called or made))))
-    names = names or list(filter(None, (name_at(project, built, name) for name in made)))
-    lists = [o for o in origins(project, given) if not isinstance(o, ast.Name | ast.Attribute)]
-    held = [
-        tree.text(owner)
-        for o in lists
-        for c in tree.calls(o, "parameters")
-        if (owner := tree.receiver(c))
-    ]
-    training = run.main_training
-    stale = training is not None and not any(param.reached for param in training.params)
-    places = [
-        n for p in params for n in project.stack(p.site) if tree.scope(n) is tree.scope(built)
-    ]
-    places += [store for name in names for store in assignments(tree.scope(built), name)]
-    late = [place for place in places if tree.start(place) > tree.end(built)]
-    is_own_line = tree.parent(built) is tree.statement(built)
-    for source in lists[:1] if names and (is_own_line or not late) else ():
-        wanted = [f"{name}.parameters()" for name in names]
-        changes: list[Change] = []
-        if stale or any(owner.startswith((f"{n}.", f"{n}[")) for owner in held for n in names):
-            changes = [
-                Replace(
-                    source, " + ".join(f"list({w})" for w in wanted) if wanted[1:] else wanted[0]
-                )
-            ]
-        elif not set(names) & set(held):
-            changes = [Replace(source, _joined(source, wanted))]
-        if late:
-            line = tree.text(tree.statement(built))
-            for change in changes:
-                line = line.replace(tree.text(source), getattr(change, "code", ""))
-            changes = [Remove(tree.statement(built)), After(max(late, key=tree.start), line)]
-        yield edit(f"build the optimizer from the parameters of `{names[0]}` too", *changes)
+    made = [n for p in params for n in project.stack(p.site) if tree.scope(n) is tree.scope(built)]
+    names = _known(project, built, called) or _known(project, built, map(tree.target, made))
+    made += [store for name in names for store in assignments(tree.scope(built), name)]
+    last = max([built, *made], key=tree.start)
+    if names:
+        code, line = _with_all(run, held, names), tree.statement(built)
+        description = f"build the optimizer from the parameters of `{names[0]}`"
+        if tree.holds(line, last):
+            yield edit(description, Replace(held, code))
+        elif tree.parent(built) is line:
+            rebuilt = tree.text(line).replace(tree.text(held), code)
+            yield edit(f"{description}, once it is final", Remove(line), After(last, rebuilt))
     yield from _rebuilt_for_use(run, project, built, called)
+
+
+def _known(project: Project, near: ast.AST, names: Iterable[ast.expr | None]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (name_at(project, near, name) for name in names))))
+
+
+def _with_all(run: Run, held: ast.expr, models: list[str]) -> str:
+    """The optimizer's first argument, with these models' parameters in it."""
+    owners = [tree.text(call.func) for call in tree.calls(held, "parameters")]
+    wanted = [f"{model}.parameters()" for model in models]
+    stale = not any(param.reached for training in run.trainings for param in training.params)
+    prefixes = tuple(model + sign for model in models for sign in ".[")
+    if stale or any(owner.startswith(prefixes) for owner in owners):
+        return " + ".join(f"list({each})" for each in wanted) if wanted[1:] else wanted[0]
+    return _joined(held, wanted)
 
 
 def _joined(held: ast.expr, more: list[str]) -> str:

@@ -118,7 +118,10 @@ def _take_the_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]
             code, scaled = f"{name}.step()", tree.receiver(backward)
             if tree.called(scaled) == "scale" and (scaler := tree.receiver(scaled)):
                 code = f"{tree.text(scaler)}.step({name})"
-            yield edit(f"call `{code}` after the backward pass", After(last, code))
+            description = f"call `{code}` after the backward pass"
+            if tree.called(scaled) == "scale" and not project.calls("update"):
+                code += f"\n{code.partition('.step(')[0]}.update()"
+            yield edit(description, After(last, code))
     if not backwards and clear is not None and not project.calls(*BACKWARD):
         loss = latest_loss(run, project, tree.block(clear)[-1])
         name = name_at(project, clear, tree.receiver(clear))
