@@ -15,7 +15,7 @@ def figure(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
+    return f"{figure(float(f'{100 * share:.2g}'))}%" if 0 < share < 0.02 else f"{share:.0%}"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -67,7 +67,7 @@ EFFECTS: dict[str, tuple[str, ...]] = {
     "labels-misaligned": ("label-noise",),
     "label-noise": ("overfitting", "loss-at-chance", "constant-prediction"),
     "non-finite-data": ("non-finite",),
-    "unscaled-inputs": (*_ANY_SIGNAL, "init-too-large", "unstable-sigmoid-bce"),
+    "unscaled-inputs": ("init-too-large", "init-too-small"),
     "unshuffled-data": (*_ANY_SIGNAL, *_POOR_VALIDATION),
     "batch-too-small": (*_BLOW_UP, "batchnorm-stats-mismatch"),
     "train-val-mismatch": _POOR_VALIDATION,

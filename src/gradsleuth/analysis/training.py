@@ -50,6 +50,13 @@ class Training:
     def steps(self) -> int:
         return self.optimizer.steps
 
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """What a search over hyperparameters would vary."""
+        groups = [(g.lr, g.momentum, g.weight_decay) for g in self.optimizer.groups]
+        shapes = [param.shape for param in self.params]
+        return self.optimizer.kind, *groups, *shapes, self.inputs and self.inputs.batch_rows
+
     def step_of(self, fit_step: int) -> int:
         """This optimizer's step, counted over the whole run."""
         earlier = [window for window in self.windows if window.start <= fit_step]

@@ -164,6 +164,8 @@ def _classes(
     known = baseline.total if baseline.total is not None and len(baseline.total) == classes else 0
     shares = torch.ones_like(mass) + known
     constant = -(mass * (shares / shares.sum()).log()).sum()
+    # InfoNCE's label is always the same, and a constant is then perfect.
+    constant = constant * ((mass + known).count_nonzero() > 1)
     if learn:
         baseline.add(mass, len(labels))
     predicted = logits.argmax(1)

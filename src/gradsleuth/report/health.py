@@ -45,7 +45,7 @@ def summary(training: Training, blocks: str) -> Iterator[Row]:
     if curve is not None or any(not math.isnan(loss) for _, loss in points):
         spark = f"{sparkline(points, blocks)}  " if blocks else ""
         yield "loss", f"{spark}{figure(first)} to {figure(last)}{against}"
-    if training.validations:
+    if training.validations and (training.curves or training.validations[-1].loss_site):
         yield "validation", _validation(training)
     if training.rates:
         rates = [rate for _, rate in training.rates]

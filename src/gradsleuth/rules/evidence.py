@@ -11,6 +11,8 @@ from gradsleuth.trace.loop import Cycle
 
 # A pattern that is seen less often may be a warm-up, a dry run or a resume.
 MIN_REPEATS = 4
+# A trial that ends with this much less skill than another is one that the search will discard.
+BEATEN = 0.1
 
 
 def cycles(run: Run, training: Training) -> list[Seen[Cycle]]:
@@ -34,7 +36,19 @@ def judged(run: Run) -> list[tuple[Training, Curve]]:
         raise NotChecked(f"learning cannot be measured: {reason}")
     if supervised and not long_enough:
         raise NotChecked(f"a run of under {MIN_STEPS_TO_JUDGE} steps is too short to judge")
-    return long_enough
+    return [pair for pair in long_enough if not _lost_search(run, pair[0])]
+
+
+def _lost_search(run: Run, training: Training) -> bool:
+    """Whether it is a trial that another, from the same line with other settings, has beaten."""
+    place = run.place(training.optimizer.site)
+    trials = [t for t in run.trainings if run.place(t.optimizer.site) == place]
+    trials = [t for t in trials if not t.optimizer.continues]
+    rivals = [t for t in trials if t.settings != training.settings and t.skill is not None]
+    own = training.skill if training.skill == training.skill else None
+    return not training.optimizer.continues and any(
+        (t.skill or 0.0) > (own or 0.0) + BEATEN for t in rivals
+    )
 
 
 def harmed(
@@ -44,7 +58,8 @@ def harmed(
 
     `known` are runs whose harm a rule has seen in a way of its own.
     """
-    ruined = [*known, *(t for t in run.trainings if t.ruined and min_steps < MIN_STEPS_TO_JUDGE)]
+    short = [t for t in run.trainings if t.ruined] if min_steps < MIN_STEPS_TO_JUDGE else []
+    ruined = [*known, *(training for training in short if not _lost_search(run, training))]
     try:
         poor = [training for training, _ in judged(run) if training.poor(skill)]
     except NotChecked:
@@ -60,7 +75,7 @@ def moment(step: int, batch: int) -> str:
 
 def needs_ops(run: Run) -> None:
     """For rules that look inside the model, which compiled and scripted code does not allow."""
-    if run.trainings and not any(a.layers for t in run.trainings for a in t.activations):
+    if run.trainings and not any(training.activations for training in run.trainings):
         raise NotChecked("the model's layers could not be seen, as in compiled or scripted code")
 
 

@@ -60,8 +60,8 @@ def layer_names(run: Run, code: Code, params: Iterable[Param]) -> str:
 
 def _outermost(chosen: list[Param], everything: list[Param]) -> list[str]:
     """The shortest prefixes that cover the chosen parameters and no others."""
-    ids = {param.id for param in chosen}
-    others = [param.name for param in everything if param.id not in ids]
+    # A layer that was replaced has left parameters of the same names behind.
+    others = {param.name for param in everything} - {param.name for param in chosen}
     names = []
     for param in chosen:
         parts = param.name.split(".")

@@ -117,6 +117,11 @@ class Code:
         call = self.call(span)
         return self.quote(span, call and call.func, default).removesuffix(".forward")
 
+    def method(self, span: Span | None) -> str:
+        """`step` in `optimizer.step()`."""
+        call = self.call(span)
+        return call.func.attr if call and isinstance(call.func, ast.Attribute) else ""
+
     def receiver(self, span: Span | None, method: str, default: str) -> str:
         """`optimizer` in `optimizer.step()`."""
         call = self.call(span)

@@ -15,6 +15,8 @@ class Cycle(Record, frozen=True):
     fresh: bool = True
     # It used gradients that an earlier step had used.
     stale: bool = False
+    # Where only some were: one of their parameters.
+    uncleared: int = 0
     # Backward passes that were cleared before any step used them.
     discarded: int = 0
     discarded_site: int = 0

@@ -197,7 +197,7 @@ class Layers(Observer):
         self.probe.recorder.update((Features, weight.id), lambda: record)
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
-        if not self._visits:
+        if not self._visits and not any(made.params for _, made in self.probe.flow.ops):
             return
         made = self.probe.flow.made(loss)
         used = set(ancestry(made, follow=lambda m: m.grad)) if made is not None else set()

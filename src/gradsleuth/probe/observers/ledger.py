@@ -152,6 +152,8 @@ class Ledger(Observer):
         if backwards:
             lost = [(b, site) for b, site in lost if _repeats(b, backwards[-1])]
         site = backwards[-1].site if backwards else 0
+        stale = [witness for witness in book.witnesses if witness.stale]
+        reached = sum(bool(witness.backwards) for witness in book.witnesses) if stale else 0
         return Cycle(
             fit=step.fit.id,
             site=step.site,
@@ -159,7 +161,8 @@ class Ledger(Observer):
             backward_site=site,
             one_site=len(backwards) < 2 or all(b.site == site for b in backwards),
             fresh=bool(backwards) or edited,
-            stale=any(witness.stale for witness in book.witnesses),
+            stale=bool(stale),
+            uncleared=stale[0].param.id if stale and len(stale) < reached else 0,
             discarded=len(lost),
             discarded_site=lost[-1][0].site if lost else 0,
             clear_site=lost[-1][1] if lost else 0,

@@ -95,6 +95,11 @@ class Losses(Observer):
                 self.probe.write(sample)
         self._pending = [entry for entry in self._pending if entry[0] not in inside]
 
+    def on_zero_grad(self, site: int) -> None:
+        # The passes that were scored so far may have just been cleared.
+        if self._calls and not self._pending:
+            self._calls.clear()
+
     def after_step(self, step: Step) -> None:
         if not self.probe.sampler.sampled and not self._calls:
             return

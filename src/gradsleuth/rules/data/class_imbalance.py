@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -21,13 +22,15 @@ MIN_MISSES = 8
 GUESSED_SHARE = 0.1
 # With more classes than this, a long tail is the nature of the task, as in text.
 MAX_CLASSES = 20
+_RANKING_METRIC = re.compile(r"roc_auc|average_precision|auroc", re.IGNORECASE)
 
 
 @rule("losses")
 def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
     """A rare class is never predicted.
 
-    Accuracy looks fine, because ignoring the class costs little.
+    Accuracy looks fine, because ignoring the class costs little. It is a note in a script that
+    judges the model by a ranking, such as the area under the ROC curve.
 
     Silent with a weighted loss or a balancing sampler, and on the long tail of a vocabulary.
     """
@@ -49,7 +52,7 @@ def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
         missed = sum(labels[index] for index in ignored)
         weight = "pos_weight" if curve.kind == "binary" else "weight"
         yield finding(
-            "warning",
+            "note" if _ranks_only(code) else "warning",
             f"the rare {'class' if len(ignored) == 1 else 'classes'} {listed(map(str, ignored))} "
             f"{'is' if len(ignored) == 1 else 'are'} never predicted",
             code.at(curve.site, "this loss counts every row alike"),
@@ -82,3 +85,7 @@ def _weigh_the_classes(found: Finding, run: Run, project: Project) -> Iterator[E
     elif sample.name in ("cross_entropy", "nll_loss"):
         change = Keyword(call, "weight", f"{tensor}({weights}{place})")
         yield edit("weigh each class by its rarity", change)
+
+
+def _ranks_only(code: Code) -> bool:
+    return any(_RANKING_METRIC.search(text) for text in code.texts.values())

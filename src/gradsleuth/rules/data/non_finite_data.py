@@ -29,13 +29,14 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
             continue
         value, loader = "NaN" if event.value == "nan" else "Inf", run.loaders.get(event.loader)
         columns = f", column {listed(map(str, event.columns))}" if event.columns else ""
+        rows = "row" if len(event.rows) == 1 else "rows"
         yield finding(
             "error",
             f"the {event.role} hold {value}",
             code.at(event.site, f"{value} goes in here"),
             code.at(loader.site if loader else 0, "from this loader"),
             seen=f"at {moment(event.step, event.batch)}, "
-            f"in row {listed(map(str, event.rows))}{columns}",
+            f"in {rows} {listed(map(str, event.rows))}{columns}",
             help="fill or drop the missing values when the data is loaded",
             step=event.step,
             fit=event.fit or None,

@@ -46,7 +46,8 @@ def _validations(run: Run) -> list[tuple[Training, Curve, Evaluation]]:
     ]
     if run.steps and not found:
         raise NotChecked("no validation was seen")
-    return found
+    # The same rows, evaluated from two lines, are one data set.
+    return list({(entry[0].id, entry[2].first_input): entry for entry in found[::-1]}.values())
 
 
 def _source(run: Run, code: Code, seen: Evaluation, label: str) -> tuple[Span | None, ...]:

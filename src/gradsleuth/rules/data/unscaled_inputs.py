@@ -70,7 +70,7 @@ def _misfit(features: Features, training: Training) -> str:
     large, typical = _large(features), figure(features.typical_spread)
     tiny = 0 < max(features.sizes) < TINY and training.poor(STALLED_SKILL)
     if tiny or (large and features.typical_spread > LARGE / 3):
-        return f"most of its {features.count} features vary by about {typical}"
+        return f"a typical feature varies by about {typical}"
     if not large or not features.typical_spread:
         return ""
     columns = listed(f"{column} (about {figure(size)})" for column, size in large)

@@ -27,6 +27,7 @@ _CUTS = {
     "data": ("`.data`", "pass on the tensor itself, and not its `.data`"),
     "numpy": ("a round trip through NumPy", "do this computation with torch's own ops"),
     "tensor": ("`torch.tensor(...)`", "use the tensor as it is, or `torch.stack` for a list"),
+    "sample": ("`sample()`", "draw with `rsample()`, which lets the gradient through"),
     "item": ("`.item()`", "keep the value as a tensor, and use `.item()` only for logging"),
 }
 
@@ -41,7 +42,7 @@ def grad_disabled(run: Run, code: Code) -> Iterator[Finding]:
     Silent on teachers and target networks. A loaded or already trained encoder is a note at most.
     """
     for (cut, site), params in _severed(run).items():
-        if cut != NO_GRAD:
+        if cut != NO_GRAD or _samples(code, site):
             continue
         layers = layer_names(run, code, params)
         switch = labelled(code.no_grad_around(site), "grad is switched off here")
@@ -52,7 +53,7 @@ def grad_disabled(run: Run, code: Code) -> Iterator[Finding]:
             *(labelled(s, "so this builds no graph") for s in list(code.stack(site))[:1]),
             _backward(run, code),
             seen=_seen(run, params),
-            help="take the training pass out from under `no_grad`"
+            help="run the training pass with grad switched on"
             + (f"; {_NOT_THIS}" if _died(run) else ", or freeze what should not learn"),
             crashed=_died(run),
             parameters=[param.name for param in params[:8]],
@@ -71,6 +72,7 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
     """
     severed = _severed(run)
     for (cut, site), params in severed.items():
+        cut = "sample" if _samples(code, site) and cut == NO_GRAD else cut
         if cut == NO_GRAD or not (cut or _nothing_learns(run)):
             continue
         layers = layer_names(run, code, params)
@@ -103,6 +105,11 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
             step=run.crash.step,
             crashed=True,
         )
+
+
+def _samples(code: Code, site: int) -> bool:
+    """A distribution's `sample` switches grad off by itself."""
+    return bool(code.method(code.at(site)) == "sample" and code.no_grad_around(site) is None)
 
 
 def _died(run: Run) -> bool:

@@ -72,7 +72,7 @@ def _never_trained(run: Run, code: Code, stray: Stray, container: str) -> Findin
         "error",
         f"`{stray.attribute}` is not registered with `{stray.owner}`, so it is never trained",
         _assignment(code, stray.site, stray.attribute, "`parameters()` does not see this"),
-        seen=f"{count(len(stray.params), 'tensor')} in it got gradients, "
+        seen=f"its {count(len(stray.params), 'tensor')} got gradients, "
         f"and did not change in {count(run.steps, 'step')}",
         help=f"wrap it in {container}",
         attribute=stray.attribute,

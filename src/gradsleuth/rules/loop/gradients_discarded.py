@@ -29,7 +29,8 @@ def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
         lost = [
             seen
             for seen in cycles(run, training)
-            if seen.event.discarded and not seen.event.edited and not seen.event.same_batch
+            if seen.event.discarded >= max(seen.event.backwards, 1)
+            and not (seen.event.edited or seen.event.same_batch)
         ]
         if total(lost) < max(MIN_REPEATS, STEP_SHARE * training.steps):
             continue

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
-from gradsleuth.rules.names import optimizer_name
+from gradsleuth.rules.names import layer_names, optimizer_name
 from gradsleuth.rules.repairs.loop import (
     BACKWARD,
     end_of_step,
@@ -47,7 +47,7 @@ def missing_zero_grad(run: Run, code: Code) -> Iterator[Finding]:
             code.at(cycle.backward_site, "this adds to the gradients of the step before"),
             code.at(cycle.site, "and this applies the sum"),
             seen=f"{total(stale):,} of {training.steps:,} steps used gradients "
-            "that an earlier step had already applied",
+            "that an earlier step had already applied" + _only(run, code, cycle),
             help=f"{clear} once for every step, before its backward pass",
             step=min(seen.first for seen in stale),
             fit=training.id,
@@ -98,3 +98,9 @@ def _is_update(statement: ast.stmt) -> bool:
         return tree.last_name(statement.targets[0]) == "data"
     in_place = tree.called(getattr(statement, "value", None)) in ("add_", "sub_")
     return isinstance(statement, ast.AugAssign) or in_place
+
+
+def _only(run: Run, code: Code, cycle: Cycle) -> str:
+    """Names a weight that is left out, where the script does clear the others."""
+    param = run.params.get(cycle.uncleared)
+    return f"; others are cleared, but not {layer_names(run, code, [param])}" if param else ""

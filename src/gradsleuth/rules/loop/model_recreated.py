@@ -3,7 +3,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.repairs.classes import added_to_init
@@ -72,18 +71,13 @@ def _start_over(run: Run, models: list[Model]) -> bool:
         return models[-1].step - models[0].step < FEW_STEPS * len(models) and any(
             param.reached for param in params
         )
-    if len({_settings(training) for training in trainings}) > 1:
+    if len({training.settings for training in trainings}) > 1:
         return False
     if all(training.steps <= FEW_STEPS for training in trainings):
         return True
     fed = [training.inputs for training in trainings[:-1]]
     sketches = {inputs and inputs.sketch for inputs in fed}
     return len(sketches) == 1 and all(i and i.distinct_rows >= 0.9 * i.rows for i in fed)
-
-
-def _settings(training: Training) -> tuple[object, ...]:
-    groups = [(g.lr, g.momentum, g.weight_decay) for g in training.optimizer.groups]
-    return training.optimizer.kind, *groups, training.inputs and training.inputs.batch_rows
 
 
 @model_recreated.remedy

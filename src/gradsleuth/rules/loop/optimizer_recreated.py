@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure
+from gradsleuth.phrases import count
 from gradsleuth.rules.repairs.loop import loops_after
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
@@ -39,7 +39,7 @@ def optimizer_recreated(run: Run, code: Code) -> Iterator[Finding]:
             f"{optimizer.kind} is built anew again and again, and loses its state each time",
             code.at(optimizer.site, "this runs inside the loop"),
             seen=f"it was built {optimizer.rebuilt + 1:,} times for the same weights, "
-            f"once every {figure(lifetime)} steps",
+            f"and lasted {count(round(lifetime), 'step')} each time",
             help="build the optimizer once, before the loop",
             rebuilt=optimizer.rebuilt,
         )

@@ -40,6 +40,18 @@ def wrong_class_dimension(run: Run, code: Code) -> Iterator[Finding]:
             help="normalise along the class axis, with `dim=1` for shape (rows, classes)",
             axis=axis,
         )
+    for sample in always(run, _normalised_before_reshape, *_LOSSES):
+        origin = sample.origin
+        yield finding(
+            "error",
+            f"the softmax runs along axis {origin.dim}, which is not the classes",
+            origin_span(code, sample, "this normalises the wrong axis"),
+            code.at(sample.site, "for this loss"),
+            seen=f"its input has shape {shape(origin.shape)}, "
+            f"and the loss then takes {sample.prediction.shape[1]} classes",
+            help="normalise along the class axis, with `dim=-1`",
+            axis=origin.dim,
+        )
     for sample in always(run, lambda s: bool(s.origin.scrambled_site), *_LOSSES):
         yield finding(
             "error",
@@ -65,6 +77,14 @@ def wrong_class_dimension(run: Run, code: Code) -> Iterator[Finding]:
 def _normalised_elsewhere(sample: LossSample) -> bool:
     axes, sizes = sample.log_probability_axes or sample.probability_axes, sample.prediction.shape
     return bool(axes) and 1 not in axes and len(sizes) > 1 and len(set(sizes)) > 1
+
+
+def _normalised_before_reshape(sample: LossSample) -> bool:
+    """Flattening the other axes leaves none that sums to 1, so the op itself must tell."""
+    origin, sizes = sample.origin, sample.prediction.shape
+    if sample.log_probability_axes or sample.probability_axes or origin.dim is None:
+        return False
+    return len(sizes) == 2 and origin.dim < len(origin.shape) - 1 and origin.shape[-1] == sizes[1]
 
 
 def _classes_last(sample: LossSample) -> bool:

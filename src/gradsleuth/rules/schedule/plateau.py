@@ -22,7 +22,7 @@ MIN_CALLS = 3
 # A metric counts as tracking a loss when they correlate this strongly, one way or the other.
 MIN_CORRELATION = 0.6
 # And the model counts as improving when that loss has fallen by this share before the cut.
-MIN_IMPROVEMENT = 0.05
+MIN_IMPROVEMENT = 0.01
 
 
 def _calls(run: Run, schedule: Schedule) -> list[PlateauStep]:

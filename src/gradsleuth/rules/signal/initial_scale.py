@@ -1,3 +1,4 @@
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -17,6 +18,8 @@ from gradsleuth.trace.measures import Layer
 
 # Five default ReLU layers shrink the signal a hundredfold, and still train.
 COLLAPSE = 1e-3
+# The weights themselves must shrink it by this much. Otherwise some other op loses it.
+WEIGHTS_SHRINK = 0.1
 STALLED_SKILL = 0.15
 # He's init has a gain of 1.4 and torch's default 0.58. Each layer multiplies the signal by its own.
 LARGE_GAIN = 3.5
@@ -52,7 +55,8 @@ def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
             is_sigmoid(activation(layers)) and statistics.median(gains) > SOUND_GAIN
         ):
             continue
-        if any(_is_blocked(layer) for layer in layers[:-1]):
+        own = math.prod(x.spread / x.spread_in for x in layers[:-1] if x.spread_in)
+        if own > WEIGHTS_SHRINK or any(_is_blocked(layer) for layer in layers[:-1]):
             continue
         yield finding(
             "warning",
@@ -108,7 +112,7 @@ def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
             "warning",
             "the initial weights are too large",
             init_span(code, (run.params.get(layer.param) for layer in wide), "these weights"),
-            seen=f"they are about {figure(factor)} times the size that keeps the signal steady, "
+            seen=f"they are about {factor:,.0f} times the size that keeps the signal steady, "
             f"and at the first step {effect}; {outcome(training)}",
             help=f"initialise with {suitable_init(layers)}",
             step=training.optimizer.first_step,
