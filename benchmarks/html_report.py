@@ -19,11 +19,11 @@ from playwright.sync_api import sync_playwright
 from gradsleuth import disk, saved
 from gradsleuth.config import Config
 from gradsleuth.probe.observers.series import RESOLUTION
-from gradsleuth.probe.sampling import DEEP_GROWTH_LARGE, SAMPLE_GROWTH
+from gradsleuth.probe.sampling import DEEP_GROWTH_LARGE, MAX_SAMPLE_GAP, SAMPLE_GROWTH
 from gradsleuth.report.html.page import render_page
 from gradsleuth.suggestions import suggested_diffs
 from gradsleuth.trace.file import SUFFIX, Writer
-from gradsleuth.trace.loop import Window
+from gradsleuth.trace.loop import Cycle, Tally, Window
 from gradsleuth.trace.measures import Activations, Evaluation, Layer, Score
 from gradsleuth.trace.models import Group, Optimizer, Param, Update
 from gradsleuth.trace.process import Progress
@@ -66,7 +66,7 @@ def records():
         loss, rate = loss_at(step), 5e-4 * (1 + math.cos(math.pi * step / STEPS))
         width = min(1 + step // RESOLUTION, STEPS - step)
         yield Window(1, step, width, step, loss, loss, loss, (rate,))
-    for step in steps_growing(lambda step: step * SAMPLE_GROWTH):
+    for step in steps_growing(lambda step: min(step * SAMPLE_GROWTH, step + MAX_SAMPLE_GAP)):
         yield Score(1, step, 0, "classes", 64, loss_at(step), 2.3)
     for step in range(STEPS // VALIDATIONS, STEPS + 1, STEPS // VALIDATIONS):
         yield Evaluation(1, 0, step, 1, step, fate="scored", script_loss=loss_at(step) + 0.05)
@@ -91,6 +91,7 @@ def records():
             for i, s in zip(weights, sizes(weights, 1.0), strict=True)
         )
         yield Activations(1, step, tuple(layers))
+    yield Tally(Cycle(1, 0, backwards=1), STEPS, 0, STEPS - 1)
     yield Progress(STEPS, STEPS, ending="exit")
 
 

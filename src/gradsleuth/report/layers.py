@@ -22,11 +22,11 @@ class ByLayer:
 
 def by_layer(run: Run, training: Training) -> ByLayer:
     tables: defaultdict[str, dict[int, dict[int, float]]] = defaultdict(dict)
-    for measure, param, step, value in _measurements(run, training):
+    for measure, param, step, value in sorted(_measurements(run, training), key=lambda m: m[1]):
         tables[measure].setdefault(param, {})[step] = value
     return ByLayer(
-        gradient_norm=dict(sorted(tables["gradient"].items())),
-        update_ratio=dict(sorted(tables["update"].items())),
+        gradient_norm=tables["gradient"],
+        update_ratio=tables["update"],
         output_spread=tables["spread"],
         idle_share=tables["idle"],
         names=_names(run, {param for table in tables.values() for param in table}),
