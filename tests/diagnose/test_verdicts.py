@@ -58,6 +58,7 @@ def test_a_gain_that_leaves_the_fault_confirms_nothing_and_a_ruling_is_applied(
     tmp_path, monkeypatch
 ):
     with executing(tmp_path, script(clear="")) as (executor, baseline):
+        assert baseline.works, baseline.stderr + str(baseline.result.problems)
         [finding] = baseline.result.findings
         gentler = script(clear="").replace("lr=0.1, momentum=0.9", "lr=0.01")
         monkeypatch.setattr(verdicts, "changes_for", lambda *_: [edit(tmp_path, gentler)])
