@@ -2,12 +2,12 @@
 
 import pytest
 from experiments.experimenting import experiment_on_script
+from watching import SCRIPTS, watch_script
 
 from gradsleuth.judge import code_of
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.remedies import propose
 from gradsleuth.source.project import Project
-from watching import SCRIPTS, watch_script
 
 # Only the author can say what these meant, so the rule's advice stands alone.
 ADVICE_ONLY = {

@@ -4,11 +4,11 @@ import difflib
 import textwrap
 
 import pytest
+from watching import watch_script
 
 from gradsleuth.judge import code_of
 from gradsleuth.rules.remedies import propose
 from gradsleuth.source.project import Project
-from watching import watch_script
 
 HEAD = """\
 import torch
@@ -64,7 +64,7 @@ SCRIPTS = {
         """
         def accuracy(model):
             with torch.no_grad():
-                return sum((model(a).argmax(1) == b).float().mean().item() for a, b in held)
+                return sum((model(a).argmax(1) == b).sum().item() for a, b in held)
         for epoch in range(4):
             for a, b in train:
                 opt.zero_grad(); Fn.cross_entropy(net(a), b).backward(); opt.step()
@@ -72,7 +72,7 @@ SCRIPTS = {
         """,
         [
             "    model.eval()",
-            "        result = sum((model(a).argmax(1) == b).float().mean().item() for a, b in held)",
+            "        result = sum((model(a).argmax(1) == b).sum().item() for a, b in held)",
             "        model.train()",
             "        return result",
         ],
