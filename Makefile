@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 export OMP_NUM_THREADS := 1
 export MKL_NUM_THREADS := 1
 
-.PHONY: demo test lint test-slow test-gpu test-on docs bench-mutants
+.PHONY: bench-cost test-install demo test lint test-slow test-gpu test-on docs bench-mutants
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -31,6 +31,12 @@ test: lint
 
 test-slow: $(READY)
 	$(BIN)/pytest --numprocesses 2 -m "slow and not gpu"
+
+test-install: $(READY)
+	$(BIN)/pytest -m slow tests/install
+
+bench-cost: $(READY)
+	$(BIN)/python benchmarks/cost.py $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu

@@ -21,7 +21,7 @@ BUG = "a bug in gradsleuth stopped it:"
 # Rules that need one of these may find a fault around compiled code, but cannot clear it.
 _LOOK_INSIDE = frozenset({"dataflow", "functional dropout"})
 # Every rule rests on these hooks.
-_CORE = ("forward", "backward", "step", "optimizers")
+_CORE = ("forward", "backward", "step", "optimizers", "scaler", "routine")
 # And some observers on others: without "graphs", training passes would pass for evaluations.
 _RESTS_ON = {"evaluations": ("graphs",), "inputs": ("graphs",), "losses": ("loss", "objective")}
 

@@ -38,6 +38,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # None until the command has ended, and for ever if our own process died first.
     status: int | None = None
     problems: tuple[str, ...] = ()
+    # Says why the traces end before the run did.
+    unsaved: str = ""
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,12 +55,18 @@ def new_folder() -> Path:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     try:
         (folder := Path(HOME, name)).mkdir(parents=True)
-        Path(HOME, ".gitignore").write_text("*\n")
+        # Writing it again on a full disk would leave it empty.
+        if not (ignore := Path(HOME, ".gitignore")).exists() or not ignore.stat().st_size:
+            ignore.write_text("*\n")
         # A run that the user has named or renamed is theirs to remove.
         disk.prune([run for run in saved_runs() if _OUR_NAME.fullmatch(run.name)], _may_be_running)
         return folder.resolve()
     except OSError:
-        return Path(tempfile.mkdtemp(prefix=f"gradsleuth-{name}-"))
+        return spare_folder()
+
+
+def spare_folder() -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"gradsleuth-{time.strftime('%Y%m%d-%H%M%S')}-"))
 
 
 def saved_runs() -> list[Path]:
@@ -110,6 +118,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     with contextlib.suppress(OSError):
         draft.write_bytes(msgspec.json.encode(readable))
         draft.replace(folder / _MANIFEST)
+    with contextlib.suppress(OSError):
+        draft.unlink()
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -158,7 +168,13 @@ def result_of(
         command=manifest.command,
         status=manifest.status,
         root=manifest.root,
-        problems=(*unexplained, *traces.damage.values(), *result.problems, *diagnosis.problems),
+        problems=(
+            *unexplained,
+            *filter(None, [manifest.unsaved]),
+            *traces.damage.values(),
+            *result.problems,
+            *diagnosis.problems,
+        ),
         checklist=diagnosis.checklist,
     )
 

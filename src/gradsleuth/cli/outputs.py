@@ -71,6 +71,20 @@ def _writing(path: Path) -> Iterator[None]:
         Terminal(sys.stderr).show([f"gradsleuth: cannot write {path}: {reason}"])
 
 
+@contextlib.contextmanager
+def reporting_on(folder: Path) -> Iterator[None]:
+    """Records that are each valid may not fit together, and that deserves a message too."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"cannot report on {folder} ({type(error).__name__}: {error}). "
+            "Either it is damaged, or this is a bug in gradsleuth"
+        ) from error
+
+
 def _sarif(result: Result) -> str:
     from gradsleuth.report.sarif import render_sarif
 

@@ -7,7 +7,14 @@ import time
 from pathlib import Path
 
 from gradsleuth import saved
-from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
+from gradsleuth.cli.outputs import (
+    check_outputs,
+    config_from,
+    fails,
+    reporting_on,
+    show_result,
+    write_outputs,
+)
 from gradsleuth.config import Config
 from gradsleuth.disk import size_of
 from gradsleuth.errors import UsageError
@@ -24,9 +31,10 @@ def main(arguments: argparse.Namespace) -> int:
         _list(terminal, config)
         return 0
     check_outputs(arguments)
-    result = saved.load_result(saved.find_run(arguments.run), config)
-    write_outputs(result, arguments)
-    show_result(result, arguments, terminal)
+    with reporting_on(folder := saved.find_run(arguments.run)):
+        result = saved.load_result(folder, config)
+        write_outputs(result, arguments)
+        show_result(result, arguments, terminal)
     return int(fails(result, config))
 
 
@@ -41,7 +49,8 @@ def _list(terminal: Terminal, config: Config) -> None:
 
 def _row(folder: Path, config: Config) -> tuple[str, ...]:
     try:
-        manifest, result = saved.read_manifest(folder), saved.load_result(folder, config)
+        with reporting_on(folder):
+            manifest, result = saved.read_manifest(folder), saved.load_result(folder, config)
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(manifest.started))
     except (UsageError, OverflowError, OSError) as error:
         return folder.name, "", "", "unreadable", "", size(size_of(folder)), str(error)

@@ -2,16 +2,27 @@
 
 import argparse
 import os
+import shlex
+import shutil
 import sys
 import time
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gradsleuth import saved
+from gradsleuth import disk, saved
+from gradsleuth.analysis.run import Run
 from gradsleuth.cli.live import Live
-from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
+from gradsleuth.cli.outputs import (
+    check_outputs,
+    config_from,
+    fails,
+    reporting_on,
+    show_result,
+    write_outputs,
+)
 from gradsleuth.cli.parser import target_of
 from gradsleuth.errors import UsageError
 from gradsleuth.launch import process
@@ -29,11 +40,15 @@ def main(arguments: argparse.Namespace) -> int:
     command = command_for(target)
     check_outputs(arguments)
     plan, place = Plan(launcher_pid=os.getpid(), steps=arguments.steps), ExitStack()
-    folder = _prepare(arguments.run_dir, plan, place)
+    terminal = Terminal(sys.stderr)
+    folder = _join(arguments.run_dir, plan, place) if arguments.run_dir else _own_folder(plan)
+    if folder is None:
+        terminal.show(["gradsleuth: there is nowhere to save the run, so it goes unwatched."])
+        ending = process.follow(process.start(command, os.environ), Path(saved.HOME), list)
+        exit_like(ending.status or int(config.fail_on is not None))
     manifest = saved.Manifest(command=tuple(target), root=os.getcwd(), started=time.time())
     saved.write_manifest(folder, manifest)
 
-    terminal = Terminal(sys.stderr)
     # Editors and CI would count a finding twice if it were also printed as the script runs.
     live = Live(
         folder, config, terminal if arguments.output_format == "full" else None, manifest.root
@@ -45,20 +60,50 @@ def main(arguments: argparse.Namespace) -> int:
     status = int(live.asked_to_stop) if ending.halted else ending.status
     note_illegal_instruction(folder, status)
     manifest = replace(manifest, status=status)
-    if not any(run.steps for run in live.traces.runs()):
+    live.traces.read()
+    runs = live.traces.runs()
+    if problem := _why_unsaved(folder, runs):
+        manifest = replace(manifest, unsaved=problem)
+    elif not any(run.steps for run in runs):
         manifest = replace(manifest, problems=(why_no_training(folder, command, status),))
     saved.write_manifest(folder, manifest)
-    result = saved.result_of(live.traces, manifest, config)
-    write_outputs(result, arguments)
-    show_result(result, arguments, terminal)
+    try:
+        with reporting_on(folder):
+            result = saved.result_of(live.traces, manifest, config)
+            write_outputs(result, arguments)
+            show_result(result, arguments, terminal)
+    except UsageError as error:
+        terminal.show([f"gradsleuth: {error}"])
+        exit_like(status or int(config.fail_on is not None))
+    if not arguments.run_dir and folder.parent != Path(saved.HOME).resolve():
+        again = shlex.join(["gradsleuth", "report", str(folder)])
+        terminal.show([f"gradsleuth: cannot write to {saved.HOME}. To see this run again: {again}"])
     if status < 0:
         exit_like(status)
     return status or int(fails(result, config))
 
 
-def _prepare(chosen: Path | None, plan: Plan, place: ExitStack) -> Path:
+def _why_unsaved(folder: Path, runs: Sequence[Run]) -> str:
+    if runs and all(run.progress.ending for run in runs):
+        return ""
+    reason = disk.why_unwritable(folder)
+    return reason and f"The run could not be saved to its end ({reason}). The script went on."
+
+
+def _own_folder(plan: Plan) -> Path | None:
+    """A full or read-only disk is no reason to keep the script from running."""
+    for make in (saved.new_folder, saved.spare_folder):
+        with suppress(OSError):
+            if not disk.why_unwritable(folder := make()):
+                write_plan(folder, plan)
+                return folder
+            shutil.rmtree(folder)
+    return None
+
+
+def _join(chosen: Path, plan: Plan, place: ExitStack) -> Path:
     try:
-        folder = place.enter_context(joined(chosen.resolve())) if chosen else saved.new_folder()
+        folder = place.enter_context(joined(chosen.resolve()))
         write_plan(folder, plan)
     except OSError as error:
         raise UsageError(f"cannot save the run in {error.filename}: {error.strerror}") from None

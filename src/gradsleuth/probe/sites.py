@@ -7,10 +7,12 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.process import Site, SourceFile
+from gradsleuth.trace.source_text import decode
 
 # Enough callers to tell two uses of a helper apart, and to find a `no_grad` around it.
 MAX_USER_FRAMES = 5
@@ -170,10 +172,18 @@ class Sites:
         if path not in self._files:
             self._files.add(path)
             linecache.checkcache(path)
-            text = "".join(linecache.getlines(path))
+            text = "".join(linecache.getlines(path)) or _read_source(path)
             if len(text) <= MAX_SOURCE_CHARACTERS:
                 self._write(SourceFile(name, text))
         return name
+
+
+def _read_source(path: str) -> str:
+    try:
+        # A script that came through a pipe cannot be read again.
+        return decode(Path(path).read_bytes()) if os.path.isfile(path) else ""
+    except (OSError, ValueError):
+        return ""
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:

@@ -18,7 +18,7 @@ Row = tuple[str, ...]
 
 def sparkline(points: Sequence[tuple[int, float]], blocks: str) -> str:
     """Steps and values, as one mark for each equal stretch of steps. `!` stands for NaN or Inf."""
-    width, length = min(SPARK_WIDTH, len(points)), points[-1][0] + 1
+    width, length = min(SPARK_WIDTH, len(points)), max(step for step, _ in points) + 1
     bins: list[list[float]] = [[] for _ in range(width)]
     for step, value in points:
         bins[step * width // length].append(value)

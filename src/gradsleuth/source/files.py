@@ -2,14 +2,9 @@
 
 import codecs
 import difflib
-import tokenize
 from pathlib import Path
 
-
-def decode(data: bytes) -> str:
-    """The text as a run saves it: no BOM, LF line ends, and a final newline."""
-    text = data.decode(_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
-    return text if text.endswith("\n") or not text else f"{text}\n"
+from gradsleuth.trace.source_text import decode, encoding_of
 
 
 def read_text(path: str) -> str | None:
@@ -27,7 +22,7 @@ def encode_like(path: str, text: str) -> bytes:
 def encode(original: bytes, text: str) -> bytes:
     """Lines that did not change keep their bytes. New ones end as their neighbours do."""
     bom = codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b""
-    encoding = _encoding(original).removesuffix("-sig")
+    encoding = encoding_of(original).removesuffix("-sig")
     raw = original.removeprefix(bom).splitlines(keepends=True)
     endings = [line[len(line.rstrip(b"\r\n")) :] for line in raw] or [b"\n"]
     unfinished = not endings[-1]
@@ -48,10 +43,3 @@ def encode(original: bytes, text: str) -> bytes:
 def lines_of(text: str) -> list[str]:
     """Not `str.splitlines`, which also breaks at form feeds and Unicode separators."""
     return text.removesuffix("\n").split("\n") if text else []
-
-
-def _encoding(data: bytes) -> str:
-    try:
-        return tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)[0]
-    except SyntaxError:
-        return "utf-8"

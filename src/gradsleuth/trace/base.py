@@ -7,9 +7,13 @@ Fields named `site` or `*_site` hold a `Site.id`, and 0 where no line of the use
 Fields named `step` count weight updates over the whole process; `fit_step` counts one optimizer's.
 """
 
+from typing import Annotated
+
 import msgspec
 
 FORMAT = 1
+# Checked as it is read.
+Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Record(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):

@@ -1,6 +1,6 @@
 """Records about the training loop: counted patterns, the loss and the learning rate."""
 
-from gradsleuth.trace.base import Record
+from gradsleuth.trace.base import Count, Record
 
 
 class Cycle(Record, frozen=True):
@@ -135,8 +135,8 @@ class Window(Record, frozen=True):
     """The loss over consecutive steps of one optimizer. Windows widen as the run grows."""
 
     fit: int
-    start: int
-    steps: int
+    start: Count
+    steps: Count
     step: int
     loss: float
     low: float

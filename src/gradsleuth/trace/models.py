@@ -1,6 +1,6 @@
 """Records about models, their parameters and their optimizers."""
 
-from gradsleuth.trace.base import Part, Record
+from gradsleuth.trace.base import Count, Part, Record
 
 
 class Stray(Part, frozen=True):
@@ -36,7 +36,7 @@ class Param(Record, frozen=True):
     id: int
     model: int
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Count, ...]
     dtype: str
     layer: str = ""
     site: int = 0
@@ -106,6 +106,11 @@ class Update(Record, frozen=True):
     before: tuple[float, ...] = ()
     # Of the sampled 16-bit weights that had a gradient, the share that the step left unchanged.
     rounded_away: float = 0.0
+
+    def __post_init__(self) -> None:
+        columns = (self.gradient, self.weight, self.update, self.moved, self.before or self.params)
+        if any(len(column) != len(self.params) for column in columns):
+            raise ValueError("an update does not have one figure for each parameter")
 
 
 class Load(Record, frozen=True):
