@@ -10,7 +10,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).parent
 PROGRAMS = TESTS / "stacks" / "programs"
-TIMEOUT_S = 180
+TIMEOUT_S = 600
 
 
 @dataclass

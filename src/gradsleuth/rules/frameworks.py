@@ -61,7 +61,9 @@ _LIGHTNING = Framework(
             Term("return the loss from `training_step`", ("training_step",)),
         ),
         "ranks-share-data": Term(
-            "leave `use_distributed_sampler` on, or {}", ("use_distributed_sampler",), True
+            "{}; Lightning adds that sampler unless `use_distributed_sampler=False`",
+            ("use_distributed_sampler",),
+            True,
         ),
         "parameter-not-in-optimizer": Term("in `configure_optimizers`, {}", _IN_CONFIGURE, True),
         "scheduler-too-fast": Term(
