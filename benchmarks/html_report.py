@@ -99,10 +99,10 @@ def opening_seconds(playwright, chromium, path):
     """In a new browser each time, so that no compiled script is cached."""
     browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
     page = browser.new_page(viewport={"width": 1366, "height": 768})
-    page.goto(path.as_uri(), timeout=0)
-    charts, text = page.evaluate(WAIT_FOR_CHARTS), page.evaluate(FIRST_TEXT)
     session = page.context.new_cdp_session(page)
     session.send("Performance.enable")
+    page.goto(path.as_uri(), timeout=0)
+    charts, text = page.evaluate(WAIT_FOR_CHARTS), page.evaluate(FIRST_TEXT)
     metrics = {m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]}
     browser.close()
     return text / 1000, charts / 1000, metrics["ThreadTime"]
