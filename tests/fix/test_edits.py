@@ -21,6 +21,8 @@ ADVICE_ONLY = {
     "target-format/crash_labels_from_one",
     "unused-parameter/raw_bias",
 }
+# Here the edit ends the finding and the model still does not learn, so `fix` would refuse it.
+NOT_ENOUGH = {"dead-units/threshold_before_relu"}
 EXPERIMENTS = SCRIPTS.parent / "experiments" / "scripts"
 FAULTY = [
     script
@@ -62,4 +64,5 @@ def test_the_first_patch_leaves_a_script_that_runs_without_the_fault(script, tmp
     assert crash is None
     assert result.steps > 0
     assert result.checks[rule].status != "failed"
-    assert [(f.rule, f.seen) for f in result.findings if f.severity != "note"] == []
+    alarms = [(f.rule, f.seen) for f in result.findings if f.severity != "note"]
+    assert bool(alarms) == (name(script) in NOT_ENOUGH), alarms

@@ -7,6 +7,7 @@ from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import layer_names
+from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.cuts import rejoinings
 from gradsleuth.rules.repairs.loop import BACKWARD, differentiated, loops_around
 from gradsleuth.rules.rule import finding, rule
@@ -206,5 +207,7 @@ def _keep_the_graph(found: Finding, run: Run, project: Project) -> Iterator[Edit
     losses = [differentiated(call) for call in project.calls(*BACKWARD)]
     parts = [part for loss in losses for part in ingredients(project, loss)]
     description = "pass on the tensor itself, with its history"
+    if isinstance(cut, ast.Call) and tree.called(cut) == "sample":
+        yield edit("draw with `rsample`, which keeps the graph", renamed(cut, "rsample"), *hiding)
     for changes in rejoinings(project, cut, parts):
         yield edit(description, *changes, *hiding)

@@ -57,6 +57,8 @@ def _follow_the_mode(found: Finding, run: Run, project: Project) -> Iterator[Edi
     call = project.call(found.span)
     if call is None or tree.enclosing(call, ast.ClassDef) is None:
         return
+    if isinstance(applied := tree.parent(call), ast.Call) and applied.func is call:
+        call = applied
     change: Change = Keyword(call, "training", "self.training")
     if (share := tree.argument(call, None, "dropout_p")) is not None:
         change = Replace(share, f"{tree.atom(share)} if self.training else 0.0")
