@@ -157,7 +157,7 @@ class Run:
             together = max(other.first_step, optimizer.first_step) < min(
                 other.last_step, optimizer.last_step
             )
-            if together and not self._backward_sites(other) & sites:
+            if other is not optimizer and together and not self._backward_sites(other) & sites:
                 return "two optimizers take turns, as in a GAN"
         if self._collects_its_data(optimizer):
             return "the model collects its own data, as in reinforcement learning"
