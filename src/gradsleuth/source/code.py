@@ -7,11 +7,9 @@ import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from gradsleuth.findings import Span
-
-SomeNode = TypeVar("SomeNode", bound=ast.AST)
+from gradsleuth.source.tree import SomeNode, argument
 
 # A longer expression would swamp the message that quotes it.
 MAX_QUOTE = 48
@@ -139,15 +137,7 @@ class Code:
         return default
 
     def argument(self, span: Span | None, position: int | None, *names: str) -> ast.expr | None:
-        call = self.call(span)
-        if call is None:
-            return None
-        for keyword in call.keywords:
-            if keyword.arg in names:
-                return keyword.value
-        if position is None or any(isinstance(a, ast.Starred) for a in call.args[: position + 1]):
-            return None
-        return call.args[position] if position < len(call.args) else None
+        return argument(self.call(span), position, *names)
 
     def narrowed(self, span: Span | None, node: ast.expr | None) -> Span | None:
         """The span of a part, where there is one, with the label of the whole."""

@@ -32,6 +32,8 @@ STEADY = 0.85
 SETTLED_STEP = 8
 # Adam steps by about its rate. If that is this share of the weights, the gradients are to blame.
 AMPLE_RATE = 2e-3
+# A shorter run that has learnt anything at all may be healthy, and merely short.
+LONG_RUN = 150
 # With so few steps, a large batch is as much to blame.
 FEW_STEPS = 100
 
@@ -68,6 +70,8 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
         share, steady = _moved(run, last), _keeps_its_speed(run, training)
         leeway = STEADY_LEEWAY if steady else 1
         if not 0 < share < leeway * BARELY_MOVED or not (steady or training.poor(POOR_SKILL)):
+            continue
+        if training.steps < LONG_RUN and not training.at_chance:
             continue
         rate, warming = training.peak_rate, [r for _, r in training.rates[-2:]]
         if share / (last.fit_step + 1) > leeway * SLOW_STEP:
