@@ -66,7 +66,7 @@ def _cleared_by_hand(s: Script, *body: str) -> str:
     edits = []
     for clear in s.clears:
         owner = receiver(clear)
-        if owner in map(receiver, s.steps):
+        if owner in map(receiver, s.calls("step")):
             held = f"(q for g in {owner}.param_groups for q in g['params'])"
         else:
             held = f"{owner}.parameters()"

@@ -36,7 +36,8 @@ def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     for training, curve in judged(run):
         last = training.last_validation
         skill = validation_skill(last) if last and not last.training else None
-        if skill is None or curve.final - skill < MIN_SKILL_LOST:
+        # Either skill is NaN in a run that has been lost, which says nothing of BatchNorm.
+        if skill is None or not curve.final - skill >= MIN_SKILL_LOST:
             continue
         if 1 - skill < MIN_LOSS_RATIO * (1 - curve.final):
             continue
