@@ -66,7 +66,7 @@ class FirstNonFinite(Observer):
         return not self._lost and not any(entry.watched for entry in self._stepped)
 
     def on_routine_step(self, fit: Fit, loss: float) -> None:
-        param = self._witness and self._witness.tensor()
+        param = self._witness.tensor() if self._witness else None
         grad = None if param is None else param.grad
         if type(grad) is not torch.Tensor:
             grad = None
