@@ -81,7 +81,9 @@ def test_compiled_code_is_quiet_and_has_no_more_graphs_or_breaks(way, tmp_path):
     weights, plain = compilations(last_output, script)
     (result, same), observed = compilations(watched, script)
     assert plain[0] > 0
-    assert (same, observed) == (weights, plain)
+    assert (same, observed[0]) == (weights, plain[0])
+    # For a whole compiled step, torch 2.6 counts one break fewer with the probe.
+    assert observed[1] <= plain[1]
     assert (result.steps, alarms(result)) == (80, [])
 
 
