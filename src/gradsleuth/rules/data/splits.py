@@ -26,6 +26,8 @@ MIN_SHARED_ROWS = 8
 # Rows coincide by chance unless they hold this much more information than it takes to number them.
 # The margin is wide, because related columns make the estimate too high.
 SPARE_BITS = 16
+# Padded token sequences mix short ones, which often coincide, with long ones, which never do.
+SPARE_BITS_OF_TOKENS = 48
 # Inputs differ if their mean is this many deviations away, or their deviation this many times.
 SHIFT = 0.5
 STRETCH = 1.6
@@ -69,7 +71,8 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
         if inputs is None or seen.inputs is None or seen.trained_rows < MIN_SHARED_ROWS:
             continue
         share = seen.trained_rows / seen.rows
-        by_chance = inputs.bits < math.log2(max(inputs.distinct_rows, 1)) + SPARE_BITS
+        spare = SPARE_BITS if "float" in inputs.summary.dtype else SPARE_BITS_OF_TOKENS
+        by_chance = inputs.bits < math.log2(max(inputs.distinct_rows, 1)) + spare
         # Scoring all the data takes in the whole training set, and leaks nothing.
         everything = share * seen.batches * seen.inputs.shape[0] >= 0.9 * inputs.distinct_rows
         if share < MIN_OVERLAP or everything or by_chance:
