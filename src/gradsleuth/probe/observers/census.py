@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import cuts, graph
+from gradsleuth.probe import cuts, graph, terms
 from gradsleuth.probe.dataflow import Made, ancestry
 from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
 from gradsleuth.probe.registry import ModelState, ParamState
@@ -107,6 +107,7 @@ class Census(Observer):
         states.update(s for fit in self.probe.fits.live for s in fit.params if s.model is None)
         self._look([state for state in states if state.id])
         reached = {s for s in states if s in self._reached or _has_gradient(s)}
+        reached -= _penalised_only(self._loss, ran)
         severed = cuts.find(ops, lineage, {s for s in ran - reached if s.record.trainable})
         for state in states:
             record = state.record
@@ -184,6 +185,15 @@ class Census(Observer):
             if now.shape != values.last.shape or _correlation(now, values.last) > UNRELATED:
                 return True
         return not any(state.record.changed for state in twin.params)
+
+
+def _penalised_only(loss: Made | None, ran: set[ParamState]) -> set[ParamState]:
+    """The weights whose output went into a loss in which only a weight penalty has a graph."""
+    if loss is None or loss.source is None or not loss.grad:
+        return set()
+    if not all(terms.is_penalty(term) for term, _ in terms.terms(loss)):
+        return set()
+    return {state for state in ran if state.model is loss.source.model}
 
 
 def _has_gradient(state: ParamState) -> bool:

@@ -128,7 +128,9 @@ def _severed(run: Run) -> dict[tuple[str, int], list[Param]]:
         if not param.trainable or not param.ran:
             continue
         meant = param.id in run.holders or _nothing_learns(run)
-        idle = not param.reached and not param.changed and param.ran >= MIN_REPEATS
+        # A penalty on the weights changes them, even though they learn nothing.
+        still = not param.changed or (bool(param.cut) and _nothing_learns(run))
+        idle = not param.reached and still and param.ran >= MIN_REPEATS
         if meant and (idle or (died and (param.cut or not param.reached))):
             severed[param.cut, param.cut_site].append(param)
     # Grad may be switched off at a step that was not watched closely.
