@@ -72,7 +72,8 @@ def judge(
 
 
 def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
-    for need in (*_CORE, *rule.needs, *(n for need in rule.needs for n in _RESTS_ON.get(need, ()))):
+    implied = [other for named in rule.needs for other in _RESTS_ON.get(named, ())]
+    for need in (*_CORE, *rule.needs, *implied):
         if need in run.failures:
             return [], Check("skipped", f"gradsleuth's watch on {need} failed")
     if rule.whole_run and not run.complete:

@@ -113,9 +113,11 @@ class Sites:
                 return self.here(frame), inside
         return 0, inside
 
-    def add(self, file: str, *position: int) -> int:
-        """A site for a place that was noted earlier: its line, column, end line and end column."""
-        site = Site(len(self.records) + 1, self._snapshot(file), *position)
+    def add(
+        self, file: str, line: int, column: int = 0, end_line: int = 0, end_column: int = 0
+    ) -> int:
+        """A site for a place that was noted earlier."""
+        site = Site(len(self.records) + 1, self._snapshot(file), line, column, end_line, end_column)
         self.records[site.id] = site
         self._write(site)
         return site.id
