@@ -149,4 +149,5 @@ def test_a_fault_that_begins_at_step_50_000_is_caught(holes, rule, tmp_path):
 
     (finding,) = [finding for finding in watched.findings if finding.rule == rule]
     assert finding.severity != "note"
-    assert finding.step >= 50_000
+    # By then the rate is recorded once in 200 steps.
+    assert finding.step == pytest.approx(50_000, abs=400)
