@@ -43,6 +43,10 @@ def run(folder, command, stdin="", env=()):
     )
 
 
+def unwrapped(text):
+    return " ".join(text.split())
+
+
 def both(folder, *target, **options):
     return run(folder, target, **options), run(
         folder, ["-m", "gradsleuth", "run", *target], **options
@@ -221,7 +225,7 @@ def test_a_project_with_yaml_settings_and_a_resume_gets_its_finding_in_the_right
         "layers.0.weight",
         "676 in the",
     ):
-        assert part in done.stderr
+        assert part in unwrapped(done.stderr)
     assert (tmp_path / ".gradsleuth" / ".gitignore").read_text() == "*\n"
     again = finish(start(tmp_path, "-m", "gradsleuth", "report"))
     assert "error[double-softmax]" in again.stdout
@@ -249,7 +253,7 @@ def test_an_illegal_instruction_is_explained_and_passed_on(tmp_path):
 def test_bad_input_gets_one_clear_message(tmp_path, target, script, status, message):
     write(tmp_path, train=script)
     done = run(tmp_path, ["-m", "gradsleuth", "run", *target])
-    [ours] = [line for line in done.stderr.splitlines() if line.startswith("gradsleuth:")]
+    _, ours = unwrapped(done.stderr).split("gradsleuth: ")
     assert message in ours and done.returncode == status
 
 
@@ -258,7 +262,7 @@ def test_a_python_without_gradsleuth_still_runs_the_script(tmp_path):
     python = tmp_path / "bare" / ("Scripts" if os.name == "nt" else "bin") / "python"
     done = run(tmp_path, ["-m", "gradsleuth", "run", python, "-c", "print('ran')"])
     assert (done.stdout, done.returncode) == ("ran\n", 0)
-    assert "could not load gradsleuth" in done.stderr
+    assert "could not load gradsleuth" in unwrapped(done.stderr)
 
 
 def test_a_missing_torch_is_named(tmp_path, monkeypatch):
