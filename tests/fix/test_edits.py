@@ -22,7 +22,7 @@ ADVICE_ONLY = {
     "unused-parameter/raw_bias",
 }
 # Here the edit ends the finding and the model still does not learn, so `fix` would refuse it.
-NOT_ENOUGH = {"dead-units/threshold_before_relu"}
+NOT_ENOUGH = {"dead-units/threshold_before_relu", "saturated-units/sum_pooling"}
 EXPERIMENTS = SCRIPTS.parent / "experiments" / "scripts"
 FAULTY = [
     script

@@ -8,7 +8,7 @@ from gradsleuth.rules.evidence import harmed, needs_ops, outcome
 from gradsleuth.rules.names import one_layer
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import rate_edits
-from gradsleuth.rules.repairs.weights import activation_edits, bias_edits, init_edits, layers_of
+from gradsleuth.rules.repairs.weights import activation_edits, bias_edits, init_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import late_layers
 from gradsleuth.source.code import Code
@@ -47,6 +47,7 @@ def saturated_units(run: Run, code: Code) -> Iterator[Finding]:
                 step=training.step_of(since),
                 fit=training.id,
                 saturated=layer.saturated,
+                activation=layer.activation,
             )
 
 
@@ -72,6 +73,7 @@ def dead_units(run: Run, code: Code) -> Iterator[Finding]:
                 step=training.step_of(since),
                 fit=training.id,
                 dead=layer.dead,
+                activation=layer.activation,
             )
 
 
@@ -96,7 +98,6 @@ def _flat(training: Training, is_flat: Callable[[Layer], bool]) -> Iterator[tupl
 def _wake(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     if training := training_of(run, found):
         yield from bias_edits(project)
-        for activation in dict.fromkeys(x.activation for x in layers_of(training) if x.activation):
-            yield from activation_edits(project, training, activation, "leaky_relu")
+        yield from activation_edits(project, training, found.evidence["activation"], "leaky_relu")
         yield from init_edits(run, project, training)
         yield from rate_edits(run, project, training, (0.1,))
