@@ -90,6 +90,10 @@ def _scale(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     if is_picture:
         scaled = (Replace(call.args[0], f"{tree.atom(call.args[0])} / 255") for call in calls)
         yield edit("scale the pixels to [0, 1]", *scaled)
+    if 0 < summary.std < TINY:
+        factor = f"{1 / summary.std:.2g}"
+        grown = (Replace(c.args[0], f"{tree.atom(c.args[0])} * {float(factor):g}") for c in calls)
+        yield edit("scale the inputs up to a spread of 1", *grown)
     axis = "0" if len(summary.shape) == 2 else ""
     splits = [s for s in stores if tree.calls(tree.statement(s), "train_test_split")]
     for store in splits[-1:]:

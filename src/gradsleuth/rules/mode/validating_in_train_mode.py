@@ -75,11 +75,11 @@ def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> boo
 @validating_in_train_mode.remedy
 def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     here = project.node(found.span)
-    seen = [e for e in run.all(Evaluation) if e.training and project.node(e.site) is here]
+    seen = [e for e in run.all(Evaluation) if e.training and project.node(e.active_site) is here]
     for bare in project.find(ast.Attribute):
         if bare.attr == "eval" and tree.stands_alone(bare):
             yield edit("call `eval`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
-    for node in project.stack(seen[0].site)[:2] if seen else ():
+    for node in project.stack(seen[0].active_site)[:2] if seen else ():
         model = model_called(node)
         if model is None or tree.called(node) in (f.name for f in project.find(ast.FunctionDef)):
             model = tree.receiver(node) or tree.argument(node, 0)

@@ -71,9 +71,13 @@ def _replaced(project: Project, init: Init) -> Iterator[Change]:
         if "bias" in test or (any(word in test for word in _UNSCALED) and "Linear" not in test):
             continue
         name = tree.text(filled)
-        if "weight" in name or "weight" in test or "dim" in test:
+        # A loop's variable may be called `weight`, and still stand for the biases too.
+        over_all = any(
+            "parameters" in tree.text(getattr(x, "iter", x)) for x in tree.loops(line)[:1]
+        )
+        if ("weight" in name and not over_all) or "weight" in test or "dim" in test:
             yield Replace(line, init(line, name))
-        elif any("parameters" in tree.text(getattr(x, "iter", x)) for x in tree.loops(line)[:1]):
+        elif over_all:
             yield Replace(line, f"if {name}.dim() > 1:\n    {init(line, name)}")
 
 
