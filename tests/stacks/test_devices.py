@@ -32,6 +32,20 @@ MISTAKES = {
     "all-labels-masked": {"(logits, y)": "(logits, y if index else y * 0 - 100)"},
 }
 
+# The loop as it stands is watched on every step. Without these it lets the observers rest.
+RESTFUL = {
+    "        with torch.no_grad():\n            hint = teacher(x)\n": "",
+    " + 1e-3 * ((logits - hint).square().mean() + 1).sqrt()": "",
+    "if index % 2:": "if True:",
+    "range(25)": "range(13)",
+    "optimizer, 400)": "optimizer, 416)",
+}
+WAYS = {
+    "watched": {},
+    "resting": RESTFUL,
+    "rate-on-device": {"lr=0.003": "lr=torch.tensor(0.003, device=device), fused=True"},
+}
+
 
 def needs_gpu(test):
     skip = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -51,7 +65,8 @@ def run_with(plan, script, prepare=lambda probe: None):
     return result, output
 
 
-def test_values_are_read_on_sampled_steps_only(tmp_path, monkeypatch):
+@pytest.mark.parametrize("way", WAYS)
+def test_values_are_read_on_sampled_steps_only(way, tmp_path, monkeypatch):
     reads = Counter()
 
     def listen(probe):
@@ -70,12 +85,13 @@ def test_values_are_read_on_sampled_steps_only(tmp_path, monkeypatch):
             monkeypatch.setattr(torch.Tensor, name, counted(getattr(torch.Tensor, name)), False)
         monkeypatch.setattr(torch, "equal", counted(torch.equal))
 
-    run_with(Plan(synchronous=False), planted(tmp_path, LOOP), listen)
+    run_with(Plan(synchronous=False), planted(tmp_path, LOOP, WAYS[way]), listen)
     assert list(reads) == ["sampled"]
 
 
-def test_deferred_losses_are_the_same_losses(tmp_path):
-    script = planted(tmp_path, LOOP)
+@pytest.mark.parametrize("way", WAYS)
+def test_deferred_losses_are_the_same_losses(way, tmp_path):
+    script = planted(tmp_path, LOOP, WAYS[way])
     (now, weights), (later, same) = (run_with(Plan(synchronous=s), script) for s in (True, False))
     losses = [[window.loss for window in result.runs[0].all(Window)] for result in (now, later)]
     assert len(losses[0]) > 300
@@ -89,6 +105,27 @@ def test_mistakes_are_found_from_deferred_values(rule, tmp_path):
     assert [finding.rule for finding in result.findings] == [rule]
     if rule == "non-finite":
         assert result.runs[0].all(NonFinite)[0].step == 333
+
+
+@pytest.mark.parametrize(
+    ("change", "step", "phase"),
+    [
+        ("loss = loss * (torch.nan if scheduler.last_epoch == 333 else 1)", 333, "unknown"),
+        ("loss.register_hook(lambda grad: grad / (scheduler.last_epoch != 333))", 333, "backward"),
+    ],
+)
+def test_a_nan_during_a_rest_is_dated_from_deferred_values(change, step, phase, tmp_path):
+    rests = []
+    changes = RESTFUL | {"(loss / 2)": f"{change}\n        (loss / 2)"}
+
+    def listen(probe):
+        end_step = probe.routine.end_step
+        probe.routine.end_step = lambda: (rests.append(probe.step), end_step())
+
+    result, _ = run_with(Plan(synchronous=False), planted(tmp_path, LOOP, changes), listen)
+    first = result.runs[0].all(NonFinite)[0]
+    assert 333 in rests
+    assert (first.step, first.phase) == (step, phase)
 
 
 @pytest.mark.slow
@@ -116,7 +153,8 @@ def on_cuda(monkeypatch):
 
 
 @needs_gpu
-def test_cuda_is_never_waited_for_between_sampled_steps(on_cuda, tmp_path):
+@pytest.mark.parametrize("way", WAYS)
+def test_cuda_is_never_waited_for_between_sampled_steps(way, on_cuda, tmp_path):
     strict_steps = set()
 
     def forbid_waiting(probe):
@@ -132,7 +170,7 @@ def test_cuda_is_never_waited_for_between_sampled_steps(on_cuda, tmp_path):
         probe.sampler.stepped = set_mode
 
     # A wait of ours would raise inside an observer, and be reported as a problem.
-    result, _ = run_with(Plan(), planted(tmp_path, LOOP), forbid_waiting)
+    result, _ = run_with(Plan(), planted(tmp_path, LOOP, WAYS[way]), forbid_waiting)
     assert result.findings == ()
     assert len(strict_steps) > 200
 

@@ -150,7 +150,7 @@ class Observer:
     def on_routine_call(self, args: tuple[Any, ...]) -> None:
         """The arguments of a forward pass, the module first, or of a loss."""
 
-    def on_routine_step(self, fit: Fit, loss: float) -> None: ...
+    def on_routine_step(self, fit: Fit, loss: Number) -> None: ...
 
     def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
         """A rest of so many steps has ended. The events of the step under way are to follow."""
@@ -158,6 +158,8 @@ class Observer:
     def before_forward(self, forward: Forward, call: Call) -> None: ...
 
     def after_forward(self, forward: Forward, call: Call) -> None: ...
+
+    def before_loss(self, loss: Loss) -> None: ...
 
     def on_loss(self, loss: Loss) -> None: ...
 
@@ -195,7 +197,7 @@ class Observer:
     def on_scheduler(self, scheduler: Any) -> None: ...
 
     def on_scheduler_step(self, scheduler: Any, metric: Any, rates: list[float]) -> None:
-        """`rates` are the learning rates before the call."""
+        """`rates` are the learning rates before a call of ReduceLROnPlateau."""
 
     def on_epoch(self, loader: Any, number: int) -> None: ...
 

@@ -187,9 +187,9 @@ class Fits:
 
 
 def as_float(value: object) -> float:
-    """An optimizer's setting. One that lives on a device reads as 0, to spare a wait."""
+    """An optimizer's setting. For one that lives on a device, this waits."""
     if isinstance(value, torch.Tensor):
-        return float(value) if value.is_cpu and value.numel() == 1 else 0.0
+        return float(value) if not value.is_meta and value.numel() == 1 else 0.0
     return float(value) if isinstance(value, int | float) else 0.0
 
 

@@ -44,7 +44,7 @@ def describe(loss: Loss, step: int, made: Made | None, raised: bool = False) -> 
         raised=raised,
     )
     if loss.name in CLASS_LOSSES:
-        return _class_facts(facts, prediction, target, loss.options.get("ignore_index", -100))
+        return _class_facts(facts, prediction, target, _ignored(loss))
     if loss.name == "binary_cross_entropy" and prediction.shape == target.shape:
         p, y = host(sample(prediction)), host(sample(target))
         wrong = ((p >= 1) & (y < 0.5)) | ((p < BCE_CLAMP) & (y > 0.5))
@@ -57,8 +57,30 @@ def describe(loss: Loss, step: int, made: Made | None, raised: bool = False) -> 
     return facts
 
 
+def is_out_of_domain(loss: Loss) -> bool:
+    """Whether the loss is given values that torch refuses. This waits for the device."""
+    prediction, target = readable(loss.prediction), readable(loss.target)
+    if prediction is None or target is None:
+        return False
+    if loss.name == "binary_cross_entropy":
+        return any(not ((values >= 0) & (values <= 1)).all() for values in (prediction, target))
+    if loss.name not in CLASS_LOSSES or prediction.dim() < 2 or target.is_floating_point():
+        return False
+    return _share_out_of_range(target, prediction.shape[1], _ignored(loss)) > 0
+
+
+def _ignored(loss: Loss) -> int:
+    ignored = loss.options.get("ignore_index")
+    return ignored if isinstance(ignored, int) else -100
+
+
+def _share_out_of_range(target: torch.Tensor, classes: int, ignored: int) -> float:
+    labels = sample(target).cpu().long()
+    return (((labels < 0) | (labels >= classes)) & (labels != ignored)).float().mean().item()
+
+
 def _class_facts(
-    facts: LossSample, prediction: torch.Tensor, target: torch.Tensor, ignored: object
+    facts: LossSample, prediction: torch.Tensor, target: torch.Tensor, ignored: int
 ) -> LossSample:
     tolerance = 1e-3 if prediction.element_size() >= 4 else 2e-2
     values, axes = _first_rows(prediction)
@@ -78,10 +100,9 @@ def _class_facts(
         if target.dim() >= 2:
             sums = values.sum(1)
             return replace(facts, target_sums=(sums.min().item(), sums.max().item()))
-    elif prediction.dim() >= 2 and isinstance(ignored, int):
-        labels = sample(target).cpu().long()
-        outside = ((labels < 0) | (labels >= prediction.shape[1])) & (labels != ignored)
-        return replace(facts, out_of_range=outside.float().mean().item())
+    elif prediction.dim() >= 2:
+        share = _share_out_of_range(target, prediction.shape[1], ignored)
+        return replace(facts, out_of_range=share)
     return facts
 
 

@@ -1,8 +1,8 @@
 """Lets the observers rest while a healthy loop repeats itself.
 
 A watched step that was in good order is noted as a list of calls. While later steps make the same
-calls from the same lines, each is only counted, and has its loss read. Any other call, or a loss
-that is not finite, wakes the observers, and they are told what the step has done so far.
+calls from the same lines, each is only counted, and has its loss noted. Any other call, or a loss
+that is seen not to be finite, wakes the observers, and they are told what the step has done so far.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import torch
 
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Step
+from gradsleuth.probe.tensors import Number
 from gradsleuth.trace.loop import Clip, Cycle, Event
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from gradsleuth.probe.state import Probe
 
 NAME = "routine"
-# Most faults show at once, and before this step the sampled ones are too close to rest between.
-FIRST_REST = 200
+# Until here every step is sampled.
+FIRST_REST = 50
 # What changes without any call, such as gradients no longer cleared by hand, waits this long.
 MAX_REST = 128
 # A loop that never qualifies is tried again at most this many steps later.
@@ -63,7 +64,7 @@ class Routine:
         self.position = 0
         self.unwatched: list[Unwatched] = []
         # The loss of this step, once its backward pass has been let through.
-        self.loss: float | None = None
+        self.loss: Number | None = None
         # The frame of the optimizer's step, once it has begun.
         self.step_frame = 0
         self._events: list[Event] = []
@@ -98,9 +99,9 @@ class Routine:
         probe, noted = self._probe, self.followed
         self.wake()
         self.followed = False
-        if probe.step < self._next_try or probe.sampler.sampled or NAME in probe.failed:
+        if probe.step < self._next_try or probe.sampler.credit or NAME in probe.failed:
             return
-        if not noted:
+        if not noted or probe.sampler.sampled:
             self._begin_noting()
         elif self._is_in_order(step):
             self._model, self._wait = step, 0
@@ -117,14 +118,14 @@ class Routine:
         self.followed = self._regular = True
 
     def _is_in_order(self, step: Step) -> bool:
-        """One backward pass on the host, through every forward pass, for the only optimizer."""
+        """One backward pass, through every forward pass, for the only optimizer."""
         probe, fit = self._probe, step.fit
         if not self._regular or len(step.backwards) != 1 or fit.optimizer is None:
             return False
         backward = step.backwards[0]
         others = (other for other in probe.fits.live if other is not fit and other.steps)
         return (
-            isinstance(backward.value, float)
+            backward.value is not None
             and bool(self.calls)
             and self.calls[-1].mark == id(fit.optimizer())
             and any(isinstance(event, Cycle) for event in self._events)
@@ -160,7 +161,7 @@ class Routine:
         if probe.step >= self._until or fit.steps >= min(pace.next_sample, pace.next_deep):
             probe.sampler.stepped(pace, fit.steps, probe.step, probe.flow.size)
             self.wake()
-            if not probe.sampler.sampled:
+            if not probe.sampler.credit:
                 self._begin_noting()
         probe.tick()
 
@@ -182,7 +183,7 @@ class Routine:
             usual = model.backwards[0]
             backward = Backward(usual.site, loss, False, False, list(usual.forwards))
             probe.note_backward(backward)
-            probe.emit("before_backward", backward, torch.tensor(loss))
+            probe.emit("before_backward", backward, torch.as_tensor(loss))
             probe.emit("on_wake", model.fit, self._rested, True)
             probe.emit("after_backward", backward)
         for call in unwatched:

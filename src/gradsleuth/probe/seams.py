@@ -205,6 +205,11 @@ DROPOUT: Any = torch.nn.Dropout.__base__
 LOSS: Any = torch.nn.MSELoss.__base__
 
 
+def is_kernel_assertion(error: BaseException) -> bool:
+    """Once a kernel's assertion has failed, every use of its device raises this."""
+    return isinstance(error, RuntimeError) and "device-side assert" in str(error)
+
+
 def loader_iterator() -> type:
     return torch.utils.data.dataloader._BaseDataLoaderIter
 

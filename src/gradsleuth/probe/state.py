@@ -110,7 +110,8 @@ class Probe:
                 self.fail(name, error)
 
     def fail(self, name: str, error: Exception) -> None:
-        if name not in self.failed:
+        # The script is about to meet the same error, and it is the script's.
+        if name not in self.failed and not seams.is_kernel_assertion(error):
             self.failed.add(name)
             self.write(ObserverFailed(name, _describe(error)))
             self._route()
@@ -131,10 +132,12 @@ class Probe:
         if self.routine.followed:
             self.routine.counted(event)
 
+    def is_at_hand(self, tensor: torch.Tensor) -> bool:
+        """Reading a value is free on a CPU, and a wait on any other device."""
+        return tensor.is_cpu if self.plan.synchronous is None else self.plan.synchronous
+
     def can_read(self, tensor: torch.Tensor) -> bool:
-        """Whether a value may be read now: free on a CPU, and a wait on any other device."""
-        synchronous = self.plan.synchronous
-        return self.sampler.sampled or (tensor.is_cpu if synchronous is None else synchronous)
+        return self.sampler.sampled or self.is_at_hand(tensor)
 
     def number(self, value: object) -> Number | None:
         scalar = readable(value)

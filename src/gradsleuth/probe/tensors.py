@@ -80,6 +80,20 @@ def host(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to("cpu").to(torch.float32, copy=tensor.is_cpu)
 
 
+def floats(numbers: list[Number | None]) -> list[float]:
+    """Read numbers, with one wait for all that are alike. A missing one is NaN."""
+    values = [number if isinstance(number, float) else math.nan for number in numbers]
+    groups: dict[object, dict[int, torch.Tensor]] = {}
+    for index, number in enumerate(numbers):
+        if isinstance(number, torch.Tensor):
+            groups.setdefault((number.device, number.shape), {})[index] = number
+    for group in groups.values():
+        read = torch.stack(list(group.values())).reshape(-1).tolist()
+        for index, value in zip(group, read, strict=True):
+            values[index] = float(value)
+    return values
+
+
 def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

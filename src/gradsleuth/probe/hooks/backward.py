@@ -84,13 +84,16 @@ class BackwardCall(Hook):
 
 
 def _is_ordinary(probe: Probe, loss: torch.Tensor) -> bool:
-    """Read a routine step's loss. One of zero may be a batch without labels."""
+    """Note a routine step's loss. One of zero may be a batch without labels."""
     routine = probe.routine
-    if routine.loss is not None or not loss.is_cpu or loss.numel() != 1:
+    if routine.loss is not None or loss.numel() != 1:
         return False
-    if not 0 < abs(value := loss.item()) < math.inf:
+    if not probe.is_at_hand(loss):
+        routine.loss = loss.detach().clone()
+    elif 0 < abs(value := loss.item()) < math.inf:
+        routine.loss = float(value)
+    else:
         return False
-    routine.loss = float(value)
     for call in routine.unwatched:
         probe.emit("on_routine_call", call.args)
     routine.unwatched.clear()
@@ -152,7 +155,9 @@ class Scale(Hook):
 class Unscale(Hook):
     name = "scaler"
 
-    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool:
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool | None:
+        if not seams.is_real():
+            return None
         probe.emit("before_rescale")
         return True
 
@@ -167,7 +172,7 @@ class ScalerStep(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         fit = probe.fits.of(argument(args, kwargs, 1, "optimizer"))
-        return fit, fit.steps
+        return (fit, fit.steps) if seams.is_real() else None
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         fit, steps = token

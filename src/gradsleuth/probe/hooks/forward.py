@@ -236,6 +236,7 @@ class LossCall(Hook):
         local.in_loss = True
         # Under the mode, the loss's warnings would name a line of torch's and not the user's.
         loss.followed = probe.flow.leave()
+        probe.emit("before_loss", loss)
         return loss
 
     def leave(self, probe: Probe, token: Loss, result: Any) -> None:
@@ -253,6 +254,8 @@ class LossCall(Hook):
 
 
 class Compile(Hook):
+    """A compiler or a CUDA graph is about to record ops, and must not meet ours."""
+
     name = "compile"
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
@@ -267,6 +270,7 @@ for _function in (ModuleCall.before, ModuleCall.mark, DropoutCall.before):
 def install(patches: seams.Patches, outlet: Outlet) -> None:
     patches.wrap(nn.Module, "__call__", ModuleCall(outlet))
     patches.wrap(torch, "compile", Compile(outlet))
+    patches.wrap(torch.cuda.CUDAGraph, "capture_begin", Compile(outlet))
     for name in LOSSES:
         patches.wrap(functional, name, LossCall(outlet, getattr(functional, name)))
     for name in DROPOUTS:

@@ -144,7 +144,8 @@ class SchedulerStep(SchedulerBuilt):
         # Building a scheduler steps it, and SequentialLR steps its children.
         if probe.local.in_scheduler:
             return None
-        rates = [as_float(group["lr"]) for group in args[0].optimizer.param_groups]
+        cuts = isinstance(args[0], lr_scheduler.ReduceLROnPlateau)
+        rates = [as_float(group["lr"]) for group in args[0].optimizer.param_groups] if cuts else []
         probe.local.in_scheduler += 1
         return args[0], argument(args, kwargs, 1, "metrics"), rates
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
+from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
-from gradsleuth.probe.loss_facts import describe
+from gradsleuth.probe.loss_facts import describe, is_out_of_domain
 from gradsleuth.probe.registry import members
 from gradsleuth.probe.sites import USER
 from gradsleuth.probe.state import Probe
@@ -31,9 +32,22 @@ class Crashes(Observer):
         self._backward: Backward | None = None
         self._step_site = 0
         self._last: tuple[int, Crash] | None = None
+        # The line of a loss whose kernel is going to fail its assertion.
+        self._refusing_site = 0
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         self._forward = forward
+
+    def before_loss(self, loss: Loss) -> None:
+        """A GPU raises later and from another line, and by then its tensors cannot be read."""
+        if not loss.prediction.is_cpu and self.probe.sampler.sampled and is_out_of_domain(loss):
+            self._describe(loss)
+            self._refusing_site = loss.site
+
+    def _describe(self, loss: Loss) -> None:
+        made = self.probe.flow.made(loss.prediction)
+        if (facts := describe(loss, self.probe.step, made, raised=True)) is not None:
+            self.probe.write(facts)
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         self._backward = backward
@@ -53,12 +67,11 @@ class Crashes(Observer):
         self._caught += 1
         if phase != "other" and self._caught > MAX_CAUGHT:
             return
-        if isinstance(subject, Loss):
-            made = probe.flow.made(subject.prediction)
-            if (facts := describe(subject, probe.step, made, raised=True)) is not None:
-                probe.write(facts)
+        late = seams.is_kernel_assertion(error)
+        if isinstance(subject, Loss) and not late:
+            self._describe(subject)
         message = str(error)[:MAX_MESSAGE]
-        mixed = _MIXED.search(message) is not None
+        mixed = not late and _MIXED.search(message) is not None
         crash = Crash(
             step=probe.step,
             site=probe.sites.of_traceback(error.__traceback__) or probe.sites.here(),
@@ -74,6 +87,8 @@ class Crashes(Observer):
             and any(used.step < probe.step for used in backward.forwards),
             uncaught=phase == "other",
         )
+        if late and self._refusing_site:
+            crash = replace(crash, site=self._refusing_site, phase="loss")
         self._write(error, crash)
 
     def _write(self, error: BaseException, crash: Crash) -> None:

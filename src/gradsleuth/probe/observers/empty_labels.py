@@ -23,6 +23,8 @@ class _Counts:
     empty: int = 0
     nan: bool = False
     step: int = 0
+    # A sampled batch on a device had ignored labels, so each batch there is worth a look.
+    suspect: bool = False
     # Empty batches since the device was last asked.
     unread: torch.Tensor | None = None
 
@@ -42,7 +44,7 @@ class EmptyBatches(Observer):
         self._counted: _Counts | None = None
 
     def can_rest(self) -> bool:
-        return not any(counts.empty for counts in self._counts.values())
+        return not any(counts.empty or counts.suspect for counts in self._counts.values())
 
     def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
         if self._counted is not None:
@@ -67,6 +69,10 @@ class EmptyBatches(Observer):
         self._counted = counts
         if counts.empty:
             self.probe.recorder.update(counts, counts.record)
+        if not counts.suspect and not self.probe.is_at_hand(target):
+            counts.suspect = self.probe.sampler.sampled and _ignores_any(target, counts)
+            if not counts.suspect:
+                return
         # A loss with other terms has something to learn from, even where this one has not.
         if isinstance(backward.value, float) and abs(backward.value) > 0:
             if counts.unread is not None:
@@ -94,6 +100,11 @@ class EmptyBatches(Observer):
             counts.step = counts.step if counts.empty else self.probe.step
             counts.empty += found
             self.probe.recorder.update(counts, counts.record)
+
+
+def _ignores_any(target: torch.Tensor, counts: _Counts) -> bool:
+    labels = readable(target)
+    return labels is not None and bool((labels == counts.ignore_index).any())
 
 
 def _is_nothing(value: Number, labels: torch.Tensor) -> torch.Tensor | bool:

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import itertools
 import time
 import weakref
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ ROW_ELEMENTS = 1024
 SKETCH = 32
 MAX_PENDING = 64
 SUMMARY_BATCHES = 32
+# Copying a small batch is cheaper than hashing it, so those of a rest are hashed together.
+COPIED_ELEMENTS = 1 << 16
 
 
 @dataclass(slots=True, eq=False)
@@ -94,6 +97,8 @@ class Feeds(Observer):
         self._hashing: list[weakref.ref[torch.nn.Module]] = []
         # The latest input that needs hashing was not the call's first argument.
         self._by_name = False
+        self._copies: list[tuple[Feed, torch.Tensor]] = []
+        self._copied = 0
 
     def can_rest(self) -> bool:
         self._hashing = [info.ref for info, feed in self._feeds.items() if feed.hashing]
@@ -102,9 +107,27 @@ class Feeds(Observer):
     def on_routine_call(self, args: tuple[Any, ...]) -> None:
         if not self._hashing or not any(ref() is args[0] for ref in self._hashing):
             return
-        feed, data = self.feed_of(args[0]), readable(args[1]) if len(args) > 1 else None
-        if feed and feed.hashing and data is not None and data.dim() and not args[1].requires_grad:
-            self._add_rows(feed, row_hashes(data), data.numel())
+        feed, data = self.feed_of(args[0]), args[1] if len(args) > 1 else None
+        if feed and feed.hashing and type(data) is torch.Tensor and not data.requires_grad:
+            self._copied += data.numel()
+            full = self._copied >= COPIED_ELEMENTS
+            self._copies.append((feed, data if full else data.clone()))
+            if full:
+                self._hash_copies()
+
+    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
+        self._hash_copies()
+
+    def _hash_copies(self) -> None:
+        copies, self._copies, self._copied = self._copies, [], 0
+        for (feed, *_), alike in itertools.groupby(copies, _kind):
+            batches = [data for _, data in alike]
+            if readable(batches[0]) is None or not batches[0].dim():
+                continue
+            hashes = row_hashes(torch.cat(batches) if len(batches) > 1 else batches[0])
+            for part in hashes.split(len(batches[0])):
+                if feed.hashing:
+                    self._add_rows(feed, part, batches[0].numel())
             if self._described.get(feed.fit) is feed:
                 self.probe.recorder.update(feed, feed.record)
 
@@ -161,6 +184,11 @@ class Feeds(Observer):
                 self._add_rows(feed, hashes, elements)
             if self._described.setdefault(step.fit, feed) is feed and feed.fit is step.fit:
                 self.probe.recorder.update(feed, feed.record)
+
+
+def _kind(copy: tuple[Feed, torch.Tensor]) -> tuple[Feed, object, torch.dtype, torch.device]:
+    feed, data = copy
+    return feed, data.is_nested or data.shape, data.dtype, data.device
 
 
 def _bits(data: torch.Tensor) -> float:

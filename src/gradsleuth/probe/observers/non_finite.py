@@ -16,7 +16,7 @@ from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Ste
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import Number, all_finite, gradient_values, readable
+from gradsleuth.probe.tensors import Number, all_finite, floats, gradient_values, readable
 from gradsleuth.trace.loop import NonFinite
 
 MAX_REPORTS = 8
@@ -58,14 +58,14 @@ class FirstNonFinite(Observer):
         self._witness: ParamState | None = None
         self._last_gradient = 0
         # Of the latest routine step: its number, its batch, its loss, and the witness's gradient.
-        self._routine: tuple[int, int, float, torch.Tensor | None] = (0, -1, 0.0, None)
+        self._routine: tuple[int, int, Number, torch.Tensor | None] = (0, -1, 0.0, None)
         self._reports = 0
         self._lost = False
 
     def can_rest(self) -> bool:
         return not self._lost and not any(entry.watched for entry in self._stepped)
 
-    def on_routine_step(self, fit: Fit, loss: float) -> None:
+    def on_routine_step(self, fit: Fit, loss: Number) -> None:
         param = self._witness.tensor() if self._witness else None
         grad = None if param is None else param.grad
         if type(grad) is not torch.Tensor:
@@ -74,13 +74,18 @@ class FirstNonFinite(Observer):
         elif id(grad) == self._last_gradient or grad.numel() > KEPT_ELEMENTS:
             self._last_gradient, grad = id(grad), grad.detach().sum()
         self._routine = (self.probe.step, self.probe.local.batch, loss, grad)
+        if type(loss) is not float and self._stepped:
+            self._unread.append(self._routine_pass())
 
     def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
         if steps and self._stepped:
-            last = self._stepped[-1]
-            step, batch, last.loss, grad = self._routine
-            last.gradient = None if grad is None else grad.detach().sum()
-            last.when = replace(last.when, step=step, batch=batch)
+            self._stepped = [self._routine_pass()]
+
+    def _routine_pass(self) -> _Pass:
+        usual, (step, batch, loss, grad) = self._stepped[-1], self._routine
+        gradient = None if grad is None else grad.detach().sum()
+        when = replace(usual.when, step=step, batch=batch)
+        return _Pass(when, loss, [], gradient, usual.step_site, usual.fit)
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if forward.grad and call.input is not None and not call.input.requires_grad:
@@ -173,8 +178,9 @@ class FirstNonFinite(Observer):
     def _read(self) -> None:
         """Go through the passes whose losses were left on their device."""
         unread, self._unread = self._unread, []
+        losses = floats([entry.loss for entry in unread])
         for index, entry in enumerate(unread):
-            if entry.loss is not None and not math.isfinite(float(entry.loss)):
+            if entry.loss is not None and not math.isfinite(losses[index]):
                 before = unread[max(index - 1, 0) : index]
                 self._report(lambda: self._blame_backward(before) or entry.when)  # noqa: B023
                 return

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
+import torch
+
 from gradsleuth.probe.events import Observer, Step
 from gradsleuth.probe.fits import Fit, as_float
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import Number
+from gradsleuth.probe.tensors import Number, floats
 from gradsleuth.trace.loop import Window
 
 # Windows hold one step up to here, and then grow by one step for each as many again.
@@ -31,6 +33,7 @@ class _Track:
     high: float = -math.inf
     high_batch: int = -1
     level: float = math.nan
+    rates: tuple[float, ...] = ()
 
 
 class Series(Observer):
@@ -49,11 +52,11 @@ class Series(Observer):
         forwards = step.backwards[-1].forwards if step.backwards else ()
         self._add(fit, value, forwards[0].batch if forwards else -1)
 
-    def on_routine_step(self, fit: Fit, loss: float) -> None:
+    def on_routine_step(self, fit: Fit, loss: Number) -> None:
         track = self._tracks.get(fit)
         if track is None:
             return
-        if track.steps and fit.steps < track.end and not track.unread:
+        if type(loss) is float and track.steps and fit.steps < track.end and not track.unread:
             self._take(fit, track, loss, self.probe.local.batch)
         else:
             self._add(fit, loss, self.probe.local.batch)
@@ -62,10 +65,17 @@ class Series(Observer):
         track = self._tracks.get(fit) or self._tracks.setdefault(fit, _Track())
         rates = None
         if fit.steps >= track.end:
-            track.end, rates = fit.steps + 1 + fit.steps // RESOLUTION, _rates(fit)
+            track.end = fit.steps + 1 + fit.steps // RESOLUTION
+            # Rates that are kept on a device stay as they were last read.
+            if not track.rates or all(map(self._can_read, _given_rates(fit))):
+                track.rates = _rates(fit)
+            rates = track.rates
         track.unread.append((fit.steps, self.probe.step, value, batch, rates))
         if value is None or isinstance(value, float) or fit.pace.sampled:
             self._read(fit, track)
+
+    def _can_read(self, rate: object) -> bool:
+        return not isinstance(rate, torch.Tensor) or self.probe.can_read(rate)
 
     def on_flush(self) -> None:
         if self.probe.sampler.sampled:
@@ -80,8 +90,8 @@ class Series(Observer):
 
     def _read(self, fit: Fit, track: _Track) -> None:
         unread, track.unread = track.unread, []
-        for fit_step, step, number, batch, rates in unread:
-            value = math.nan if number is None else float(number)
+        values = floats([entry[2] for entry in unread])
+        for (fit_step, step, _, batch, rates), value in zip(unread, values, strict=True):
             if not track.steps:
                 track.start, track.first_step = fit_step, step
             self._take(fit, track, value, batch)
@@ -121,4 +131,8 @@ def _mean(values: list[Number]) -> Number | None:
 
 
 def _rates(fit: Fit) -> tuple[float, ...]:
-    return tuple(as_float(group.get("lr")) for group in fit.param_groups()[:MAX_GROUPS])
+    return tuple(map(as_float, _given_rates(fit)))
+
+
+def _given_rates(fit: Fit) -> list[object]:
+    return [group.get("lr") for group in fit.param_groups()[:MAX_GROUPS]]
