@@ -1,11 +1,13 @@
 """The training scripts whose cost benchmarks/cost.py measures. All of them are correct.
 
 Run: python benchmarks/cost_workloads.py WORKLOAD STEPS [PEER]
-The last line printed is JSON: the loop's CPU time, and the process's memory along the way.
+The last line printed is JSON: the loop's time, and the process's memory along the way.
+With DEVICE=cuda in the environment it trains on a GPU, and the time is the clock's.
 """
 
 import contextlib
 import json
+import os
 import resource
 import sys
 import time
@@ -17,19 +19,20 @@ from torch import nn
 ROWS = 16_384
 # Memory is read this many times in a run.
 READINGS = 10
+DEVICE = os.environ.get("DEVICE", "cpu")
 
 
 class Encoder(nn.Module):
-    def __init__(self, vocabulary=256, length=32, width=128):
+    def __init__(self, vocabulary=256, length=32, width=128, depth=4):
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, width)
         self.places = nn.Parameter(0.02 * torch.randn(length, width))
         layer = nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True)
-        self.layers = nn.TransformerEncoder(layer, 4)
+        self.layers = nn.TransformerEncoder(layer, depth)
         self.head = nn.Linear(width, 10)
 
     def forward(self, tokens):
-        return self.head(self.layers(self.tokens(tokens) + self.places).mean(1))
+        return self.head(self.layers(self.tokens(tokens) + self.places)[:, 0])
 
 
 class Residual(nn.Module):
@@ -60,6 +63,14 @@ def transformer():
     return Encoder(), tokens, tokens[:, 0] % 10, 8
 
 
+def large_transformer():
+    tokens = torch.randint(256, (ROWS, 512))
+    model = Encoder(length=512, width=768, depth=12)
+    for layer in model.layers.layers:
+        layer.norm_first = True
+    return model, tokens, tokens[:, 0] % 10, 32
+
+
 def cnn():
     layers = []
     for given, made, stride in ((3, 16, 1), (16, 32, 2), (32, 64, 2)):
@@ -84,6 +95,7 @@ WORKLOADS = {
     "mlp": mlp,
     "transformer": transformer,
     "cnn": cnn,
+    "large-transformer": large_transformer,
     "100M": lambda: stack(24, 2048, 8),
     "50-layers": lambda: stack(50, 16, 16),
     "500-layers": lambda: stack(500, 16, 16),
@@ -109,17 +121,26 @@ def wired(peer, model, optimizer):
         yield lambda loss: None
 
 
+def now():
+    if DEVICE == "cpu":
+        return time.process_time()
+    torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def main(workload, steps, peer=""):
     torch.manual_seed(0)
-    model, x, y, batch = WORKLOADS[workload]()
+    torch.set_float32_matmul_precision("highest" if DEVICE == "cpu" else "high")
+    *parts, batch = WORKLOADS[workload]()
+    model, x, y = (part.to(DEVICE) for part in parts)
     # The tiny one is there to make a million steps affordable, and Adam would triple its step.
     kind = torch.optim.SGD if workload == "tiny" else torch.optim.Adam
     optimizer, criterion = kind(model.parameters(), lr=1e-3), nn.CrossEntropyLoss()
     resident = []
     with wired(peer, model, optimizer) as stepped:
-        started = time.process_time()
+        started = now()
         for step in range(steps):
-            rows = torch.randint(len(x), (batch,))
+            rows = torch.randint(len(x), (batch,), device=DEVICE)
             optimizer.zero_grad()
             loss = criterion(model(x[rows]), y[rows])
             loss.backward()
@@ -127,9 +148,11 @@ def main(workload, steps, peer=""):
             stepped(loss)
             if (step + 1) % max(steps // READINGS, 1) == 0:
                 resident.append(psutil.Process().memory_info().rss)
-        loop = time.process_time() - started
+        loop = now() - started
     # Linux counts it in KiB.
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if DEVICE != "cpu":
+        peak = torch.cuda.max_memory_allocated()
     print(json.dumps({"loop": loop, "peak": peak, "resident": resident, "loss": loss.item()}))
 
 
