@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from gradsleuth.probe import seams
+from gradsleuth.probe.patching import Patches
 
 
 class Listening(TorchFunctionMode):
@@ -57,7 +58,7 @@ def test_norms_match_plain_torch_at_every_size_and_width():
 
 def test_saved_tensors_are_read_unless_that_would_recompute_them(request):
     if seams.Packing.needed:
-        seams.Packing().install(patches := seams.Patches())
+        seams.Packing().install(patches := Patches())
         request.addfinalizer(patches.remove)
     x, calls = torch.ones(2, requires_grad=True), []
     assert dict(seams.saved_tensors(x.log().grad_fn))["self"] is x

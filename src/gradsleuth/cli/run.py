@@ -39,7 +39,7 @@ def main(arguments: argparse.Namespace) -> int:
     config, target = config_from(arguments), target_of(arguments)
     command = command_for(target)
     check_outputs(arguments)
-    plan, place = Plan(launcher_pid=os.getpid(), steps=arguments.steps), ExitStack()
+    plan, place = Plan(steps=arguments.steps), ExitStack()
     terminal = Terminal(sys.stderr)
     folder = _join(arguments.run_dir, plan, place) if arguments.run_dir else _own_folder(plan)
     if folder is None:

@@ -12,7 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
-from gradsleuth.launch.process import HALT_GRACE_S, POLL_S, request_stop
+from gradsleuth.launch.process import (
+    HALT_GRACE_S,
+    POLL_S,
+    end_of,
+    kill_with_descendants,
+    request_stop,
+)
+from gradsleuth.launch.signals import handled
 
 # How long a script gets to write its trace once it has been asked to end.
 GRACE_S = 5.0
@@ -40,18 +47,8 @@ class Followed:
 def interruptions() -> Iterator[threading.Event]:
     """Turn Ctrl-C and its kin into a flag, so that the work so far can still be reported."""
     flag = threading.Event()
-    names = ("SIGINT", "SIGTERM", "SIGHUP")
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    previous = {
-        number: signal.signal(number, lambda *_: flag.set())
-        for number in numbers
-        if signal.getsignal(number) is not signal.SIG_IGN
-    }
-    try:
+    with handled(("SIGINT", "SIGTERM", "SIGHUP"), lambda *_: flag.set()):
         yield flag
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def follow(
@@ -62,13 +59,7 @@ def follow(
     on_poll: Callable[[int], None],
 ) -> Followed:
     """Wait for a child that leads its own session, and leave none of its processes behind."""
-    traces, ended = Traces(folder), threading.Event()
-
-    def wait() -> None:
-        child.wait()
-        ended.set()
-
-    threading.Thread(target=wait, daemon=True).start()
+    traces, ended = Traces(folder), end_of(child)
     stop_at, kill_at = limits.deadline, limits.deadline + limits.afterwards + GRACE_S
     steps, endings, timed_out, told = 0, [""], False, False
     started, training = time.monotonic(), False
@@ -108,25 +99,8 @@ def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
-    """torchrun gives each rank a session of its own, which a signal to the group would miss."""
-    kill = getattr(signal, "SIGKILL", signal.SIGTERM)
-    others = list(_descendants(child.pid)) if child.returncode is None else []
-    _signal_group(child, kill)
-    for pid in others:
-        with contextlib.suppress(OSError):
-            os.kill(pid, kill)
+    if child.returncode is None:
+        kill_with_descendants(child)
+    # Those whose parent has ended are no longer its descendants.
+    _signal_group(child, getattr(signal, "SIGKILL", signal.SIGTERM))
     child.wait()
-
-
-def _descendants(pid: int) -> Iterator[int]:
-    """Known on Linux only. Elsewhere a halted rank ends itself after a few seconds."""
-    children: dict[int, list[int]] = {}
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, ValueError, IndexError):
-            parent = int(status.read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(status.parent.name))
-    waiting = [pid]
-    while waiting:
-        found = children.pop(waiting.pop(), [])
-        waiting += found
-        yield from found

@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ from gradsleuth.launch.sandbox.environment import Access, environment, first_acc
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.result import Result
+from gradsleuth.trace.base import mapped
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
 from gradsleuth.trace.plan import Intervention, Plan, Sandbox, write_plan
 from gradsleuth.trace.remedies import ProcessGroup, TrainingBegan, TrainingEnded
@@ -125,6 +126,12 @@ class Executor:
         needed = executions * self._first.seconds if self._first else 0.0
         return not self.interrupted.is_set() and self.seconds_left > needed
 
+    @property
+    def why_spent(self) -> str:
+        """Why it cannot afford another execution."""
+        stopped = self.interrupted.is_set()
+        return "it was interrupted" if stopped else "the budget ran out (--budget gives more)"
+
     def execute(
         self,
         change: Change | None = None,
@@ -144,7 +151,6 @@ class Executor:
             access = self._access(shadow)
             observers = (_YARDSTICK, *[_EXPERIMENTER] * experiments)
             plan = Plan(
-                launcher_pid=os.getpid(),
                 steps=first.result.steps if first and first.halted else self.steps,
                 deep_steps=deep_steps,
                 synchronous=True,
@@ -278,17 +284,9 @@ def _tail(path: Path, shadow: shadows.Shadow) -> str:
 
 def _copy_trace(source: Path, destination: Path, shadow: shadows.Shadow) -> None:
     """Copy a trace, with the user's paths in place of the shadow's."""
-
-    def renamed(value: Any) -> Any:
-        if isinstance(value, str):
-            return shadow.user_text(value)
-        if isinstance(value, msgspec.Struct):
-            fields = msgspec.structs.asdict(value)
-            return replace(value, **{name: renamed(field) for name, field in fields.items()})
-        return tuple(map(renamed, value)) if isinstance(value, tuple) else value
-
     records, mark = [], os.fsencode(os.path.basename(shadow.root))
     with contextlib.suppress(TraceError):  # A process that we killed may have been writing.
         for record in Reader(source).read():
-            records.append(renamed(record) if mark in msgspec.msgpack.encode(record) else record)
+            named = mark in msgspec.msgpack.encode(record)
+            records.append(mapped(record, str, shadow.user_text) if named else record)
     Writer(destination).write(records)

@@ -95,8 +95,7 @@ def _trials(
     patches = patches_for(finding, run, code_of(run), start.patch.texts)
     for patch in patches if depth == MAX_TOGETHER else patches[:MAX_FOLLOW_UPS]:
         if not executor.can_afford():
-            stopped = executor.interrupted.is_set()
-            yield "it was interrupted" if stopped else "the budget ran out (--budget gives more)"
+            yield executor.why_spent
             return
         whole = Patch(
             "", {**start.patch.texts, **patch.texts}, {**patch.before, **start.patch.before}

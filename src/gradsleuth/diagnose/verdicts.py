@@ -70,9 +70,8 @@ def _trials(
     """For each remedy until one works: whether the fault went, and how the figures moved."""
     for change in changes_for(finding, baseline.result):
         if not executor.can_afford():
-            stopped = executor.interrupted.is_set()
-            why = "it was interrupted" if stopped else "the budget ran out (--budget gives more)"
-            yield False, Comparison("unsettled", Proof(f"its remedy was not tried: {why}"))
+            why = f"its remedy was not tried: {executor.why_spent}"
+            yield False, Comparison("unsettled", Proof(why))
             return
         executor.progress.say(f"re-running for {finding.rule}: {change.description}")
         after = executor.execute(change, experiments=_needs_experiments(finding))

@@ -43,7 +43,7 @@ def check_gradients(
                 break
             errors[names[index]] = _error(index, point[index], gradient, loss_at, generator)
     except Inconclusive as why:
-        return GradientCheck(status="inconclusive", summary=why.reason, place=why.place)
+        return why.as_result(GradientCheck)
     return _conclude(tape, errors, verdicts)
 
 
@@ -150,7 +150,7 @@ def _conclude(tape: Tape, errors: dict[str, float], verdicts: Verdicts) -> Gradi
             "at fault: a hook or a write through `.data` does this, often on purpose"
         )
     if why is not None:
-        return GradientCheck(status="inconclusive", summary=why.reason, place=why.place, **details)
+        return why.as_result(GradientCheck, **details)
     agreeing = [error for error in errors.values() if error <= TOLERANCE]
     summary = (
         f"the gradients of {len(agreeing)} tensors agree with finite differences "

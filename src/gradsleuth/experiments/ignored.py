@@ -22,9 +22,7 @@ def check_inputs_used(tapes: Sequence[Tape], weights: Sequence[Tensor]) -> Depen
                 again = {(given.name, given.call) for given in _ignored(tape, weights)}
                 ignored = [given for given in ignored if (given.name, given.call) in again]
     except Inconclusive as why:
-        return Dependence(
-            test="input-ignored", status="inconclusive", summary=why.reason, place=why.place
-        )
+        return why.as_result(Dependence, test="input-ignored")
     if not ignored:
         summary = "every input that varies has an effect on the loss"
         return Dependence(test="input-ignored", status="passed", summary=summary)

@@ -37,9 +37,7 @@ def check_future_leak(tape: Tape, weights: Sequence[Tensor]) -> Dependence:
             raise Inconclusive("the targets are not the inputs shifted by one position")
         return _check(model, shift)
     except Inconclusive as why:
-        return Dependence(
-            test="future-leak", status="inconclusive", summary=why.reason, place=why.place
-        )
+        return why.as_result(Dependence, test="future-leak")
 
 
 def find_shift(model: Model) -> Shift | None:

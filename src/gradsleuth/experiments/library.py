@@ -59,7 +59,7 @@ def check_gradients(model: nn.Module, batch: Any, loss: Loss | None = None) -> G
         try:
             tape = _record(model, batch, loss, named)
         except Inconclusive as why:
-            return GradientCheck(status="inconclusive", summary=why.reason, place=why.place)
+            return why.as_result(GradientCheck)
         with no_autocast(tape.parameters):
             return gradients.check_gradients(tape, tape.parameters, list(named))
 
@@ -110,15 +110,10 @@ def check(
         try:
             tape = _record(model, batch, loss, named)
         except Inconclusive as why:
-            refusal: dict[str, Any] = {
-                "status": "inconclusive",
-                "summary": why.reason,
-                "place": why.place,
-            }
-            gradient = GradientCheck(**refusal)
-            mixing = Dependence(test="batch-mixing", **refusal)
-            leak = Dependence(test="future-leak", **refusal)
-            used = Dependence(test="input-ignored", **refusal)
+            gradient = why.as_result(GradientCheck)
+            mixing = why.as_result(Dependence, test="batch-mixing")
+            leak = why.as_result(Dependence, test="future-leak")
+            used = why.as_result(Dependence, test="input-ignored")
         else:
             weights = [parameter.detach() for parameter in tape.parameters]
             with no_autocast(weights):

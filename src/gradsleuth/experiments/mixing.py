@@ -19,19 +19,8 @@ MIN_ROWS = 4
 # Statistics of the batch, as in a hand-written BatchNorm, and passing messages along edges.
 _ON_PURPOSE = (
     *("mean", "sum", "var", "std", "max", "min", "amax", "amin", "aminmax", "norm", "linalg"),
-    *(
-        "median",
-        "obs",
-        "quantile",
-        "cdist",
-        "scatter",
-        "index",
-        "gather",
-        "sparse",
-        "cumsum",
-        "topk",
-        "sort",
-    ),
+    *("median", "obs", "quantile", "cdist", "cumsum", "topk", "sort"),
+    *("scatter", "index", "gather", "sparse"),
 )
 
 
@@ -39,9 +28,7 @@ def check_batch_mixing(tape: Tape, weights: Sequence[Tensor]) -> Dependence:
     try:
         return _check(Model(tape, weights, only_comparison(tape)))
     except Inconclusive as why:
-        return Dependence(
-            test="batch-mixing", status="inconclusive", summary=why.reason, place=why.place
-        )
+        return why.as_result(Dependence, test="batch-mixing")
 
 
 def _check(model: Model) -> Dependence:

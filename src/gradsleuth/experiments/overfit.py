@@ -28,7 +28,7 @@ def overfit(learner: Learner, steps: int = STEPS, deadline: float = math.inf) ->
     try:
         return _overfit(learner, steps, deadline)
     except Inconclusive as why:
-        return Overfit(status="inconclusive", summary=why.reason, place=why.place)
+        return why.as_result(Overfit)
 
 
 def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:

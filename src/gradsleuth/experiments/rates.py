@@ -43,7 +43,7 @@ def sweep(learner: Learner, recipe: Recipe, steps: int, deadline: float = math.i
     try:
         return _Sweep(learner, recipe, steps, deadline).run()
     except Inconclusive as why:
-        return RateSweep(status="inconclusive", summary=why.reason, place=why.place)
+        return why.as_result(RateSweep)
 
 
 class _Sweep:

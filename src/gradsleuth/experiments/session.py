@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from gradsleuth.experiments.collector import Collector
 from gradsleuth.experiments.memory import room_for_tapes
@@ -23,6 +22,7 @@ from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.state import Probe
+from gradsleuth.trace.base import mapped
 from gradsleuth.trace.experiments import Place
 
 # Of a script's many trainings, the longest few are kept.
@@ -68,7 +68,7 @@ class Experimenter(Observer):
 
     def before_step(self, step: Step) -> None:
         fit = step.fit
-        if fit in self._studies or fit.steps or _has_other_ranks():
+        if fit in self._studies or fit.steps or seams.group_size() > 1:
             return
         self._thread = threading.get_ident()
         last = self._last
@@ -165,7 +165,7 @@ class Experimenter(Observer):
             tensors = study.parameters
             with torch.inference_mode(False), no_autocast(tensors), private_randomness(tensors):
                 for result in study.experiments(deadline, only_gradients=rank > 0):
-                    self.probe.write(self._located(result))
+                    self.probe.write(mapped(result, Place, self._located))
                     self.probe.recorder.flush()
 
     def _enrol(self, study: Study, fit: Fit) -> None:
@@ -238,22 +238,9 @@ class Experimenter(Observer):
         ]
         return float(torch.tensor(seams.norms(gradients)).norm())
 
-    def _located(self, value: Any) -> Any:
-        """Give every place in a record its site, so that the file's text is saved with the run."""
-        if isinstance(value, Place):
-            site = self.probe.sites.add(
-                value.file, value.line, value.column, value.end_line, value.end_column
-            )
-            return replace(value, site=site)
-        if isinstance(value, Struct):
-            return replace(value, **{k: self._located(v) for k, v in asdict(value).items()})
-        return tuple(map(self._located, value)) if isinstance(value, tuple) else value
-
-
-def _has_other_ranks() -> bool:
-    distributed = torch.distributed
-    return (
-        distributed.is_available()
-        and distributed.is_initialized()
-        and distributed.get_world_size() > 1
-    )
+    def _located(self, place: Place) -> Place:
+        """Give a place its site, so that the file's text is saved with the run."""
+        site = self.probe.sites.add(
+            place.file, place.line, place.column, place.end_line, place.end_column
+        )
+        return replace(place, site=site)

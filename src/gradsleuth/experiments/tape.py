@@ -8,13 +8,14 @@ no parameter, model input or noise was computed once, and stands in the argument
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
 
-from gradsleuth.trace.experiments import Place
+from gradsleuth.trace.experiments import Place, Result
 
+SomeResult = TypeVar("SomeResult", bound=Result)
 LossKind = Literal["classes", "binary", "values"]
 
 
@@ -25,6 +26,9 @@ class Inconclusive(Exception):
         super().__init__(reason)
         self.reason = reason
         self.place = place
+
+    def as_result(self, kind: type[SomeResult], **fields: Any) -> SomeResult:
+        return kind(status="inconclusive", summary=self.reason, place=self.place, **fields)
 
 
 class Forked(Inconclusive):

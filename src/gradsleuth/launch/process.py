@@ -39,7 +39,7 @@ def request_stop(folder: Path) -> None:
         (folder / STOP).touch()
 
 
-def _kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
+def kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
     """A rank that waits in a collective never sees the request to stop, and has its own session."""
     import psutil
 
@@ -54,18 +54,23 @@ def _kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
                 process.kill()
 
 
-def follow(
-    child: subprocess.Popen[bytes], folder: Path, poll: Callable[[], Sequence[str]]
-) -> Ending:
-    """Wait for the child. `poll`, called now and then, gives each watched process's ending."""
+def end_of(child: subprocess.Popen[bytes]) -> threading.Event:
+    """A thread's wait returns the moment that the child ends, where a timed one would sleep on."""
     ended = threading.Event()
 
     def wait() -> None:
         child.wait()
         ended.set()
 
-    # A thread's wait returns the moment that the child ends, where a timed one would sleep on.
     threading.Thread(target=wait, daemon=True).start()
+    return ended
+
+
+def follow(
+    child: subprocess.Popen[bytes], folder: Path, poll: Callable[[], Sequence[str]]
+) -> Ending:
+    """Wait for the child. `poll`, called now and then, gives each watched process's ending."""
+    ended = end_of(child)
     first_halt: float | None = None
     with relayed_to(child):
         while not ended.wait(POLL_S):
@@ -74,7 +79,7 @@ def follow(
                 continue
             first_halt = first_halt or time.monotonic()
             if all(endings) or time.monotonic() > first_halt + HALT_GRACE_S:
-                _kill_with_descendants(child)
+                kill_with_descendants(child)
                 ended.wait()
     halted = first_halt is not None or "stop" in poll()
     if (folder / STOP).exists():

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import NoReturn
 
@@ -49,6 +49,21 @@ class _Bystander:
 
 
 @contextlib.contextmanager
+def handled(
+    names: Iterable[str], handler: Callable[[int, FrameType | None], None]
+) -> Iterator[None]:
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    # Under `nohup` the script has inherited our indifference, and we keep ours.
+    heeded = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+    previous = {number: signal.signal(number, handler) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old)
+
+
+@contextlib.contextmanager
 def relayed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
     bystander = _Bystander()
 
@@ -56,16 +71,8 @@ def relayed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
         if not bystander.got(number):
             child.send_signal(number)
 
-    numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-    # Under `nohup` the script has inherited our indifference, and we keep ours.
-    heeded = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
-    previous = {number: signal.signal(number, relay) for number in heeded}
-    try:
+    with contextlib.closing(bystander), handled(_NAMES, relay):
         yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        bystander.close()
 
 
 def exit_like(status: int) -> NoReturn:

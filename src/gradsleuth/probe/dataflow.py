@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Forward, Op
+from gradsleuth.probe.patching import WRAPPER_FILE
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.tensors import tensors_in
 
@@ -101,7 +102,7 @@ class _Mode(TorchFunctionMode):
 
 
 _handler = _Mode.__torch_function__
-_handler.__code__ = _handler.__code__.replace(co_filename=seams.WRAPPER_FILE)
+_handler.__code__ = _handler.__code__.replace(co_filename=WRAPPER_FILE)
 
 
 class Dataflow:

@@ -17,10 +17,10 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.hooks import backward, distributed, forward, loaders, optimizers, provenance
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, guarded
 from gradsleuth.probe.observers.all import OBSERVERS
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tracebacks import remove_our_frames
 from gradsleuth.trace.base import Record
@@ -42,7 +42,7 @@ class Session:
         self.plan = plan
         self.probe = _new_probe(plan, sink)
         self.outlet = Outlet(self.probe)
-        self.patches = seams.Patches()
+        self.patches = Patches()
         for hooks in _HOOKS:
             try:
                 hooks.install(self.patches, self.outlet)

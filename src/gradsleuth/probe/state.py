@@ -195,8 +195,8 @@ class Probe:
                 self.flush()
 
     def note_rank(self) -> None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            self._rank = (torch.distributed.get_rank(), torch.distributed.get_world_size())
+        if size := seams.group_size():
+            self._rank = (torch.distributed.get_rank(), size)
 
     def flush(self, ending: str = "") -> None:
         self.emit("on_flush")

@@ -89,7 +89,7 @@ def init_span(code: Code, params: Iterable[Param | None], label: str) -> Span | 
 
 def _written_init(code: Code, built: Span | None) -> Span | None:
     """Writes through `.data` pass no function of ours, so they are looked for in the source."""
-    tree = code.tree(built.file) if built else None
+    tree = code.module(built.file) if built else None
     for node in ast.walk(tree) if tree and built else ():
         simple = isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
         if simple and _WRITES_WEIGHT.match(ast.unparse(node)):

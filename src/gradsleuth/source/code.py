@@ -4,17 +4,17 @@ import ast
 import io
 import re
 import tokenize
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gradsleuth.findings import Span
-from gradsleuth.source.tree import SomeNode, argument
+from gradsleuth.source import tree
+from gradsleuth.source.tree import SomeNode
 
 # A longer expression would swamp the message that quotes it.
 MAX_QUOTE = 48
 _NEWLINE = re.compile(r"\r\n|\r|\n")
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def span_of(file: str, node: ast.expr | ast.stmt | ast.keyword, label: str = "") -> Span:
@@ -38,7 +38,8 @@ class Code:
         self.texts = texts
         self._sites = sites or {}
         self._callers = callers or {}
-        self._trees: dict[str, ast.Module | None] = {}
+        self._files: dict[str, tree.File | None] = {}
+        self._nodes: dict[Span | None, ast.AST | None] = {}
         self._lines: dict[str, list[str]] = {}
 
     def at(self, site: int, label: str = "") -> Span | None:
@@ -57,26 +58,22 @@ class Code:
             self._lines[file] = _NEWLINE.split(self.texts.get(file, ""))
         return self._lines[file]
 
-    def tree(self, file: str) -> ast.Module | None:
-        if file not in self._trees:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._trees[file] = ast.parse(self.texts.get(file, ""))
-            except (SyntaxError, ValueError, RecursionError):
-                self._trees[file] = None
-        return self._trees[file]
+    def module(self, file: str) -> ast.Module | None:
+        return parsed.tree if (parsed := self._parsed(file)) else None
 
-    def path_to(self, span: Span | None) -> list[ast.AST]:
-        """The nodes that hold a span, outermost first."""
-        node: ast.AST | None = self.tree(span.file) if span else None
-        path = []
-        while node is not None and span is not None:
-            path.append(node)
-            node = next((child for child in _placed(node) if _holds(child, span)), None)
-        return path
+    def _parsed(self, file: str) -> tree.File | None:
+        if file not in self._files:
+            self._files[file] = tree.parse(file, self.texts.get(file, ""))
+        return self._files[file]
+
+    def node(self, span: Span | None) -> ast.AST | None:
+        if span not in self._nodes:
+            parsed = self._parsed(span.file) if span else None
+            self._nodes[span] = tree.at(parsed, span) if parsed and span else None
+        return self._nodes[span]
 
     def enclosing(self, span: Span | None, kind: type[SomeNode]) -> SomeNode | None:
-        return next((n for n in reversed(self.path_to(span)) if isinstance(n, kind)), None)
+        return tree.enclosing(self.node(span), kind)
 
     def call(self, span: Span | None) -> ast.Call | None:
         return self.enclosing(span, ast.Call)
@@ -86,22 +83,15 @@ class Code:
 
     def function(self, span: Span | None) -> ast.AST | None:
         """The function around a span, and None at the top level."""
-        return next((n for n in reversed(self.path_to(span)) if isinstance(n, _SCOPES)), None)
+        return next((n for n in tree.ancestors(self.node(span)) if isinstance(n, _FUNCTIONS)), None)
 
     def can_break(self, span: Span | None) -> bool:
         """Whether the script can leave a loop around a span early."""
         exits = (node for loop in self.loops(span) for node in ast.walk(loop))
         return any(isinstance(node, ast.Break | ast.Return) for node in exits)
 
-    def loops(self, span: Span | None) -> list[ast.For | ast.While]:
-        """The loops around a span within its own function, outermost first."""
-        loops: list[ast.For | ast.While] = []
-        for node in self.path_to(span):
-            if isinstance(node, _SCOPES):
-                loops = []
-            elif isinstance(node, ast.For | ast.While):
-                loops.append(node)
-        return loops
+    def loops(self, span: Span | None) -> list[tree.Loop]:
+        return tree.loops(self.node(span))
 
     def quote(self, span: Span | None, node: ast.AST | None, default: str = "") -> str:
         """A node of the span's file as the user wrote it, if that is short."""
@@ -137,7 +127,7 @@ class Code:
         return default
 
     def argument(self, span: Span | None, position: int | None, *names: str) -> ast.expr | None:
-        return argument(self.call(span), position, *names)
+        return tree.argument(self.call(span), position, *names)
 
     def narrowed(self, span: Span | None, node: ast.expr | None) -> Span | None:
         """The span of a part, where there is one, with the label of the whole."""
@@ -160,7 +150,7 @@ class Code:
         if found := self.context_around(site, "no_grad|inference_mode|set_grad_enabled"):
             return found
         for file in dict.fromkeys(span.file for span in self.stack(site)):
-            for node in ast.walk(self.tree(file) or ast.Pass()):
+            for node in ast.walk(self.module(file) or ast.Pass()):
                 if isinstance(node, ast.Expr) and "set_grad_enabled(False)" in ast.unparse(node):
                     return span_of(file, node)
         return None
@@ -168,7 +158,7 @@ class Code:
     def context_around(self, site: int, names: str) -> Span | None:
         """A `with` item or decorator of one of some names, around a site or its callers."""
         for span in self.stack(site):
-            for node in reversed(self.path_to(span)):
+            for node in tree.ancestors(self.node(span)):
                 switches = (
                     [i.context_expr for i in node.items] if isinstance(node, ast.With) else []
                 )
@@ -188,21 +178,3 @@ class Code:
         except (tokenize.TokenError, SyntaxError):
             pass
         return found
-
-
-def _placed(node: ast.AST) -> Iterator[ast.AST]:
-    """A node's children, looking through those that have no position, such as a `with` item."""
-    for child in ast.iter_child_nodes(node):
-        if hasattr(child, "lineno"):
-            yield child
-        else:
-            yield from _placed(child)
-
-
-def _holds(node: ast.AST, span: Span) -> bool:
-    assert hasattr(node, "lineno") and hasattr(node, "col_offset")
-    end = (getattr(node, "end_lineno", 0) or 0, getattr(node, "end_col_offset", 0) or 0)
-    if not span.end_line:
-        return isinstance(node, ast.stmt) and node.lineno <= span.line <= end[0]
-    start = (node.lineno, node.col_offset)
-    return start <= (span.line, span.column) and (span.end_line, span.end_column) <= end

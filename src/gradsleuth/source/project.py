@@ -40,17 +40,7 @@ class Project:
         """The smallest node that holds a place."""
         span = self.code.at(place) if isinstance(place, int) else place
         file = self.file(span.file) if span else None
-        if span is None or file is None:
-            return None
-        if span.end_line:
-            first, last = (span.line, span.column), (span.end_line, span.end_column)
-            found = [
-                n for n in ast.walk(file.tree) if tree.start(n) <= first and last <= tree.end(n)
-            ]
-        else:
-            statements = tree.find(file.tree, ast.stmt)
-            found = [n for n in statements if n.lineno <= span.line <= tree.end(n)[0]]
-        return found[-1] if found else None
+        return tree.at(file, span) if file and span else None
 
     def call(self, place: Place) -> ast.Call | None:
         return tree.enclosing(self.node(place), ast.Call)

@@ -9,7 +9,7 @@ from gradsleuth.source.code import Code, span_of
 
 def _nodes(code: Code) -> Iterator[tuple[str, ast.AST]]:
     for file in code.texts:
-        if (tree := code.tree(file)) is not None:
+        if (tree := code.module(file)) is not None:
             yield from ((file, node) for node in ast.walk(tree))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from gradsleuth.findings import Span
+
 SomeNode = TypeVar("SomeNode", bound=ast.AST)
 Loop = ast.For | ast.While
 
@@ -34,6 +36,16 @@ def parse(path: str, source: str) -> File | None:
                 setattr(child, _PARENT, node)
     setattr(file.tree, _FILE, file)
     return file
+
+
+def at(file: File, span: Span) -> ast.AST | None:
+    """The smallest node that holds a span, or the smallest statement that holds a whole line."""
+    if span.end_line:
+        first, last = (span.line, span.column), (span.end_line, span.end_column)
+        found = [n for n in ast.walk(file.tree) if start(n) <= first and last <= end(n)]
+    else:
+        found = [n for n in find(file.tree, ast.stmt) if n.lineno <= span.line <= end(n)[0]]
+    return found[-1] if found else None
 
 
 def parent(node: ast.AST | None) -> ast.AST | None:
@@ -80,11 +92,6 @@ def loops(node: ast.AST | None) -> list[Loop]:
 
 def holds(outer: ast.AST, node: ast.AST | None) -> bool:
     return outer in ancestors(node)
-
-
-def child_holding(outer: ast.AST, node: ast.AST) -> ast.stmt:
-    """The statement directly inside `outer` that holds a node."""
-    return statement(next(found for found in ancestors(node) if parent(found) is outer))
 
 
 def block(node: ast.AST) -> list[ast.stmt]:

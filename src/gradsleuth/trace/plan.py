@@ -39,7 +39,6 @@ class Intervention(msgspec.Struct, frozen=True):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    launcher_pid: int = 0
     # Halt after this many weight updates.
     steps: int | None = None
     # Steps to watch closely, besides those that the probe samples.
@@ -60,7 +59,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 def write_plan(folder: Path, plan: Plan) -> None:
     # Several nodes may share the folder, and none may read a plan that is half written.
-    draft = folder / f"{_PLAN}.{plan.launcher_pid}.{os.urandom(4).hex()}"
+    draft = folder / f"{_PLAN}.{os.urandom(8).hex()}"
     draft.write_bytes(msgspec.json.encode(plan))
     draft.replace(folder / _PLAN)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Loss, Observer, Op, Step
 from gradsleuth.probe.scoring import CLASSES, Baseline, Task, measure, task_of
 from gradsleuth.probe.state import Probe
@@ -56,12 +57,8 @@ class Yardstick(Observer):
             self.probe.write(TrainingBegan(time.time()))
 
     def before_forward(self, forward: Forward, call: Call) -> None:
-        if (
-            not self._ranks
-            and torch.distributed.is_available()
-            and torch.distributed.is_initialized()
-        ):
-            self._ranks = torch.distributed.get_world_size()
+        if not self._ranks and (ranks := seams.group_size()):
+            self._ranks = ranks
             self.probe.write(ProcessGroup())
 
     def after_forward(self, forward: Forward, call: Call) -> None:

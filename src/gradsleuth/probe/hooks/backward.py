@@ -20,6 +20,7 @@ from gradsleuth.probe.hooks.base import (
     guarded,
     wake,
 )
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.routine import NAME as ROUTINE
 from gradsleuth.probe.routine import Expected
 from gradsleuth.probe.state import Probe
@@ -184,7 +185,7 @@ for _function in (BackwardCall.before, BackwardCall.mark, BackwardCall.let_throu
     seams.hide_from_compiler(_function)
 
 
-def install(patches: seams.Patches, outlet: Outlet) -> None:
+def install(patches: Patches, outlet: Outlet) -> None:
     if seams.Packing.needed:
         seams.Packing().install(patches)
     patches.wrap(torch.Tensor, "backward", BackwardCall(outlet))

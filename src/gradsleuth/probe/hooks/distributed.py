@@ -4,8 +4,8 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.hooks.base import Hook, Outlet
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
 
 
@@ -16,5 +16,5 @@ class Replicated(Hook):
         probe.emit("on_replicated", token[0][0])
 
 
-def install(patches: seams.Patches, outlet: Outlet) -> None:
+def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(DistributedDataParallel, "__init__", Replicated(outlet))

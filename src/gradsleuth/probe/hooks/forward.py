@@ -12,6 +12,7 @@ from torch.nn import functional
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Loss
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, caller_mark
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
 
@@ -267,7 +268,7 @@ for _function in (ModuleCall.before, ModuleCall.mark, DropoutCall.before):
     seams.hide_from_compiler(_function)
 
 
-def install(patches: seams.Patches, outlet: Outlet) -> None:
+def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(nn.Module, "__call__", ModuleCall(outlet))
     patches.wrap(torch, "compile", Compile(outlet))
     patches.wrap(torch.cuda.CUDAGraph, "capture_begin", Compile(outlet))

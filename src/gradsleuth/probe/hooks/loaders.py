@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 from gradsleuth.probe import seams
 from gradsleuth.probe.events import LoaderState
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
 from gradsleuth.trace.measures import Loader
 
@@ -125,7 +126,7 @@ def _describe(loader: DataLoader[Any], number: int, site: int) -> Loader:
     )
 
 
-def install(patches: seams.Patches, outlet: Outlet) -> None:
+def install(patches: Patches, outlet: Outlet) -> None:
     shared = Loaders()
     patches.wrap(DataLoader, "__init__", LoaderBuilt(outlet, shared))
     patches.wrap(DataLoader, "__iter__", EpochStarted(outlet, shared))

@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
 from gradsleuth.probe import seams
 from gradsleuth.probe.fits import as_float
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, guarded
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 
@@ -158,7 +159,7 @@ for _function in (Steps.before, Steps.after):
     seams.hide_from_compiler(_function)
 
 
-def install(patches: seams.Patches, outlet: Outlet) -> None:
+def install(patches: Patches, outlet: Outlet) -> None:
     steps = Steps(outlet)
     patches.on_removal(register_optimizer_step_pre_hook(steps.before).remove)
     patches.on_removal(register_optimizer_step_post_hook(steps.after).remove)

@@ -9,6 +9,7 @@ from torch import nn
 
 from gradsleuth.probe import seams
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.trace.loop import BuiltInForward, Saved
@@ -174,7 +175,7 @@ class Swap(Hook):
         self.leave(probe, token, None)
 
 
-def install(patches: seams.Patches, outlet: Outlet) -> None:
+def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.utils, "swap_tensors", Swap(outlet))
     patches.wrap(nn.Module, "__init__", ModuleBuilt(outlet))
     patches.wrap(nn.Module, "__setstate__", ModuleRestored(outlet))

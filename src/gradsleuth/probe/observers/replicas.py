@@ -73,7 +73,7 @@ class Replicas(Observer):
         self._named = False
 
     def can_rest(self) -> bool:
-        return _world_size() == 1
+        return seams.group_size() <= 1
 
     def on_replicated(self, wrapper: DistributedDataParallel) -> None:
         registry = self.probe.registry
@@ -89,7 +89,7 @@ class Replicas(Observer):
     def _is_due(self) -> bool:
         while self._due < self.probe.step:
             self._due = max(self._due + 1, int(self._due * GROWTH))
-        return self._due == self.probe.step and _world_size() > 1
+        return self._due == self.probe.step and seams.group_size() > 1
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if not forward.grad or not self._is_due():
@@ -159,11 +159,6 @@ class Replicas(Observer):
         self.probe.recorder.update((Replication, fit.id), lambda: record)
 
 
-def _world_size() -> int:
-    ready = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if ready else 1
-
-
 def _layers_around(module: nn.Module) -> list[nn.Module]:
     """A module and its children, since torch.compile may stand around the wrapper."""
     return [module, *seams.own(module, "_modules").values()]
@@ -196,5 +191,5 @@ def _spans_the_job(states: list[ParamState]) -> bool:
     """Whether FSDP2 alone spreads the weights. Tensor parallel ranks share their data by design."""
     meshes = [getattr(state.tensor(), "device_mesh", None) for state in states]
     return all(
-        mesh is not None and mesh.ndim == 1 and mesh.size() == _world_size() for mesh in meshes
+        mesh is not None and mesh.ndim == 1 and mesh.size() == seams.group_size() for mesh in meshes
     ) and all(state.model is not None and _is_sharded(state.model) for state in states[:1])

@@ -11,6 +11,7 @@ from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.phrases import count, figure, listed
 from gradsleuth.rules.distributed.peers import teams_led_by
 from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.trace.models import Load
 
@@ -71,21 +72,15 @@ def _is_replicated(team: list[Replica], code: Code) -> bool:
 
 
 def _syncs_by_hand(code: Code) -> bool:
-    for tree in filter(None, map(code.tree, code.texts)):
-        for node in ast.walk(tree):
-            if _SHARDING.fullmatch(_called(node)) or _AVERAGING.fullmatch(_called(node)):
+    for module in filter(None, map(code.module, code.texts)):
+        for node in ast.walk(module):
+            if _SHARDING.fullmatch(tree.called(node)) or _AVERAGING.fullmatch(tree.called(node)):
                 return True
             if isinstance(node, ast.For) and _WEIGHTS.search(ast.unparse(node.iter)):
-                calls = (call for call in ast.walk(node) if _called(call) in _COLLECTIVES)
+                calls = (call for call in ast.walk(node) if tree.called(call) in _COLLECTIVES)
                 if any(".grad" not in ast.unparse(call) for call in calls):
                     return True
     return False
-
-
-def _called(node: ast.AST) -> str:
-    if not isinstance(node, ast.Call):
-        return ""
-    return str(getattr(node.func, "attr", None) or getattr(node.func, "id", ""))
 
 
 def _odd_ranks(team: list[Replica], step: int, part: str) -> tuple[int, ...]:

@@ -57,7 +57,7 @@ def wrong_gradient(run: Run, code: Code) -> Iterator[Finding]:
 
 
 def _last_return(code: Code, definition: Span | None) -> Span | None:
-    tree = code.tree(definition.file) if definition else None
+    tree = code.module(definition.file) if definition else None
     if definition is None or tree is None:
         return definition
     for node in ast.walk(tree):

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity
+from gradsleuth.rules.loss.samples import CROSS_ENTROPY, NLL
 from gradsleuth.rules.rule import NotChecked, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.measures import LossSample
@@ -11,7 +12,6 @@ from gradsleuth.trace.stacks import EmptyLabels
 WASTEFUL_SHARE = 0.1
 # The first batch or two say little about the share.
 MIN_BATCHES = 8
-_CLASS_LOSSES = ("cross_entropy", "nll_loss")
 
 
 @rule("loss", "empty labels")
@@ -26,7 +26,7 @@ def all_labels_masked(run: Run, code: Code) -> Iterator[Finding]:
     Masking the prompt is no fault, and nor is an empty term in a loss that has others.
     """
     found = run.all(EmptyLabels)
-    if not found and not any(sample.name in _CLASS_LOSSES for sample in run.all(LossSample)):
+    if not found and not any(sample.name in (CROSS_ENTROPY, NLL) for sample in run.all(LossSample)):
         raise NotChecked("no loss over class labels was seen")
     for labels in found:
         share = labels.empty / max(labels.batches, MIN_BATCHES)

@@ -5,7 +5,14 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
 from gradsleuth.rules.names import optimizer_name
-from gradsleuth.rules.repairs.loop import BACKWARD, CLIPPING, latest_loss, name_at, own_call
+from gradsleuth.rules.repairs.loop import (
+    BACKWARD,
+    CLIPPING,
+    latest_loss,
+    name_at,
+    own_call,
+    with_parentheses,
+)
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
@@ -104,9 +111,7 @@ def _take_the_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]
     if optimizer is None:
         yield edit("update the weights in place", *_in_place(project))
         return
-    for bare in project.find(ast.Attribute):
-        if bare.attr == "step" and tree.stands_alone(bare):
-            yield edit("call `step`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    yield from with_parentheses(project, "step")
     clear = own_call(project, optimizer.zero_grad_site, "zero_grad")
     names = [tree.target(node) for node in project.stack(optimizer.site)] + [tree.receiver(clear)]
     backwards = [own_call(project, s.event.site, *BACKWARD) for s in run.events(Objective)]

@@ -13,11 +13,12 @@ from gradsleuth.rules.repairs.loop import (
     stepped,
     training_of,
     usual_cycle,
+    with_parentheses,
 )
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
+from gradsleuth.source.edits import After, Before, Change, Edit, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Cycle
 
@@ -63,9 +64,7 @@ def _clear(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         yield edit("clear each gradient once it has been applied", *_by_hand(project, cycle))
         return
     call = f"{tree.text(stepped(step))}.zero_grad()"
-    for bare in project.find(ast.Attribute):
-        if bare.attr == "zero_grad" and tree.stands_alone(bare):
-            yield edit("call `zero_grad`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    yield from with_parentheses(project, "zero_grad")
     if (first := _first_backward_for(step)) is not None:
         yield edit(f"call `{call}` before each backward pass", Before(first, call))
     yield edit(f"call `{call}` after each step", After(end_of_step(step), call))

@@ -1,15 +1,20 @@
-import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
 from gradsleuth.rules.names import optimizer_name
-from gradsleuth.rules.repairs.loop import latest_loss, meeting, own_call, training_of, usual_cycle
+from gradsleuth.rules.repairs.loop import (
+    latest_loss,
+    meeting,
+    own_call,
+    training_of,
+    usual_cycle,
+    with_parentheses,
+)
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Before, Edit, Move, Replace, edit
+from gradsleuth.source.edits import Before, Edit, Move, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Cycle
 
@@ -99,9 +104,7 @@ def _step_after_backward(found: Finding, run: Run, project: Project) -> Iterator
     step = own_call(project, sites[0], "step")
     if step is None or cycle.missed_site:
         return
-    for bare in project.find(ast.Attribute):
-        if bare.attr == "backward" and tree.stands_alone(bare):
-            yield edit("call `backward`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    yield from with_parentheses(project, "backward")
     if (loss := latest_loss(run, project, step)) is not None:
         call = f"{loss.id}.backward()"
         yield edit(f"call `{call}` before the step", Before(step, call))

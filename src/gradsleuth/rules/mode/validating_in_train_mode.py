@@ -6,7 +6,7 @@ from gradsleuth.analysis.training import Training, is_training_set
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, listed
 from gradsleuth.rules.names import model_name
-from gradsleuth.rules.repairs.loop import BACKWARD, model_called
+from gradsleuth.rules.repairs.loop import BACKWARD, model_called, with_parentheses
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
@@ -76,9 +76,7 @@ def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> boo
 def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     here = project.node(found.span)
     seen = [e for e in run.all(Evaluation) if e.training and project.node(e.active_site) is here]
-    for bare in project.find(ast.Attribute):
-        if bare.attr == "eval" and tree.stands_alone(bare):
-            yield edit("call `eval`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
+    yield from with_parentheses(project, "eval")
     for node in project.stack(seen[0].active_site)[:2] if seen else ():
         model = model_called(node)
         if model is None or tree.called(node) in (f.name for f in project.find(ast.FunctionDef)):

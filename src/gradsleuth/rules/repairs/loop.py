@@ -2,12 +2,14 @@
 
 import ast
 import re
+from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
+from gradsleuth.rules.evidence import commonest, cycles
 from gradsleuth.source import tree
-from gradsleuth.source.edits import After, Change, Move, Remove
+from gradsleuth.source.edits import After, Change, Edit, Move, Remove, Replace, edit
 from gradsleuth.source.names import visible
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins, parameters, passed
@@ -24,14 +26,21 @@ def training_of(run: Run, finding: Finding) -> Training | None:
 
 
 def usual_cycle(run: Run, training: Training | None) -> Cycle:
-    own = [seen for seen in run.events(Cycle) if training and seen.event.fit == training.id]
-    return max(own, key=lambda seen: seen.count).event if own else Cycle(0, 0)
+    own = cycles(run, training) if training else []
+    return commonest(own) if own else Cycle(0, 0)
 
 
 def own_call(project: Project, site: int, *names: str) -> ast.Call | None:
     """The call at a site, unless a framework makes it and the site is only its `fit`."""
     call = project.call(site)
     return call if tree.called(call) in names else None
+
+
+def with_parentheses(project: Project, method: str) -> Iterator[Edit]:
+    """For a line such as `optimizer.step`, which names the method and does not call it."""
+    for bare in project.find(ast.Attribute):
+        if bare.attr == method and tree.stands_alone(bare):
+            yield edit(f"call `{method}`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
 
 
 def meeting(project: Project, one: int, other: int) -> tuple[ast.AST, ast.AST] | None:

@@ -1,13 +1,13 @@
 """Gives the weights the init that suits their activation."""
 
 import ast
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.rules.repairs.activations import operand, swap
 from gradsleuth.rules.repairs.classes import method
+from gradsleuth.rules.signal.depth import activation
 from gradsleuth.source import tree
 from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
 from gradsleuth.source.names import fresh, spell
@@ -27,10 +27,8 @@ def layers_of(training: Training) -> tuple[Layer, ...]:
 
 
 def init_edits(run: Run, project: Project, training: Training) -> Iterator[Edit]:
-    names = Counter(layer.activation for layer in layers_of(training) if layer.activation)
-    activation = names.most_common(1)[0][0] if names else ""
     choices = [("kaiming_normal_", ', nonlinearity="relu"'), ("xavier_normal_", "")]
-    if activation in ("", "tanh", "sigmoid"):
+    if activation(layers_of(training)) in ("", "tanh", "sigmoid"):
         choices = [choices[1], ("xavier_normal_", ", gain=5 / 3")]
     for name, options in choices:
 

@@ -29,8 +29,6 @@ CONVERGED_SKILL = 0.97
 STILL_FALLING = 0.03
 # A gentle schedule ends the run at this share of its first rate.
 FINAL_SHARE = 0.1
-# A gentle schedule ends the run at this share of its first rate.
-FINAL_SHARE = 0.1
 
 
 @rule("series", whole_run=True)
