@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 export OMP_NUM_THREADS := 1
 export MKL_NUM_THREADS := 1
 
-.PHONY: bench-cost test-install demo test lint test-slow test-gpu test-on docs bench-mutants
+.PHONY: bench-cost bench-cost-gpu test-install demo test lint test-slow test-gpu test-on docs bench-mutants
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +37,9 @@ test-install: $(READY)
 
 bench-cost: $(READY)
 	$(BIN)/python benchmarks/cost.py $(ARGS)
+
+bench-cost-gpu: $(READY)
+	$(BIN)/python benchmarks/cost_gpu.py $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu

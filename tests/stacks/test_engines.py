@@ -126,7 +126,9 @@ def test_a_correct_loop_is_quiet_and_unchanged(way, tmp_path):
 @pytest.mark.parametrize("way", [way for way in EAGER if "scaler" not in way])
 def test_a_missing_zero_grad_is_found(way, tmp_path):
     result, _ = watched(planted(tmp_path, LOOP, EAGER[way] | NEVER_CLEARED))
-    assert [finding.rule for finding in result.findings] == ["missing-zero-grad"]
+    # A CPU without bfloat16 arithmetic adds a note.
+    found = [finding.rule for finding in result.findings if finding.rule != "amp-no-benefit"]
+    assert found == ["missing-zero-grad"]
 
 
 def test_per_sample_gradients_from_torch_func(tmp_path):

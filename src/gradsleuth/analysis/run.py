@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from gradsleuth.analysis.store import SomeRecord, Store
-from gradsleuth.analysis.training import Training
+from gradsleuth.analysis.training import OWN_LOSS, Training
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.loop import Cycle, Objective, Pass, Tally, Window
 from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
@@ -149,8 +149,6 @@ class Run:
         sites = self._backward_sites(optimizer)
         objectives = [seen for seen in self.events(Objective) if seen.event.site in sites]
         total = sum(seen.count for seen in objectives)
-        if 2 * sum(seen.count for seen in objectives if seen.event.other_terms) > total:
-            return "the loss is not a plain supervised one"
         if any(seen.event.moving_targets for seen in objectives):
             return "the targets come from a model"
         for other in stepped:
@@ -161,6 +159,8 @@ class Run:
                 return "two optimizers take turns, as in a GAN"
         if self._collects_its_data(optimizer):
             return "the model collects its own data, as in reinforcement learning"
+        if 2 * sum(seen.count for seen in objectives if seen.event.other_terms) > total:
+            return OWN_LOSS
         return ""
 
     def _collects_its_data(self, optimizer: Optimizer) -> bool:

@@ -24,6 +24,9 @@ RUINED = 100.0
 PROPORTIONAL = 1.01
 # A rate that grows by this factor, and steadily, is a range test that diverges on purpose.
 RANGE_TEST_GROWTH = 100.0
+# A model with less skill than this, in training or in validation, is worth a closer look.
+MODEST_SKILL = 0.5
+OWN_LOSS = "the loss is not a plain supervised one"
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,13 @@ class Training:
     @property
     def at_chance(self) -> bool:
         return self.poor(CHANCE_SKILL)
+
+    @property
+    def modest(self) -> bool:
+        last = self.last_validation
+        held_out = validation_skill(last) if last is not None and self.curve else None
+        long_enough = self.steps >= MIN_STEPS_TO_JUDGE
+        return self.poor(MODEST_SKILL) or (long_enough and (held_out or 1) < MODEST_SKILL)
 
     @property
     def lost(self) -> bool:

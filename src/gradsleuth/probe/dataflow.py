@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradsleuth.probe import seams
+from gradsleuth.probe import graph, seams
 from gradsleuth.probe.events import Forward, Op
 from gradsleuth.probe.patching import WRAPPER_FILE
 from gradsleuth.probe.registry import ParamState
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 NAME = "dataflow"
 MODEL_OUTPUT = "model output"
+# Results of `torch.autograd.grad` that have no graph.
+BY_INPUT, BY_ACTIVATION = "derivative by an input", "derivative by an activation"
 # Ops followed per deep step. A loop that never reaches backward must not be slowed for ever.
 MAX_OPS = 20_000
 # Enough to get from a model's output to its comparison with the labels.
@@ -35,7 +37,7 @@ TAIL_OPS = 48
 
 EXITS = frozenset({"item", "numpy", "tolist", "array", "float", "format"})
 # They take only a shape, a dtype or a device from their input.
-_TEMPLATES = frozenset({"size", "dim", "numel", "len", "stride", "is_contiguous", "grad", "_base"})
+_TEMPLATES = frozenset({"size", "dim", "numel", "len", "stride", "is_contiguous", "_base"})
 _SECOND_IS_TEMPLATE = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})
 _PROPERTIES = frozenset({"data", "T", "mT", "H", "mH", "real"})
 
@@ -63,6 +65,8 @@ class Made:
     constant: float | None = None
     value: float | None = None
     operands: int = 0
+    # For a derivative: the weights behind what was differentiated.
+    derives: tuple[ParamState, ...] = ()
 
 
 def ancestry(*ends: Made, follow: Callable[[Made], bool] = lambda _: True) -> Iterator[Made]:
@@ -200,10 +204,23 @@ class Dataflow:
             if name in _TEMPLATES or not seams.is_real():
                 return
             with seams.no_function_modes(), seams.no_dispatch_modes():
-                self._note(name, args, kwargs, result)
+                if name == "grad":
+                    self._note_derivative(args, kwargs, result)
+                else:
+                    self._note(name, args, kwargs, result)
         except Exception as error:
             self.allowance = 0
             self._probe.fail(NAME, error)
+
+    def _note_derivative(self, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        find, (outputs, inputs) = self._probe.registry.find, map(list, map(tensors_in, args[:2]))
+        if not self.tracing or kwargs.get("create_graph") or not outputs or any(map(find, inputs)):
+            return
+        if weights := tuple(filter(None, map(find, graph.leaves(outputs[0])))):
+            name = BY_INPUT if all(tensor.is_leaf for tensor in inputs) else BY_ACTIVATION
+            made = Made(name, self._probe.sites.here(sys._getframe(2)), derives=weights)
+            for tensor in tensors_in(result):
+                self._remember(tensor, made)
 
     def _note(self, raw_name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         probe, name = self._probe, raw_name.strip("_")

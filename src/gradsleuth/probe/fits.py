@@ -47,6 +47,7 @@ class Fit:
     loads: int = 0
     zero_grad_site: int = 0
     skipped: int = 0
+    built_lr: float = 0.0
 
     def param_groups(self) -> list[dict[str, Any]]:
         optimizer = self.optimizer() if self.optimizer else None
@@ -70,6 +71,7 @@ class Fit:
             continues=self.continues,
             zero_grad_site=self.zero_grad_site,
             skipped=self.skipped,
+            built_lr=self.built_lr,
         )
 
 
@@ -134,6 +136,7 @@ class Fits:
         self.recorded.append(fit)
         fit.id = len(self.recorded)
         self._read_groups(fit)
+        fit.built_lr = max(group.lr for group in fit.groups)
         self.changed(fit)
 
     def changed(self, fit: Fit) -> None:

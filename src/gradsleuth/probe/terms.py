@@ -1,8 +1,9 @@
 """Reads the structure of a loss from the ops that made it."""
 
+import math
 from collections.abc import Iterator
 
-from gradsleuth.probe.dataflow import Made, ancestry
+from gradsleuth.probe.dataflow import BY_INPUT, Made, ancestry
 from gradsleuth.trace.measures import Origin
 
 RESHAPES = frozenset({"view", "reshape"})
@@ -31,6 +32,7 @@ ELEMENTWISE = (
     | _REDUCTIONS
     | {"abs", "where", "maximum", "max"}
 )
+_RESIDUAL_OPS = ELEMENTWISE | {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 _MAX_TERMS = 256
 
 
@@ -89,6 +91,25 @@ def plain_paths(term: Made) -> Iterator[tuple[Made, str]]:
 def is_penalty(term: Made) -> bool:
     """Whether a term is made of the weights alone."""
     return all(made.source is None and made.name != "linear" for made in ancestry(term))
+
+
+def constant_derivatives(loss: Made) -> Iterator[Made]:
+    """Derivatives without a graph that are a term of the loss, or of a residual within it.
+
+    One that scales a term, is a target for another model, or goes through a model is meant as a
+    constant, and so is one that the script detaches.
+    """
+    for total in ancestry(loss, follow=lambda made: made.grad and made.name in _RESIDUAL_OPS):
+        constants = [parent for parent in total.parents if not parent.grad]
+        if total.name not in SUMS or not constants:
+            continue
+        behind = list(ancestry(*constants, follow=lambda made: not made.grad))
+        if any(made.cut or made.source is not None for made in behind):
+            continue
+        for made in (made for made in behind if made.derives):
+            own = total.source is None or any(s.model is total.source.model for s in made.derives)
+            if math.prod(total.shape) == 1 or (made.name == BY_INPUT and own):
+                yield made
 
 
 def origin(made: Made | None) -> Origin:

@@ -40,7 +40,8 @@ def summary(training: Training, blocks: str) -> Iterator[Row]:
         first, last = curve.first_loss, curve.final_loss if len(points) > 10 else points[-1][1]
         against = f"; a constant prediction scores {figure(curve.baseline)}"
     elif any(not math.isnan(loss) for _, loss in points):
-        first, against = points[0][1], ""
+        first = points[0][1]
+        against = f"; not judged, since {training.unsupervised}" if training.unsupervised else ""
         last = mean([loss for _, loss in points[-max(len(points) // 10, 1) :]])
     if curve is not None or any(not math.isnan(loss) for _, loss in points):
         spark = f"{sparkline(points, blocks)}  " if blocks else ""
@@ -62,6 +63,9 @@ def _validation(training: Training) -> str:
         parts.append(f"loss {figure(loss)}" + (f" (best {figure(best)})" if shown else ""))
     if last.error is not None:
         parts.append(f"{percent(last.error)} wrong")
+        trained = training.curve.final_error if training.curve and training.modest else None
+        if trained is not None:
+            parts.append(f"against {percent(trained)} in training")
     return ", ".join(parts)
 
 

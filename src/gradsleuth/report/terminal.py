@@ -96,7 +96,9 @@ class Terminal:
             unicode = self._console.encoding.startswith("utf")
             rows = list(health.summary(training, health.BLOCKS if unicode else health.ASCII_BLOCKS))
             if len(run.trainings) > 1:
-                rows.append(("", f"for the longest of {len(run.trainings)} optimizers"))
+                built = run.sites.get(training.optimizer.site or training.optimizer.step_site)
+                which = f", the one on line {built.line}" if built else ""
+                rows.append(("", f"for the longest of {len(run.trainings)} optimizers{which}"))
             yield ""
             yield from table(rows)
             if verbose:
@@ -114,6 +116,9 @@ class Terminal:
         yield ""
         for problem in result.problems:
             yield Text.assemble(("gradsleuth: ", "bold"), printable(problem))
+        unexplained = training is not None and training.modest and not result.reaches("warning")
+        if unexplained and result.command and not result.checklist:
+            yield "If you expected better, `gradsleuth diagnose` runs further experiments."
         if result.steps or result.findings:
             yield Text(closing_line(result, verbose), "bold")
 

@@ -8,10 +8,14 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Span
 from gradsleuth.phrases import listed
+from gradsleuth.source import tree
 from gradsleuth.source.code import Code, span_of
+from gradsleuth.source.values import key_of
 from gradsleuth.trace.loop import Scheduler
 from gradsleuth.trace.models import Optimizer, Param
 
+# A peak rate this far from the constructor's was not derived from it by a warm-up or a decay.
+OVERRULED = 1.5
 _WRITES_WEIGHT = re.compile(
     r"[\w.\[\]]+\.weight(\.data)?(\.(normal|uniform|fill|zero|mul|div)_\(| [*/]= | = torch\.)"
 )
@@ -89,8 +93,8 @@ def init_span(code: Code, params: Iterable[Param | None], label: str) -> Span | 
 
 def _written_init(code: Code, built: Span | None) -> Span | None:
     """Writes through `.data` pass no function of ours, so they are looked for in the source."""
-    tree = code.module(built.file) if built else None
-    for node in ast.walk(tree) if tree and built else ():
+    module = code.module(built.file) if built else None
+    for node in ast.walk(module) if module and built else ():
         simple = isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
         if simple and _WRITES_WEIGHT.match(ast.unparse(node)):
             assert built is not None and isinstance(node, ast.stmt)
@@ -103,6 +107,30 @@ def setting_span(code: Code, training: Training, label: str, *names: str) -> Spa
     optimizer = training.optimizer
     span = code.at(optimizer.site or optimizer.step_site, label)
     return code.narrowed(span, code.argument(span, 1 if "lr" in names else None, *names))
+
+
+def rate_span(run: Run, code: Code, training: Training) -> Span | None:
+    written = rate_written(run, code, training)
+    if written is None:
+        return setting_span(code, training, "this rate", "lr")
+    return span_of(written[0], written[1], "this rate")
+
+
+def rate_written(run: Run, code: Code, training: Training) -> tuple[str, ast.expr] | None:
+    """The file and value of a `group["lr"] = ...` that has overruled the constructor's rate."""
+    optimizer = training.optimizer
+    if any(scheduler.fit == training.id for scheduler in run.all(Scheduler)):
+        return None
+    if (
+        not optimizer.built_lr
+        or 1 / OVERRULED < training.peak_rate / optimizer.built_lr < OVERRULED
+    ):
+        return None
+    for span in (*code.stack(optimizer.step_site), *code.stack(optimizer.site)):
+        for line in tree.find(code.module(span.file), ast.Assign):
+            if isinstance(line.targets[0], ast.Subscript) and key_of(line.targets[0]) == "lr":
+                return span.file, line.value
+    return None
 
 
 def data_span(code: Code, training: Training, label: str) -> Span | None:

@@ -66,6 +66,13 @@ class Objective(Record, frozen=True):
     moving_targets: bool = False
 
 
+class ConstantDerivative(Record, frozen=True):
+    """A derivative of a model was added into its loss, but was taken without `create_graph`."""
+
+    site: int
+    backward_site: int
+
+
 class Pass(Record, frozen=True):
     """A forward pass that no backward used."""
 
@@ -113,6 +120,7 @@ Event = (
     | EvalModeStep
     | Clip
     | Objective
+    | ConstantDerivative
     | Pass
     | Softmax
     | AttentionDropout

@@ -28,6 +28,8 @@ class Model(Record, frozen=True):
     opaque: bool = False
     # How many models of the same layout from the same line were still alive when it first ran.
     siblings: int = 0
+    # For a copy of a trained model: where it has a BatchNorm whose statistics were left behind.
+    blank_norm_site: int = 0
 
 
 class Param(Record, frozen=True):
@@ -56,6 +58,10 @@ class Param(Record, frozen=True):
     symmetric_step: int = 0
     cut: str = ""
     cut_site: int = 0
+    # The last two closely watched steps whose loss depended on it.
+    reached_at: tuple[int, ...] = ()
+    # The step by which it was trainable again, after steps in which it was frozen.
+    unfrozen_step: int = 0
 
 
 class Group(Part, frozen=True):
@@ -89,6 +95,8 @@ class Optimizer(Record, frozen=True):
     continues: bool = False
     zero_grad_site: int = 0
     skipped: int = 0
+    # The largest rate that its constructor was given.
+    built_lr: float = 0.0
 
 
 class Update(Record, frozen=True):

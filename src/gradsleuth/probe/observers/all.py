@@ -9,6 +9,7 @@ from gradsleuth.probe.observers.empty_labels import EmptyBatches
 from gradsleuth.probe.observers.evaluations import Evaluations
 from gradsleuth.probe.observers.graphs import Graphs
 from gradsleuth.probe.observers.inputs import Feeds
+from gradsleuth.probe.observers.latecomers import Latecomers
 from gradsleuth.probe.observers.layers import Layers
 from gradsleuth.probe.observers.ledger import Ledger
 from gradsleuth.probe.observers.losses import Losses
@@ -34,6 +35,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Losses,
     Layers,
     Census,
+    Latecomers,
     Updates,
     Feeds,
     Evaluations,

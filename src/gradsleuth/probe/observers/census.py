@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import cuts, graph, terms
+from gradsleuth.probe import cuts, graph, seams, terms
 from gradsleuth.probe.dataflow import Made, ancestry
 from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
 from gradsleuth.probe.registry import ModelState, ParamState
@@ -44,11 +44,15 @@ class Census(Observer):
         self._idle_passes = 0
         self._reached: set[ParamState] = set()
         self._loss: Made | None = None
+        # What the latest backward pass reached, if it was followed.
+        self._in_loss: set[ParamState] = set()
 
     def after_forward(self, forward: Forward, call: Call) -> None:
         probe, model = self.probe, forward.model
         if model.muted:
             return
+        if model.record.blank_norm_site:
+            self.check_statistics(model)
         if model not in self._known:
             self._known.add(model)
             probe.registry.survey(model)
@@ -75,6 +79,7 @@ class Census(Observer):
             self._loss = self.probe.flow.made(loss)
 
     def after_backward(self, backward: Backward) -> None:
+        self._in_loss = self._reached
         if backward.deep:
             self._count()
 
@@ -83,7 +88,11 @@ class Census(Observer):
             self._count()
 
     def after_step(self, step: Step) -> None:
+        in_loss, self._in_loss = self._in_loss, set()
         if step.deep and not step.fit.pace.muted:
+            for state in in_loss:
+                steps = (*state.record.reached_at[-1:], self.probe.step)
+                self.probe.registry.revise(state, reached_at=steps)
             self._look([state for state in step.fit.params if state.model not in self._known])
 
     def on_finish(self) -> None:
@@ -158,11 +167,25 @@ class Census(Observer):
             return 0
         if trainable and all(state.record.pretrained for state in trainable):
             return 0
-        trained = [m for m in self.probe.registry.models if m.fit is not None]
-        twins = [m for m in trained if m.record.layout == model.record.layout]
+        twins = self._trained_twins(model)
         if not twins or any(self._shares_training(model, twin) for twin in twins):
             return 0
         return twins[-1].id
+
+    def check_statistics(self, model: ModelState) -> None:
+        """Note a copy that has the trained weights, and BatchNorm statistics that saw no data."""
+        registry, site = self.probe.registry, 0
+        for twin in self._trained_twins(model)[-1:] if model.fit is None else ():
+            ours, theirs = _first_norm(model), _first_norm(twin)
+            left_behind = ours is not None and _is_blank(ours) and theirs is not None
+            if left_behind and not _is_blank(theirs) and self._shares_training(model, twin):
+                site = registry.info(ours).site or model.record.site
+        if not model.muted:
+            registry.describe(model, blank_norm_site=site)
+
+    def _trained_twins(self, model: ModelState) -> list[ModelState]:
+        trained = (other for other in self.probe.registry.models if other.fit is not None)
+        return [other for other in trained if other.record.layout == model.record.layout]
 
     def _is_reset(self, model: ModelState) -> bool:
         """Whether a load has put back the random weights that the training began with."""
@@ -194,6 +217,19 @@ def _penalised_only(loss: Made | None, ran: set[ParamState]) -> set[ParamState]:
     if not all(terms.is_penalty(term) for term, _ in terms.terms(loss)):
         return set()
     return {state for state in ran if state.model is loss.source.model}
+
+
+def _first_norm(model: ModelState) -> Any:
+    owner = model.ref()
+    norms = (
+        m for m in (() if owner is None else owner.modules()) if isinstance(m, seams.BATCH_NORM)
+    )
+    return next((norm for norm in norms if norm.track_running_stats), None)
+
+
+def _is_blank(norm: Any) -> bool:
+    variance = readable(norm.running_var)
+    return variance is not None and bool((variance == 1).all())
 
 
 def _has_gradient(state: ParamState) -> bool:

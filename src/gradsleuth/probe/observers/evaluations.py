@@ -14,7 +14,7 @@ from gradsleuth.probe.observers.inputs import Feeds, row_hashes
 from gradsleuth.probe.observers.losses import Losses, Term
 from gradsleuth.probe.scoring import CLASSES, Baseline, Measured, measure, task_of
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import merged, readable, summarise, tensors_in
+from gradsleuth.probe.tensors import host, merged, readable, summarise, tensors_in
 from gradsleuth.trace.measures import Evaluation
 
 # A line that evaluates often is measured once the run has grown by this factor since last time.
@@ -146,6 +146,8 @@ class Evaluations(Observer):
 
     def _describe(self, forward: Forward, first_input: int) -> Evaluation:
         census, fit = self.probe.observer(Census), forward.model.fit
+        if census is not None:
+            census.check_statistics(forward.model)
         return Evaluation(
             model=forward.model.id,
             site=forward.site,
@@ -215,7 +217,9 @@ class Evaluations(Observer):
                 guess, truth = guess[0], truth[0]  # The best of the top k.
             batch.has_errors = True
             sums.add_errors(self._agreement(guess.reshape(-1).cpu(), truth.reshape(-1).cpu()))
-        self._score_output(batch, [truth])
+        # A sampler's `x - rate * model(x)` is no comparison, and a rescaled output is another one.
+        if op.name != "sub" or any(_same_values(guess, output) for output in batch.outputs):
+            self._score_output(batch, [truth])
 
     def _agreement(self, guess: torch.Tensor, truth: torch.Tensor) -> Measured:
         guess, truth = guess.long(), truth.long()
@@ -308,6 +312,12 @@ class Evaluations(Observer):
 
 def _generator_state(data: torch.Tensor) -> torch.Tensor:
     return torch.cuda.get_rng_state(data.device) if data.is_cuda else torch.get_rng_state()
+
+
+def _same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.numel() == second.numel() and torch.equal(
+        *(host(t).flatten() for t in (first, second))
+    )
 
 
 def _add(batch: _Batch, measured: Measured | None) -> None:

@@ -13,7 +13,7 @@ from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Task
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, readable
-from gradsleuth.trace.loop import Objective, Softmax
+from gradsleuth.trace.loop import ConstantDerivative, Objective, Softmax
 from gradsleuth.trace.measures import LossSample, Summary
 
 BY_HAND = "by hand"
@@ -157,6 +157,8 @@ class Objectives(Observer):
                 self.probe.write(
                     LossSample(made.site, self.probe.step, BY_HAND, *self._broadcasts[made])
                 )
+        for site in {made.site for made in terms.constant_derivatives(loss)}:
+            self.probe.count(ConstantDerivative(site, backward.site))
         weight = max(means, default=math.nan)
         self.probe.count(
             Objective(

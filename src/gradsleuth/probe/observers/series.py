@@ -13,8 +13,10 @@ from gradsleuth.trace.loop import Window
 
 # Windows hold one step up to here, and then grow by one step for each as many again.
 RESOLUTION = 250
-# A loss this many times the recent level asks for a deep step.
+# A loss this many times the recent level asks for a deep step. Near zero such jumps are only
+# noise, so it must also reach this share of the first loss.
 JUMP = 4.0
+JUMP_FLOOR = 0.25
 MAX_GROUPS = 8
 
 
@@ -33,6 +35,7 @@ class _Track:
     high: float = -math.inf
     high_batch: int = -1
     level: float = math.nan
+    first: float = 0.0
     rates: tuple[float, ...] = ()
 
 
@@ -105,7 +108,8 @@ class Series(Observer):
             track.low = value
         if value > track.high:
             track.high, track.high_batch = value, batch
-        if value > JUMP * track.level > 0:
+        track.first = track.first or value
+        if value > JUMP * track.level > 0 and value > JUMP_FLOOR * track.first:
             self.probe.sampler.look_closer(fit.pace)
         track.level = 0.9 * track.level + 0.1 * value if track.level == track.level else value
 

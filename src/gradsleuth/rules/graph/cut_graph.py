@@ -13,14 +13,14 @@ from gradsleuth.rules.repairs.loop import BACKWARD, differentiated, loops_around
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
-from gradsleuth.source.edits import Before, Change, Edit, Remove, Replace, Unwrap, edit
+from gradsleuth.source.edits import Before, Change, Edit, Keyword, Remove, Replace, Unwrap, edit
 from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import ingredients, returned
-from gradsleuth.trace.loop import Objective
+from gradsleuth.trace.loop import ConstantDerivative, Objective
 from gradsleuth.trace.models import Param
 
-NO_GRAD = "no_grad"
+NO_GRAD, DERIVATIVE = "no_grad", "autograd.grad"
 _NO_GRAPH = "does not require grad and does not have a grad_fn"
 _NOT_THIS = "`requires_grad_()` on the loss would only hide the error"
 _CUTS = {
@@ -67,10 +67,14 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
 
     `detach`, `.data`, `.item()`, `torch.tensor(x)`, NumPy, `argmax` and comparisons all give a
     value with no history. The weights before the cut run in every forward pass and never learn.
+    `torch.autograd.grad` without `create_graph=True` does the same to a gradient penalty, or to the
+    residual of a differential equation.
 
     Silent on GANs, truncated BPTT and stop-gradient methods, where another path or another step
-    reaches the weights. A loaded or already trained encoder is a note at most.
+    reaches the weights, and on a gradient that serves as an attack, a weight or a target. A loaded
+    or already trained encoder is a note at most.
     """
+    yield from _constant_derivatives(run, code)
     severed = _severed(run)
     for (cut, site), params in severed.items():
         cut = "sample" if _samples(code, site) and cut == NO_GRAD else cut
@@ -106,6 +110,21 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
             step=run.crash.step,
             crashed=True,
         )
+
+
+def _constant_derivatives(run: Run, code: Code) -> Iterator[Finding]:
+    for seen in run.events(ConstantDerivative):
+        if seen.count >= MIN_REPEATS:
+            yield finding(
+                "warning",
+                "a derivative in the loss has no graph, so nothing is learnt from it",
+                code.at(seen.event.site, "the result is a constant"),
+                code.at(seen.event.backward_site, "so this cannot reach the weights through it"),
+                seen=f"it was added into the loss on {seen.count} closely watched steps",
+                help="pass `create_graph=True`; if it is meant as a constant, `detach()` it",
+                step=seen.first,
+                cut=DERIVATIVE,
+            )
 
 
 def _samples(code: Code, site: int) -> bool:
@@ -206,6 +225,9 @@ def _hiding(project: Project) -> list[Change]:
 @detached_graph.remedy
 def _keep_the_graph(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     cut, hiding = project.node(found.span), _hiding(project)
+    if isinstance(cut, ast.Call) and found.evidence.get("cut") == DERIVATIVE:
+        yield edit("pass `create_graph=True`", Keyword(cut, "create_graph", "True"))
+        return
     losses = [differentiated(call) for call in project.calls(*BACKWARD)]
     parts = [part for loss in losses for part in ingredients(project, loss)]
     description = "pass on the tensor itself, with its history"

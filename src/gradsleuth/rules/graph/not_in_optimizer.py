@@ -3,7 +3,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Finding
+from gradsleuth.analysis.training import Training
+from gradsleuth.findings import Finding, Severity
 from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import layer_names, optimizer_name
@@ -18,23 +19,38 @@ from gradsleuth.trace.models import Param
 
 
 def left_out(run: Run) -> list[Param]:
-    """Weights that keep getting gradients, never change, and belong to no optimizer."""
+    """Weights that keep getting gradients, and that no optimizer holds or nothing changes."""
     return [
         param
         for param in run.params.values()
         if param.trainable
         and param.reached >= MIN_REPEATS
-        and not param.changed
-        and param.id not in run.holders
+        and (_unfrozen_in_vain(run, param) or not (param.changed or param.id in run.holders))
     ]
 
 
-@rule("parameters", "provenance")
+def _unfrozen_in_vain(run: Run, param: Param) -> bool:
+    """Whether it was unfrozen, and any optimizer that holds it belongs to an earlier stage."""
+    if len(param.reached_at) < 2 or not 0 < param.unfrozen_step <= param.reached_at[0]:
+        return False
+    holders = run.holders.get(param.id, [])
+    stages = [t.optimizer.built_step for t in run.trainings if _under_way(t, param)]
+    return bool(holders or not param.changed) and all(
+        holder.steps and holder.last_step <= max(stages, default=0) for holder in holders
+    )
+
+
+def _under_way(training: Training, param: Param) -> bool:
+    optimizer = training.optimizer
+    return any(optimizer.first_step <= at < optimizer.last_step for at in param.reached_at[-1:])
+
+
+@rule("parameters", "provenance", "latecomers")
 def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
     """Weights get gradients on every step, but no optimizer holds them.
 
-    They were left out when the optimizer was built, or the layer or the whole model was replaced
-    afterwards, so that the optimizer holds the old tensors.
+    They were left out when the optimizer was built, or were frozen then and are unfrozen later. Or
+    the layer or the whole model was replaced afterwards, and the optimizer holds the old tensors.
 
     Silent on averaged copies, on groups that are added later and on several optimizers. A loaded or
     already trained backbone under a new head is a note.
@@ -44,45 +60,71 @@ def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
     for param in left_out(run) if trainings else ():
         by_model[param.model].append(param)
     for params in by_model.values():
+        first = params[0]
         training = max(
-            trainings, key=lambda t: (any(p.model == params[0].model for p in t.params), t.steps)
+            trainings,
+            key=lambda t: (
+                _under_way(t, first),
+                any(p.model == first.model for p in t.params),
+                t.steps,
+            ),
         )
         # An input that is being optimised leaves the whole network as a fixed function.
-        if not any(param.model for param in training.params) and any(
-            p.changed for p in training.params
-        ):
-            continue
-        fresh = [param for param in params if not param.pretrained]
-        shapes = {param.shape for param in params}
-        stale = [
-            p for p in training.params if not p.reached and not p.changed and p.shape in shapes
-        ]
-        nothing_learns = not any(param.changed for param in training.params)
-        name, layers = (
-            code.assigned(
-                code.at(training.optimizer.site), optimizer_name(code, training.optimizer)
-            ),
-            layer_names(run, code, fresh or params),
+        if any(p.model for p in training.params) or not any(p.changed for p in training.params):
+            yield _not_held(run, code, training, params)
+
+
+def _not_held(run: Run, code: Code, training: Training, params: list[Param]) -> Finding:
+    optimizer, replaced = training.optimizer, _replaced(run, training, params[0])
+    name = code.assigned(code.at(optimizer.site), optimizer_name(code, optimizer))
+    fresh = [param for param in params if not (param.pretrained or param.changed)]
+    unfrozen = [param for param in params if param.unfrozen_step]
+    meant, severity = fresh or unfrozen or params, _severity(training, params, replaced)
+    since = max(optimizer.first_step, meant[0].unfrozen_step, replaced)
+    seen = (
+        f"{count(len(meant), 'tensor')} got gradients "
+        f"and did not change in {count(min(optimizer.last_step - since, training.steps), 'step')}"
+    )
+    advice = f"build `{name}` after the model is final, from all the parameters that should learn"
+    shapes = {param.shape for param in params}
+    if replaced:
+        seen += f"; it still holds those of the model that ran until step {replaced:,}"
+        advice = f"load the weights into the model that `{name}` holds, or build a new optimizer"
+    elif meant[0].unfrozen_step:
+        seen += ", after they were unfrozen"
+        advice = f"give `{name}` the frozen parameters too, or call `add_param_group` on unfreezing"
+    elif stale := [
+        p for p in training.params if not (p.reached or p.changed) and p.shape in shapes
+    ]:
+        seen += f"; it holds {count(len(stale), 'other tensor')} of the same shape, unused"
+    if severity == "note":
+        advice = (
+            "if they are meant to stay fixed, `requires_grad_(False)` saves their gradients' cost"
         )
-        copies = f"; it holds {count(len(stale), 'other tensor')} of the same shape, unused" * bool(
-            stale
-        )
-        yield finding(
-            "error" if fresh or nothing_learns else "note",
-            f"`{name}` does not hold the weights of {layers}",
-            code.at(
-                training.optimizer.site or training.optimizer.step_site, "they are not among these"
-            ),
-            code.at((fresh or params)[0].site, "they are made here"),
-            seen=f"{count(len(fresh or params), 'tensor')} got gradients "
-            f"and did not change in {count(training.steps, 'step')}{copies}",
-            help=f"build `{name}` after the model is final, "
-            "from all the parameters that should learn"
-            if fresh or nothing_learns
-            else "if they are meant to stay fixed, "
-            "`requires_grad_(False)` saves their gradients' cost",
-            parameters=[param.name for param in params[:8]],
-        )
+    return finding(
+        severity,
+        f"`{name}` does not hold the weights of {layer_names(run, code, meant)}",
+        code.at(optimizer.site or optimizer.step_site, "they are not among these"),
+        code.at(meant[0].site, "they are made here"),
+        seen=seen,
+        help=advice,
+        step=max(meant[0].unfrozen_step, replaced),
+        parameters=[param.name for param in params[:8]],
+    )
+
+
+def _severity(training: Training, params: list[Param], replaced: int) -> Severity:
+    nothing_learns = replaced or not any(param.changed for param in training.params)
+    if nothing_learns or not all(param.pretrained or param.changed for param in params):
+        return "error"
+    return "warning" if any(param.unfrozen_step for param in params) else "note"
+
+
+def _replaced(run: Run, training: Training, param: Param) -> int:
+    """The step from which this parameter's model ran in place of the one that was trained."""
+    start = run.models[param.model].step if param.model in run.models else 0
+    last_used = max((at for held in training.params for at in held.reached_at), default=start)
+    return start if last_used < start and _under_way(training, param) else 0
 
 
 @parameter_not_in_optimizer.remedy
@@ -99,12 +141,15 @@ def _hold_them(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     made += [store for name in names for store in assignments(tree.scope(built), name)]
     last = max([built, *made], key=tree.start)
     if names:
-        code, line = _with_all(run, held, names), tree.statement(built)
-        description = f"build the optimizer from the parameters of `{names[0]}`"
-        if tree.holds(line, last):
+        own = [t for t in run.trainings if project.call(t.optimizer.site) is built]
+        code, line = _with_all(own or run.trainings, held, names), tree.statement(built)
+        description = f"give the optimizer the parameters of `{names[0]}`"
+        rebuilt = tree.text(line).replace(tree.text(held), code)
+        if any(_replaced(run, training, params[0]) for training in own):
+            yield edit(f"build a new optimizer for the new `{names[0]}`", After(last, rebuilt))
+        elif tree.holds(line, last):
             yield edit(description, Replace(held, code))
         elif tree.parent(built) is line:
-            rebuilt = tree.text(line).replace(tree.text(held), code)
             yield edit(f"{description}, once it is final", Remove(line), After(last, rebuilt))
     yield from _rebuilt_for_use(run, project, built, called)
 
@@ -113,11 +158,11 @@ def _known(project: Project, near: ast.AST, names: Iterable[ast.expr | None]) ->
     return list(dict.fromkeys(filter(None, (name_at(project, near, name) for name in names))))
 
 
-def _with_all(run: Run, held: ast.expr, models: list[str]) -> str:
+def _with_all(trainings: list[Training], held: ast.expr, models: list[str]) -> str:
     """The optimizer's first argument, with these models' parameters in it."""
     owners = [tree.text(call.func) for call in tree.calls(held, "parameters")]
     wanted = [f"{model}.parameters()" for model in models]
-    stale = not any(param.reached for training in run.trainings for param in training.params)
+    stale = not any(param.reached for training in trainings for param in training.params)
     prefixes = tuple(model + sign for model in models for sign in ".[")
     if stale or any(owner.startswith(prefixes) for owner in owners):
         return " + ".join(f"list({each})" for each in wanted) if wanted[1:] else wanted[0]

@@ -1,3 +1,4 @@
+import ast
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,12 +8,14 @@ from gradsleuth.analysis.training import validation_skill
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.evidence import judged, needs_ops
+from gradsleuth.rules.names import model_name
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Edit, Replace, edit
-from gradsleuth.source.names import spell
+from gradsleuth.source.edits import After, Edit, Replace, edit
+from gradsleuth.source.names import fresh, spell
 from gradsleuth.source.project import Project
+from gradsleuth.trace.measures import Evaluation
 
 # In units of the layer's own output variance, beyond what the batch's size explains.
 MIN_GAP = 0.3
@@ -28,10 +31,14 @@ def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     """BatchNorm's running statistics cannot stand in for those of the training batches.
 
     The model works in train mode and fails in eval mode. Either each batch comes from one group,
-    such as one recording or one class, or the momentum is so small that the averages lag.
+    such as one recording or one class, or the momentum is so small that the averages lag. Or
+    the evaluated model is a copy, such as a moving average, that got only the parameters.
 
     Silent on the ordinary lag early in training, and where validation does not suffer.
     """
+    if blank := list(_left_behind(run, code)):
+        yield from blank
+        return
     needs_ops(run)
     for training, curve in judged(run):
         last = training.last_validation
@@ -65,8 +72,30 @@ def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
+def _left_behind(run: Run, code: Code) -> Iterator[Finding]:
+    used = [e for e in run.all(Evaluation) if e.fate in ("scored", "read") and not e.training]
+    for last in {evaluation.model: evaluation for evaluation in used}.values():
+        if site := run.models[last.model].blank_norm_site:
+            name = model_name(run, code, last.model, last.site)
+            yield finding(
+                "warning",
+                f"`{name}` has the trained weights, but not BatchNorm's running statistics",
+                code.at(last.site, "it is evaluated here"),
+                code.at(site, "this still takes its input to have mean 0 and variance 1"),
+                seen=f"after step {last.step:,} they were as first built, "
+                "while those of the trained model had moved",
+                help=f"copy the `buffers()` into `{name}` along with the `parameters()`, "
+                "or call `torch.optim.swa_utils.update_bn` before evaluating",
+                step=last.step,
+                left_behind=True,
+            )
+
+
 @batchnorm_stats_mismatch.remedy
 def _match_the_batches(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if found.evidence.get("left_behind"):
+        yield from _copy_buffers(project)
+        return
     layers = project.calls("BatchNorm1d", "BatchNorm2d", "BatchNorm3d")
     momenta = list(filter(None, (tree.argument(layer, 2, "momentum") for layer in layers)))
     yield edit("use torch's usual `momentum` of 0.1", *(Replace(m, "0.1") for m in momenta))
@@ -76,3 +105,17 @@ def _match_the_batches(found: Finding, run: Run, project: Project) -> Iterator[E
         if (width := tree.argument(layer, 0, "num_features")) is not None
     )
     yield edit("normalise each row by itself, with GroupNorm", *groups)
+
+
+def _copy_buffers(project: Project) -> Iterator[Edit]:
+    """After a loop that pairs two models' parameters. Which of them is the copy, a trial shows."""
+    for loop in project.find(ast.For):
+        models = [tree.receiver(call) for call in tree.calls(loop.iter, "parameters")]
+        names = [tree.text(model) for model in models if model is not None]
+        kept, live = fresh(loop, "kept_buffer"), fresh(loop, "live_buffer")
+        for copy, source in (names, names[::-1]) if len(names) == 2 else ():
+            code = (
+                f"for {kept}, {live} in zip({copy}.buffers(), {source}.buffers()):\n"
+                f"    {kept}.copy_({live})"
+            )
+            yield edit(f"copy the buffers of `{source}` into `{copy}` too", After(loop, code))

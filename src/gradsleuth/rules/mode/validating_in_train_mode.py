@@ -37,12 +37,14 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
             layers = listed(["Dropout"] * seen.dropout + ["BatchNorm"] * seen.batch_norm)
             absorbed = "; BatchNorm's running statistics absorbed them" * seen.batch_norm
             name = model_name(run, code, seen.model, seen.active_site)
+            earlier = {e.step for e in training.evaluations if e.site == seen.site and e.training}
+            again = ", as on earlier occasions" * (len(earlier) > 1)
             yield finding(
                 "error",
                 f"the model is evaluated in train mode, with {layers} active",
                 code.at(seen.active_site, "this runs in train mode"),
                 seen=f"{count(seen.batches, 'batch', 'batches')} of held-out rows "
-                f"went through it after step {seen.step:,}{absorbed}",
+                f"went through it after step {seen.step:,}{again}{absorbed}",
                 help=f"call `{name}.eval()` before evaluating, "
                 f"and `{name}.train()` before training again",
                 step=min(e.step for e in training.evaluations if e.site == seen.site),

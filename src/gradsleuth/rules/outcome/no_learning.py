@@ -1,13 +1,14 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve
-from gradsleuth.analysis.training import Training
+from gradsleuth.analysis.training import OWN_LOSS, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import judged
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source.code import Code
+from gradsleuth.trace.measures import Evaluation, Score
 
 # Many healthy runs start on a plateau. One that is still on it after this long has a problem.
 MIN_STEPS = 150
@@ -15,6 +16,9 @@ MIN_STEPS = 150
 STILL_IMPROVING = 0.02
 # Predictions that vary by less than this share of the targets' variation are one prediction.
 CONSTANT_SPREAD = 0.002
+# Guessing: of what blind guesses get wrong, less than this share is put right, on enough rows.
+# With a dominant class a model can rank well and still always name it, so those are left out.
+GUESSING, MIN_ROWS, MIN_BLIND_ERROR = 0.05, 100, 0.4
 _NEXT = (
     "run `gradsleuth diagnose`: it tries to overfit one batch, "
     "sweeps the rate and audits the labels"
@@ -36,10 +40,14 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
     """The loss stays at that of the best constant prediction.
 
     For two even classes that is 0.693. The model has learnt at most how often each target occurs.
-    This is a symptom: it stands alone only where no cause was found.
+    This is a symptom: it stands alone only where no cause was found. Under a loss of the script's
+    own, such as a focal loss, it goes by the errors in training and in validation.
 
     Silent on GANs and reinforcement learning, whose losses mean something else, and on short runs.
     """
+    if guessing := list(_guessing(run, code)):
+        yield from guessing
+        return
     for training, curve in judged(run):
         if _stuck(training, curve) and not training.lost:
             yield finding(
@@ -54,6 +62,39 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
                 loss=curve.final_loss,
                 baseline=curve.baseline,
             )
+
+
+def _guessing(run: Run, code: Code) -> Iterator[Finding]:
+    training = run.trainings[-1] if run.trainings else None
+    if training is None or training.unsupervised != OWN_LOSS or training.steps < MIN_STEPS:
+        return
+    last, curves = training.last_validation, training.curves
+    if last is None or not curves or training.lost or training.is_range_test:
+        return
+    blind = _blind_error([last])
+    if blind and last.error and all(_blind_error(c.late) and not c.best > 0.1 for c in curves):
+        yield finding(
+            "warning",
+            "the predictions are no better than guesses",
+            code.at(curves[0].site, "the loss is built on this"),
+            seen=f"after {training.steps:,} steps {percent(last.error)} are wrong in validation, "
+            f"where blind guesses get {percent(blind)} wrong; training is no better",
+            help="check the signs and weights in the loss, or try the plain loss in its place",
+            step=training.optimizer.last_step,
+            fit=training.id,
+            error=last.error,
+        )
+
+
+def _blind_error(batches: Sequence[Score | Evaluation]) -> float | None:
+    """The error of guesses that ignore the input, if these batches do no better."""
+    labels = [sum(column) for column in zip(*(b.labels for b in batches), strict=False)]
+    guesses = [sum(column) for column in zip(*(b.predicted for b in batches), strict=False)]
+    if (rows := sum(labels)) < MIN_ROWS:
+        return None
+    blind = 1 - sum(a * b for a, b in zip(labels, guesses, strict=True)) / rows**2
+    error = sum((batch.error or 0) * sum(batch.labels) for batch in batches) / rows
+    return blind if blind >= MIN_BLIND_ERROR and error > (1 - GUESSING) * blind else None
 
 
 @rule("losses", "objective")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.phrases import figure
+from gradsleuth.rules.names import rate_written
 from gradsleuth.rules.repairs.loop import (
     CLIPPING,
     model_called,
@@ -51,6 +52,8 @@ def rate_edits(
 
 def _rate_changes(run: Run, project: Project, training: Training, new: float) -> Iterator[Change]:
     rate, built = training.peak_rate, _optimizer_call(project, training)
+    if by_hand := rate_written(run, project.code, training):
+        yield Replace(by_hand[1], f"{tree.atom(by_hand[1])} * {written(new / rate)}")
     bases = [s.base_lr for s in run.all(Scheduler) if s.fit == training.id]
     bases += [max(group.lr for group in training.optimizer.groups), rate]
     calls = [(call, 1, "max_lr") for call in project.calls("OneCycleLR")]

@@ -7,7 +7,7 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.experiment import sweeps
-from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
@@ -60,10 +60,12 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
         if rate:
             message = f"the learning rate of {figure(rate)} is too high"
             remedy = f"try {figure(rate / 10)} or {figure(rate / 100)}"
+        if rate and step:
+            remedy = f"keep the rate below {figure(_highest_rate(training, step))}"
         yield finding(
             "warning",
             message,
-            setting_span(code, training, "this rate", "lr"),
+            rate_span(run, code, training),
             seen=f"{seen}; {outcome(training)}",
             help=sweeps.advice(sweep) if sweep else remedy,
             step=training.step_of(step),
@@ -119,10 +121,14 @@ def _lost_on_the_way_up(training: Training) -> tuple[int, str] | None:
     if curve is None or not training.rates or not curve.best - curve.final > SKILL_LOST:
         return None
     step = next(step for step, skill in curve.smoothed if skill == curve.best)
-    rate = max(rate for window, rate in training.rates if window.start <= step)
+    rate = _highest_rate(training, step)
     if rate > training.peak_rate / 1.5:
         return None
     return step, f"the model learnt while the rate was below {figure(rate)}, and lost it above"
+
+
+def _highest_rate(training: Training, step: int) -> float:
+    return max(rate for window, rate in training.rates if window.start <= step)
 
 
 @lr_too_high.remedy

@@ -7,7 +7,7 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.evidence import harmed, outcome
 from gradsleuth.rules.experiment import sweeps
-from gradsleuth.rules.names import setting_span
+from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import rate_edits
 from gradsleuth.rules.rule import finding, rule
@@ -52,7 +52,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "warning",
             f"the learning rate of {figure(training.peak_rate)} is too low",
-            setting_span(code, training, "this rate", "lr"),
+            rate_span(run, code, training),
             seen=f"{sweeps.described(swept[training.id])}; {outcome(training)}",
             help=sweeps.advice(swept[training.id]),
             step=training.optimizer.last_step,
@@ -90,7 +90,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             f"the learning rate of {figure(rate)} is too low"
             if rate
             else "the steps are too small",
-            setting_span(code, training, "this rate", "lr"),
+            rate_span(run, code, training),
             seen=f"in {last.fit_step + 1:,} steps the weights moved by "
             f"{percent(share)} of their size; {outcome(training)}",
             help=remedy
