@@ -69,9 +69,9 @@ def spare_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix=f"gradsleuth-{time.strftime('%Y%m%d-%H%M%S')}-"))
 
 
-def saved_runs() -> list[Path]:
+def saved_runs(home: str = HOME) -> list[Path]:
     """Oldest first."""
-    folders = [manifest.parent for manifest in Path(HOME).glob(f"*/{_MANIFEST}")]
+    folders = [manifest.parent for manifest in Path(home).glob(f"*/{_MANIFEST}")]
     return sorted(folders, key=lambda folder: (_started(folder), folder.name))
 
 
@@ -91,7 +91,7 @@ def _may_be_running(folder: Path) -> bool:
 
 
 def find_run(name: str | None) -> Path:
-    """A saved run by its name or its path; the latest with neither."""
+    """A saved run by its name or its path; or the latest, here or in the folder that is named."""
     if name is None:
         if not (runs := saved_runs()):
             raise UsageError(
@@ -101,6 +101,8 @@ def find_run(name: str | None) -> Path:
     for folder in (Path(HOME, name), Path(name), latest_job(Path(name))):
         if folder is not None and (folder / _MANIFEST).is_file():
             return folder
+    if runs := saved_runs(name) or saved_runs(str(Path(name, HOME))):
+        return runs[-1]
     raise UsageError(f"there is no saved run named {name}")
 
 

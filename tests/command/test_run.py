@@ -245,6 +245,7 @@ def test_an_illegal_instruction_is_explained_and_passed_on(tmp_path):
         (["--select", "lop", "train.py"], "", 2, "Did you mean `loop`?"),
         (["--json", "train.py", "train.py"], "", 2, "will not write a report over train.py"),
         (["train.py"], "def f(:\n", 1, "syntax error in train.py, line 1"),
+        (["train.py"], "a = 1\0\n", 1, "syntax error in train.py: source code"),
         (["train.py"], "", 0, "the script did not import torch"),
         (["--fail-on", "error", "train.py"], "", 1, "No training was seen"),
         ([sys.executable, "-I", "train.py"], "", 0, "no Python that it started loaded gradsleuth"),

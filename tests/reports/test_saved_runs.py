@@ -64,3 +64,9 @@ def test_list(crashed, report, tmp_path):
     assert "unreadable" in rows[0] and "unfinished" in rows[1]
     assert f" {STEPS} " in rows[2] and "1 error" in rows[2] and "100% é.py" in rows[2]
     assert "double-softmax" in report(tmp_path, first.name)[1]
+
+
+def test_another_projects_folder_stands_for_its_latest_run(tmp_path, monkeypatch):
+    latest = [save(), save()][-1].resolve()
+    monkeypatch.chdir(tmp_path.parent)
+    assert saved.find_run(str(tmp_path)) == saved.find_run(str(tmp_path / saved.HOME)) == latest

@@ -42,7 +42,8 @@ def _syntax_error(command: Sequence[str]) -> str:
         if script is not None:
             compile(Path(script).read_bytes(), script, "exec", dont_inherit=True)
     except SyntaxError as error:
-        return f"{script}, line {error.lineno}: {error.msg}"
+        line = f", line {error.lineno}" if error.lineno else ""
+        return f"{script}{line}: {error.msg}"
     except (OSError, ValueError):
         pass
     return ""
