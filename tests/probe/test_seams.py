@@ -36,6 +36,18 @@ def test_backward_transforms_and_tracing_are_told_from_real_ops():
     assert answers == [True, False, False, False]
 
 
+def test_a_custom_function_is_told_from_other_code_without_grad():
+    class Asking(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * seams.in_custom_function()
+
+    assert Asking.apply(torch.ones(1, requires_grad=True)) == 1
+    for switch in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        with switch():
+            assert not seams.in_custom_function()
+
+
 def test_sequence_numbers_order_graph_nodes():
     before = seams.next_sequence_nr()
     node = torch.ones(1, requires_grad=True).exp().grad_fn

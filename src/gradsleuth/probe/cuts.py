@@ -21,9 +21,12 @@ def find(
         for ancestor in ancestry(made, follow=lambda parent: not parent.grad)
     }
 
-    def rank(cut: Made) -> int:
+    def rank(cut: Made) -> float:
         """Logging cuts the graph too, so a cut whose values reach the loss comes first."""
         rejoins = cut in lineage
+        # A custom function mends its own cut, unless it used weights that it was not given.
+        if rejoins and cut.in_function:
+            return 2.5
         if rejoins and cut.floating and cut.name not in _SAMPLING:
             return 0
         if cut in left_as_array and cut.floating:
@@ -38,7 +41,7 @@ def find(
         if rank(cut) == 4 or len(found) == len(wanted):
             break
         name = NO_GRAD if not cut.grad_mode else "numpy" if rank(cut) == 1 else cut.name
-        for made in ancestry(cut, follow=lambda parent: parent.grad and parent not in visited):
+        for made in ancestry(cut, follow=lambda m: (m.grad or m.in_function) and m not in visited):
             visited.add(made)
             for state in wanted.intersection(made.params):
                 found.setdefault(state, (name, cut.site))

@@ -57,6 +57,8 @@ class Made:
     # An input required grad and the output does not.
     cut: bool = False
     grad_mode: bool = True
+    # It ran inside an `autograd.Function`, whose result gets a graph afterwards.
+    in_function: bool = False
     floating: bool = True
     # The forward pass whose output it is, or derives from.
     source: Forward | None = None
@@ -245,6 +247,7 @@ class Dataflow:
             tuple(s for t in inputs if t.is_leaf and (s := probe.registry.find(t)) is not None),
             grad=output is not None and output.requires_grad,
             grad_mode=torch.is_grad_enabled(),
+            in_function=seams.in_custom_function(),
             floating=output is None or output.is_floating_point(),
             source=next((p.source for p in parents if p.source is not None), None),
             operands=len(inputs),

@@ -29,12 +29,18 @@ set_eval_frame = _optional(_eval_frame, "set_eval_frame", None)
 _graph_task = _optional(_C, "_current_graph_task_id", -1)
 _transforms_active = _optional(_C, "_are_functorch_transforms_active", False)
 _jit_tracing = _optional(_C, "_is_tracing", False)
+_forward_ad_enabled = _optional(_C, "_is_fwd_grad_enabled", True)
 dispatch_modes = _optional(_C, "_len_torch_dispatch_stack", 0)
 no_function_modes = getattr(_C, "DisableTorchFunction", nullcontext)
 
 
 def in_backward() -> bool:
     return bool(_graph_task() != -1)
+
+
+def in_custom_function() -> bool:
+    """A `Function.forward` runs with both kinds of grad off, where `no_grad` leaves one on."""
+    return not _forward_ad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def is_real() -> bool:
