@@ -58,7 +58,7 @@ def test_a_loss_that_is_not_judged_says_so(summary):
 
 def test_the_optimizer_that_is_shown_is_named(summary):
     short = LOOP.replace("range(6)", "range(1)")
-    assert "2 optimizers, the one on line 8" in summary(HEALTHY + MODEL + short)
+    assert "2 optimizers, built on line 18" in summary(HEALTHY + MODEL + short)
 
 
 def test_a_samplers_step_is_no_validation(summary):

@@ -1,5 +1,6 @@
 """One process's run, as the rules see it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -122,6 +123,20 @@ class Run:
     @property
     def main_training(self) -> Training | None:
         return max(reversed(self.trainings), key=lambda t: t.steps, default=None)
+
+    @property
+    def stages(self) -> list[Training]:
+        """The trainings that are not tiny beside the longest."""
+        longest = max((training.steps for training in self.trainings), default=0)
+        return [training for training in self.trainings if 10 * training.steps >= longest]
+
+    @property
+    def final_training(self) -> Training | None:
+        """Of those that were under way at the end, the one with the most weights."""
+        start = max((training.optimizer.first_step for training in self.stages), default=0)
+        final = [training for training in self.stages if training.optimizer.last_step > start]
+        sizes = [sum(math.prod(param.shape) for param in training.params) for training in final]
+        return final[sizes.index(max(sizes))] if final else self.main_training
 
     def _training(self, optimizer: Optimizer, stepped: list[Optimizer]) -> Training:
         fit = optimizer.id

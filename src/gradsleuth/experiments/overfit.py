@@ -9,6 +9,7 @@ from torch import Tensor
 from gradsleuth.experiments.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import errors
 from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.phrases import count
 from gradsleuth.trace.experiments import Overfit
 
 # Adam's, so that the answer is about the model and not the user's optimizer. Likeliest first.
@@ -70,7 +71,7 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
     )
     figure = f"the loss went from {first.loss:.3g} to {best_loss:.3g}"
     if fitted >= FITTED:
-        summary = f"one batch was fitted in {taken} steps: {figure}"
+        summary = f"one batch was fitted in {count(taken, 'step')}: {figure}"
     elif doubt:
         summary = f"{figure} on one batch, which proves nothing: {doubt}"
     else:

@@ -69,6 +69,21 @@ def is_out_of_domain(loss: Loss) -> bool:
     return _share_out_of_range(target, prediction.shape[1], _ignored(loss)) > 0
 
 
+def misread_as_logs(given: torch.Tensor, target: torch.Tensor) -> bool | None:
+    """For an input of `kl_div` that cannot be log-probabilities: whether it is probabilities."""
+    guess, truth = readable(given), readable(target)
+    if guess is None or truth is None or guess.shape != truth.shape:
+        return None
+    (values, _), (wanted, axes) = _first_rows(guess), _first_rows(truth)
+    classes = [axis for axis in _summing_to_one(wanted, axes, 2e-2) if wanted.shape[axis] > 1]
+    if not classes or wanted.min() < 0:
+        return None
+    if values.min() >= 0 and set(classes) & {*_summing_to_one(values, axes, 2e-2)}:
+        return True
+    # `log(p + epsilon)` can be just above zero.
+    return False if values.max() > 0.1 else None
+
+
 def _ignored(loss: Loss) -> int:
     ignored = loss.options.get("ignore_index")
     return ignored if isinstance(ignored, int) else -100

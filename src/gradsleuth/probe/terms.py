@@ -38,6 +38,10 @@ _MAX_TERMS = 256
 
 def terms(loss: Made) -> Iterator[tuple[Made, float]]:
     """The scalars that a loss is a weighted sum of, each with the size of its weight."""
+    return ((made, weight) for made, weight, is_term in _linear_part(loss) if is_term)
+
+
+def _linear_part(loss: Made) -> Iterator[tuple[Made, float, bool]]:
     pending = [(loss, 1.0)]
     for _ in range(_MAX_TERMS):
         if not pending:
@@ -45,9 +49,8 @@ def terms(loss: Made) -> Iterator[tuple[Made, float]]:
         made, weight = pending.pop()
         parents = [parent for parent in made.parents if parent.grad]
         factor = _factor(made, parents)
-        if factor is None or not parents:
-            yield made, weight
-        else:
+        yield made, weight, factor is None or not parents
+        if factor is not None:
             pending += [(parent, weight * factor) for parent in parents]
 
 
@@ -104,12 +107,22 @@ def constant_derivatives(loss: Made) -> Iterator[Made]:
         if total.name not in SUMS or not constants:
             continue
         behind = list(ancestry(*constants, follow=lambda made: not made.grad))
-        if any(made.cut or made.source is not None for made in behind):
+        if any(made.name == "detach" or made.cut or made.source is not None for made in behind):
             continue
         for made in (made for made in behind if made.derives):
             own = total.source is None or any(s.model is total.source.model for s in made.derives)
             if math.prod(total.shape) == 1 or (made.name == BY_INPUT and own):
                 yield made
+
+
+def discrete_terms(loss: Made) -> Iterator[Made]:
+    """The comparisons and `argmax` calls that leave a whole term of the loss without a graph."""
+    for total, _, _ in _linear_part(loss):
+        for term in total.parents if total.name in SUMS else ():
+            behind = () if term.grad else ancestry(term, follow=lambda made: not made.grad)
+            cuts = [made for made in behind if made.cut or made.name == "detach"]
+            if all(made.grad_mode and not made.floating for made in cuts):
+                yield from cuts[:1]
 
 
 def origin(made: Made | None) -> Origin:

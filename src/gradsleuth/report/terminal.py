@@ -91,14 +91,14 @@ class Terminal:
             yield ""
             yield from diagnostic(finding, result, self._width, screen=self._screen)
         run = result.main_run
-        training = run.main_training if run else None
+        training = run.final_training if run else None
         if run is not None and training is not None:
             unicode = self._console.encoding.startswith("utf")
             rows = list(health.summary(training, health.BLOCKS if unicode else health.ASCII_BLOCKS))
-            if len(run.trainings) > 1:
+            if len(run.stages) > 1:
                 built = run.sites.get(training.optimizer.site or training.optimizer.step_site)
-                which = f", the one on line {built.line}" if built else ""
-                rows.append(("", f"for the longest of {len(run.trainings)} optimizers{which}"))
+                which = f", built on line {built.line}" if built else ""
+                rows.append(("", f"for one of {len(run.stages)} optimizers{which}"))
             yield ""
             yield from table(rows)
             if verbose:

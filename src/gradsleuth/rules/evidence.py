@@ -44,11 +44,15 @@ def _lost_search(run: Run, training: Training) -> bool:
     place = run.place(training.optimizer.site)
     trials = [t for t in run.trainings if run.place(t.optimizer.site) == place]
     trials = [t for t in trials if not t.optimizer.continues]
+    trials = [t for t in trials if _is_loaded(t) == _is_loaded(training)]
     rivals = [t for t in trials if t.settings != training.settings and t.skill is not None]
-    own = training.skill if training.skill == training.skill else None
-    return not training.optimizer.continues and any(
-        (t.skill or 0.0) > (own or 0.0) + BEATEN for t in rivals
-    )
+    # A trial that has learnt nothing beats no other. This order makes `max` pass over a NaN.
+    bar = max(0.0, training.skill or 0.0) + BEATEN
+    return not training.optimizer.continues and any((t.skill or 0.0) > bar for t in rivals)
+
+
+def _is_loaded(training: Training) -> bool:
+    return any(param.pretrained for param in training.params)
 
 
 def harmed(

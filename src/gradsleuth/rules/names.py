@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
@@ -126,11 +126,24 @@ def rate_written(run: Run, code: Code, training: Training) -> tuple[str, ast.exp
         or 1 / OVERRULED < training.peak_rate / optimizer.built_lr < OVERRULED
     ):
         return None
-    for span in (*code.stack(optimizer.step_site), *code.stack(optimizer.site)):
-        for line in tree.find(code.module(span.file), ast.Assign):
-            if isinstance(line.targets[0], ast.Subscript) and key_of(line.targets[0]) == "lr":
-                return span.file, line.value
-    return None
+    stores = rate_stores(code, optimizer)
+    return next(((file, line.value) for file, line in stores if isinstance(line, ast.Assign)), None)
+
+
+def rate_stores(
+    code: Code, optimizer: Optimizer
+) -> Iterator[tuple[str, ast.Assign | ast.AugAssign]]:
+    """The statements that set a parameter group's rate, in the files that use an optimizer."""
+    spans = (*code.stack(optimizer.step_site), *code.stack(optimizer.site))
+    for file in dict.fromkeys(span.file for span in spans):
+        for target in tree.find(code.module(file), ast.Subscript):
+            line = tree.parent(target)
+            if not isinstance(line, ast.Assign | ast.AugAssign) or target is line.value:
+                continue
+            headers = (loop.iter for loop in tree.loops(line) if isinstance(loop, ast.For))
+            near = " ".join(map(tree.text, (target, *headers)))
+            if key_of(target) == "lr" and "param_groups" in near:
+                yield file, line
 
 
 def data_span(code: Code, training: Training, label: str) -> Span | None:

@@ -66,11 +66,21 @@ class Objective(Record, frozen=True):
     moving_targets: bool = False
 
 
-class ConstantDerivative(Record, frozen=True):
-    """A derivative of a model was added into its loss, but was taken without `create_graph`."""
+class ConstantTerm(Record, frozen=True):
+    """Something made from a model's output was added into its loss, but has no graph."""
 
     site: int
     backward_site: int
+    # The op that has no gradient; empty for a derivative that was taken without `create_graph`.
+    op: str = ""
+
+
+class RawDivergence(Record, frozen=True):
+    """`kl_div` was given a distribution as its target, and an input with positive values."""
+
+    site: int
+    origin_site: int
+    probabilities: bool
 
 
 class Pass(Record, frozen=True):
@@ -120,7 +130,8 @@ Event = (
     | EvalModeStep
     | Clip
     | Objective
-    | ConstantDerivative
+    | ConstantTerm
+    | RawDivergence
     | Pass
     | Softmax
     | AttentionDropout

@@ -133,3 +133,6 @@ class Load(Record, frozen=True):
     matched: int
     unexpected: str = ""
     missing: str = ""
+    # It was given the model's own live tensors: where and when `state_dict` had handed them out.
+    alias_site: int = 0
+    alias_step: int = 0

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsleuth.probe import seams
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
@@ -97,9 +98,10 @@ class Initialised(Provenance):
 
 
 class Loaded(Provenance):
-    def __init__(self, outlet: Outlet) -> None:
+    def __init__(self, outlet: Outlet, handed_out: WeakIdKeyDictionary) -> None:
         super().__init__(outlet)
         self._written = 0
+        self._handed_out = handed_out
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         module, offered = token[0][0], argument(token[0], token[1], 1, "state_dict")
@@ -114,6 +116,7 @@ class Loaded(Provenance):
             return
         self._written += 1
         matched = len(offered) - len(unexpected)
+        alias_site, alias_step = self._alias(probe, module, offered)
         probe.write(
             Load(
                 site=probe.sites.here() if probe.sites.called_by_user() else 0,
@@ -125,14 +128,48 @@ class Loaded(Provenance):
                 matched=matched,
                 unexpected=str(unexpected[0]) if unexpected else "",
                 missing=str(missing[0]) if missing else "",
+                alias_site=alias_site,
+                alias_step=alias_step,
             )
         )
 
+    def _alias(
+        self, probe: Probe, module: nn.Module, offered: Mapping[str, Any]
+    ) -> tuple[int, int]:
+        """The line and step of the `state_dict` call, if the live weights are all it holds."""
+        first, params = next(iter(offered.values()), None), dict(module.named_parameters())
+        if type(first) is not torch.Tensor or first not in self._handed_out:
+            return 0, 0
+        trained = any(probe.registry.param(param).trained for param in params.values())
+        same = trained and all(_shares_memory(offered.get(n), p) for n, p in params.items())
+        return self._handed_out[first] if same else (0, 0)
 
-class StateRead(Provenance):
+
+def _shares_memory(value: object, param: torch.Tensor) -> bool:
+    plain = type(value) is torch.Tensor and type(param) is nn.Parameter
+    return plain and isinstance(value, torch.Tensor) and value.data_ptr() == param.data_ptr() != 0
+
+
+class ParameterPickled(Provenance):
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
-        if not kwargs.get("prefix"):
-            probe.count(Saved())
+        probe.count(Saved())
+
+
+class StateHandedOut(Provenance):
+    def __init__(self, outlet: Outlet, handed_out: WeakIdKeyDictionary) -> None:
+        super().__init__(outlet)
+        self._handed_out = handed_out
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool | None:
+        if kwargs.get("prefix"):
+            return None
+        probe.count(Saved())
+        return True
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        first = next(iter(result.values()), None) if isinstance(result, Mapping) else None
+        if type(first) is torch.Tensor:
+            self._handed_out[first] = (probe.sites.here(), probe.step)
 
 
 class ModeSet(Provenance):
@@ -179,10 +216,11 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.utils, "swap_tensors", Swap(outlet))
     patches.wrap(nn.Module, "__init__", ModuleBuilt(outlet))
     patches.wrap(nn.Module, "__setstate__", ModuleRestored(outlet))
-    patches.wrap(nn.Module, "load_state_dict", Loaded(outlet))
-    patches.wrap(nn.Module, "state_dict", StateRead(outlet))
+    handed_out = WeakIdKeyDictionary()
+    patches.wrap(nn.Module, "load_state_dict", Loaded(outlet, handed_out))
+    patches.wrap(nn.Module, "state_dict", StateHandedOut(outlet, handed_out))
     patches.wrap(nn.Module, "train", ModeSet(outlet))
     patches.wrap(nn.Parameter, "__deepcopy__", ParameterCopied(outlet))
-    patches.wrap(nn.Parameter, "__reduce_ex__", StateRead(outlet))
+    patches.wrap(nn.Parameter, "__reduce_ex__", ParameterPickled(outlet))
     for name in INITS:
         patches.wrap(nn.init, name, Initialised(outlet))

@@ -42,8 +42,11 @@ class _Witness:
         else:
             self.grad, self.version = weakref.ref(grad), seams.version(grad)
 
+    def holds(self, grad: torch.Tensor) -> bool:
+        return self.grad is not None and self.grad() is grad
+
     def is_stamped(self, grad: torch.Tensor) -> bool:
-        return self.grad is not None and self.grad() is grad and seams.version(grad) == self.version
+        return self.holds(grad) and seams.version(grad) == self.version
 
 
 @dataclass(slots=True, eq=False)
@@ -195,6 +198,8 @@ class Ledger(Observer):
                     if clear_site or self._is_zero(witness, grad):
                         _cleared(book, witness, clear_site, grad)
                     else:
+                        # A gradient that the script assigns owes nothing to the one before.
+                        witness.stale = witness.stale and witness.holds(grad)
                         witness.edited, witness.used = True, False
                         witness.stamp(grad)
                 # Writing through `.data` leaves the version as it was.

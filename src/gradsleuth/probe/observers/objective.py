@@ -9,11 +9,12 @@ import torch
 from gradsleuth.probe import terms
 from gradsleuth.probe.dataflow import Made, ancestry
 from gradsleuth.probe.events import Backward, Loss, Observer, Op
+from gradsleuth.probe.loss_facts import misread_as_logs
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Task
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, readable
-from gradsleuth.trace.loop import ConstantDerivative, Objective, Softmax
+from gradsleuth.trace.loop import ConstantTerm, Objective, RawDivergence, Softmax
 from gradsleuth.trace.measures import LossSample, Summary
 
 BY_HAND = "by hand"
@@ -50,6 +51,7 @@ class Objectives(Observer):
         # torch's losses in this trace: whether each is a mean, and whether its targets move.
         self._built_in: dict[Made, tuple[bool, bool]] = {}
         self._plain_values: list[float] = []
+        self._divergences: dict[Made, RawDivergence] = {}
 
     def on_op(self, op: Op) -> None:
         made, output = op.made, op.output
@@ -64,6 +66,12 @@ class Objectives(Observer):
                 self.probe.count(Softmax(made.site, made.layer_site, trivial, dim, shape))
         elif op.name in terms.PRODUCTS or op.name in terms.QUOTIENTS:
             made.constant = _constant(op)
+        elif op.name == "kl_div" and self.probe.flow.tracing:
+            given, target = op.argument(0, "input"), op.argument(1, "target")
+            if (probabilities := misread_as_logs(given, target)) is not None:
+                origin = terms.origin(self.probe.flow.made(given))
+                site = origin.layer_site or origin.site
+                self._divergences[made] = RawDivergence(made.site, site, probabilities)
         if output.numel() == 1 and (scalar := readable(output)) is not None:
             made.value = scalar.item()
         if not made.layer_site and len(op.inputs) >= 2 and self.probe.flow.tracing:
@@ -135,6 +143,7 @@ class Objectives(Observer):
             known = any(abs(ratio - round(ratio)) < 0.1 < ratio for ratio in ratios if ratio < 1e6)
             self.probe.count(Objective(backward.site, other_terms=not known))
         self._comparisons.clear()
+        self._divergences.clear()
         self._broadcasts, self._built_in, self._plain_values = {}, {}, []
 
     def _take_apart(self, backward: Backward, loss: Made) -> None:
@@ -158,7 +167,11 @@ class Objectives(Observer):
                     LossSample(made.site, self.probe.step, BY_HAND, *self._broadcasts[made])
                 )
         for site in {made.site for made in terms.constant_derivatives(loss)}:
-            self.probe.count(ConstantDerivative(site, backward.site))
+            self.probe.count(ConstantTerm(site, backward.site))
+        for site, name in {(made.site, made.name) for made in terms.discrete_terms(loss)}:
+            self.probe.count(ConstantTerm(site, backward.site, name))
+        for made in self._divergences.keys() & ancestry(loss) if self._divergences else ():
+            self.probe.count(self._divergences[made])
         weight = max(means, default=math.nan)
         self.probe.count(
             Objective(

@@ -29,7 +29,7 @@ class Sketch:
 
 
 def render_inline(result: Result, suggestions: Sequence[str], verbose: bool = False) -> str:
-    training = result.main_run.main_training if result.main_run else None
+    training = result.main_run.final_training if result.main_run else None
     chart = loss_chart(training, result.findings) if training else None
     return render(
         "inline.html",

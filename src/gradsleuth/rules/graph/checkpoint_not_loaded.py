@@ -7,6 +7,7 @@ from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Load
 
@@ -21,9 +22,13 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
     The model keeps its random weights. The usual causes are a `module.` or `_orig_mod.` prefix, and
     passing a whole checkpoint where its state dict was meant.
 
+    Also a `state_dict()` that was kept without a copy. It shares the model's tensors, so it follows
+    the training, and loading it back restores nothing.
+
     Silent on a new head over a loaded backbone, on adapters, and where the result is used.
     """
     loads = run.all(Load)
+    yield from (_never_copied(code, load) for load in loads if _is_alias(load))
     for index, load in enumerate(loads):
         span = code.at(load.site, "this loads almost nothing")
         if span is None or load.strict or not _failed(load):
@@ -51,12 +56,37 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
+def _is_alias(load: Load) -> bool:
+    return bool(load.site and load.alias_site) and load.alias_step < load.step
+
+
+def _never_copied(code: Code, load: Load) -> Finding:
+    return finding(
+        "warning",
+        "the weights that were kept are not a copy, so loading them restores nothing",
+        code.at(load.alias_site, "this shares the model's own tensors"),
+        code.at(load.site, "so this changes nothing"),
+        seen=f"they were kept at step {load.alias_step:,}, and by step {load.step:,} "
+        "had followed every update since",
+        help="keep `copy.deepcopy(model.state_dict())`, or save it to a file",
+        step=load.step,
+        # It has no effect on any training, and so explains no symptom of one.
+        fit=0,
+        alias=True,
+    )
+
+
 def _failed(load: Load) -> bool:
     return load.wanted > 0 and load.matched <= MATCHED_SHARE * min(load.offered, load.wanted)
 
 
 @checkpoint_not_loaded.remedy
 def _match_the_keys(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if found.evidence.get("alias"):
+        if (kept := project.call(found.span)) is not None:
+            copied = f"{spell(kept, 'copy.deepcopy')}({tree.text(kept)})"
+            yield edit("keep a deep copy of the weights", Replace(kept, copied))
+        return
     weights = tree.argument(project.call(found.span), 0, "state_dict")
     offered, wanted = found.evidence["unexpected"], found.evidence["missing"]
     if weights is None:

@@ -17,7 +17,7 @@ from gradsleuth.source.edits import Before, Change, Edit, Keyword, Remove, Repla
 from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import ingredients, returned
-from gradsleuth.trace.loop import ConstantDerivative, Objective
+from gradsleuth.trace.loop import ConstantTerm, Objective
 from gradsleuth.trace.models import Param
 
 NO_GRAD, DERIVATIVE = "no_grad", "autograd.grad"
@@ -68,14 +68,15 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
     `detach`, `.data`, `.item()`, `torch.tensor(x)`, NumPy, `argmax` and comparisons all give a
     value with no history. The weights before the cut run in every forward pass and never learn.
     `torch.autograd.grad` without `create_graph=True` does the same to a gradient penalty, or to the
-    residual of a differential equation.
+    residual of a differential equation, and a threshold does it to a Dice term beside another loss.
 
     Silent on GANs, truncated BPTT and stop-gradient methods, where another path or another step
     reaches the weights, and on a gradient that serves as an attack, a weight or a target. A loaded
     or already trained encoder is a note at most.
     """
-    yield from _constant_derivatives(run, code)
     severed = _severed(run)
+    if not any(cut for cut, _ in severed):
+        yield from _constant_terms(run, code)
     for (cut, site), params in severed.items():
         cut = "sample" if _samples(code, site) and cut == NO_GRAD else cut
         if cut == NO_GRAD or not (cut or _nothing_learns(run)):
@@ -112,19 +113,23 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-def _constant_derivatives(run: Run, code: Code) -> Iterator[Finding]:
-    for seen in run.events(ConstantDerivative):
-        if seen.count >= MIN_REPEATS:
-            yield finding(
-                "warning",
-                "a derivative in the loss has no graph, so nothing is learnt from it",
-                code.at(seen.event.site, "the result is a constant"),
-                code.at(seen.event.backward_site, "so this cannot reach the weights through it"),
-                seen=f"it was added into the loss on {seen.count} closely watched steps",
-                help="pass `create_graph=True`; if it is meant as a constant, `detach()` it",
-                step=seen.first,
-                cut=DERIVATIVE,
-            )
+def _constant_terms(run: Run, code: Code) -> Iterator[Finding]:
+    for seen in (seen for seen in run.events(ConstantTerm) if seen.count >= MIN_REPEATS):
+        term, op = seen.event, seen.event.op
+        remedy = (
+            "compute it from the model's continuous output" if op else "pass `create_graph=True`"
+        )
+        yield finding(
+            "warning",
+            f"a {'term' if op else 'derivative'} in the loss has no graph, "
+            "so nothing is learnt from it",
+            code.at(term.site, "this has no gradient" if op else "the result is a constant"),
+            code.at(term.backward_site, "so this cannot reach the weights through it"),
+            seen=f"it was added into the loss on {seen.count} closely watched steps",
+            help=f"{remedy}; if it is meant as a constant, `detach()` it",
+            step=seen.first,
+            cut=op or DERIVATIVE,
+        )
 
 
 def _samples(code: Code, site: int) -> bool:

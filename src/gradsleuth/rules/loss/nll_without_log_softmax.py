@@ -1,15 +1,17 @@
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.loss.samples import NLL, always, extent, origin_span
+from gradsleuth.rules.loss.samples import MIN_SAMPLES, NLL, always, extent, origin_span
 from gradsleuth.rules.repairs.activations import removal, renamed
 from gradsleuth.rules.repairs.losses import PREDICTION, converted, sample_of, switched
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Edit, edit
+from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.loop import RawDivergence
 from gradsleuth.trace.measures import LossSample
 
 _NOT_NORMALISING = ("linear", "log_sigmoid", "log of sigmoid")
@@ -17,13 +19,17 @@ _NOT_NORMALISING = ("linear", "log_sigmoid", "log of sigmoid")
 
 @rule("losses", live=True)
 def nll_without_log_softmax(run: Run, code: Code) -> Iterator[Finding]:
-    """`NLLLoss` is given something other than log-probabilities.
+    """`NLLLoss` or `KLDivLoss` is given something other than log-probabilities.
 
-    It only picks out the label's entry and negates it. On logits the loss falls without bound as
-    the scores inflate, and on probabilities its gradient is weak.
+    `NLLLoss` only picks out the label's entry and negates it. On logits the loss falls without
+    bound as the scores inflate, and on probabilities its gradient is weak. `KLDivLoss` takes its
+    input as log-probabilities too, though its target as probabilities.
 
     Silent on `log(softmax(x))`, and on log-probabilities that are weighted, as in a focal loss.
     """
+    if divergences := list(_divergences(run, code)):
+        yield from divergences
+        return
     for sample in always(run, _is_not_normalised, NLL):
         given = "probabilities" if 1 in sample.probability_axes else "raw scores"
         remedy = "use `log_softmax` in place of `softmax`"
@@ -42,6 +48,22 @@ def nll_without_log_softmax(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
+def _divergences(run: Run, code: Code) -> Iterator[Finding]:
+    for seen in run.events(RawDivergence):
+        given = "probabilities" if seen.event.probabilities else "raw scores"
+        if seen.count >= MIN_SAMPLES:
+            yield finding(
+                "error",
+                f"KLDivLoss is given {given}, not log-probabilities",
+                code.at(seen.event.site, "this expects the output of log_softmax"),
+                code.at(seen.event.origin_site, f"but is given these {given}"),
+                seen="its input has positive values, which no log-probability has",
+                help="apply `log_softmax` to the input, and `softmax` only to the target",
+                given=given,
+                divergence=True,
+            )
+
+
 def _is_not_normalised(sample: LossSample) -> bool:
     # Anything that is never positive may be log-probabilities that the script has reweighted.
     return (
@@ -53,6 +75,9 @@ def _is_not_normalised(sample: LossSample) -> bool:
 
 @nll_without_log_softmax.remedy
 def _log_probabilities(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if found.evidence.get("divergence"):
+        yield from _for_divergence(run, project)
+        return
     sample = sample_of(run, found)
     origin = sample.origin
     made = project.call(origin.layer_site or origin.site)
@@ -64,3 +89,14 @@ def _log_probabilities(found: Finding, run: Run, project: Project) -> Iterator[E
         yield edit("use cross-entropy, which takes raw scores", *changes, *squashed)
     for changes in converted(project, sample, PREDICTION, lambda x: f"{x}.log_softmax(1)"):
         yield edit("apply `log_softmax` before the loss", *changes)
+
+
+def _for_divergence(run: Run, project: Project) -> Iterator[Edit]:
+    for event in (seen.event for seen in run.events(RawDivergence)):
+        given = tree.argument(project.call(event.site), 0, "input")
+        if isinstance(given, ast.Call) and tree.called(given) == "softmax":
+            change = renamed(given, "torch.nn.functional.log_softmax")
+            yield edit("use `log_softmax` in place of `softmax`", change)
+        elif given is not None:
+            method = "log()" if event.probabilities else "log_softmax(-1)"
+            yield edit("give the loss logarithms", Replace(given, f"{tree.atom(given)}.{method}"))

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.names import rate_stores
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.schedules import horizon
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, settled_below
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
 from gradsleuth.source.names import written
 from gradsleuth.source.project import Project
@@ -49,14 +50,10 @@ def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
             continue
         if not _was_learning(training, any(s.kind == PLATEAU for s in schedulers)):
             continue
-        site = schedulers[-1].site if schedulers else training.optimizer.site
         yield finding(
             "warning",
             "the learning rate falls to almost nothing long before the run ends",
-            code.at(
-                site,
-                "this schedule ends the learning" if schedulers else "this rate is overwritten",
-            ),
+            _schedule_span(code, training, schedulers),
             seen=f"it fell from {figure(training.peak_rate)} to {figure(training.rates[-1][1])}, "
             "and was "
             f"under {percent(NEAR_ZERO)} of its peak for the "
@@ -66,6 +63,16 @@ def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             share=share,
         )
+
+
+def _schedule_span(code: Code, training: Training, schedulers: list[Scheduler]) -> Span | None:
+    label = "this schedule ends the learning"
+    if schedulers:
+        return code.at(schedulers[-1].site, label)
+    # Of a warm-up and a decay, the decay is written last.
+    for file, line in list(rate_stores(code, training.optimizer))[-1:]:
+        return span_of(file, line, label)
+    return code.at(training.optimizer.site, "this rate is overwritten")
 
 
 def _was_learning(training: Training, on_plateau: bool) -> bool:
@@ -100,13 +107,19 @@ def _decay_gently(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
             yield edit("span the whole run", Replace(length, str(scheduler.calls)))
         if scheduler.kind == "LambdaLR":
             yield from _factor_not_rate(project, built, scheduler.base_lr)
-    training = training_of(run, found)
-    for line in project.find(ast.AugAssign) if training else ():
-        if key_of(line.target) == "lr" and isinstance(getattr(line.value, "op", None), ast.Pow):
-            assert training is not None
-            first = written(training.peak_rate)
-            code = f"{tree.text(line.target)} = {first} * {tree.text(line.value)}"
-            yield edit("decay from the first rate, not from the last", Replace(line, code))
+    if training := training_of(run, found):
+        yield from _not_compounding(project, training)
+
+
+def _not_compounding(project: Project, training: Training) -> Iterator[Edit]:
+    description, first = "decay from the first rate, not from the last", written(training.peak_rate)
+    for _, line in rate_stores(project.code, training.optimizer):
+        if isinstance(line, ast.Assign):
+            last = [read for read in tree.find(line.value, ast.Subscript) if key_of(read) == "lr"]
+            yield edit(description, *(Replace(read, first) for read in last))
+        elif isinstance(line.op, ast.Mult) and tree.number(line.value) is None:
+            code = f"{tree.text(line.target)} = {first} * {tree.atom(line.value)}"
+            yield edit(description, Replace(line, code))
 
 
 def _factor_not_rate(project: Project, built: ast.Call | None, rate: float) -> Iterator[Edit]:

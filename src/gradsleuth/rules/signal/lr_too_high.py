@@ -5,7 +5,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
-from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.evidence import commonest, cycles, harmed, outcome
 from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
@@ -15,6 +15,7 @@ from gradsleuth.rules.signal.depth import first_layers, late_layers, update_size
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.loop import Cycle
 
 POOR_SKILL = 0.5
 # A hard task ends below that in any case, so a rough start is blamed only for ending below this.
@@ -36,6 +37,7 @@ SKILL_LOST = 0.3
 # Where skill is unknown, harm is a loss that leaps this much and ends about where it began.
 LEAP = 10.0
 NO_PROGRESS = 0.9
+MANY_PASSES = 4
 
 
 @rule("updates", "series", "losses")
@@ -62,16 +64,30 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
             remedy = f"try {figure(rate / 10)} or {figure(rate / 100)}"
         if rate and step:
             remedy = f"keep the rate below {figure(_highest_rate(training, step))}"
+        summed = _summed_passes(run, training)
         yield finding(
             "warning",
             message,
             rate_span(run, code, training),
+            code.at(summed.backward_site if summed else 0, "this adds to gradients already there"),
             seen=f"{seen}; {outcome(training)}",
-            help=sweeps.advice(sweep) if sweep else remedy,
+            help=(
+                f"each step applies the sum of {summed.backwards} backward passes: if the earlier "
+                "ones serve something else, such as an attack, clear the gradients after them; or "
+                if summed
+                else ""
+            )
+            + (sweeps.advice(sweep) if sweep else remedy),
             step=training.step_of(step),
             fit=training.id,
             lr=rate,
         )
+
+
+def _summed_passes(run: Run, training: Training) -> Cycle | None:
+    """The usual step, if many backward passes from more than one line go into it."""
+    usual = commonest(steps) if (steps := cycles(run, training)) else None
+    return usual if usual and usual.backwards >= MANY_PASSES and not usual.one_site else None
 
 
 def _wrecked_unscored(run: Run, training: Training) -> bool:
