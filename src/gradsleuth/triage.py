@@ -133,10 +133,12 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:
+    # An optimizer that never steps has no symptoms of its own. They show in one beside it.
+    starved = cause.rule == "missing-step" and effect.rule in _NO_LEARNING
     return (
         effect.rule in effects_of(cause.rule)
         and (cause.severity != "note" or effect.severity == "note")
-        and (None in (cause.fit, effect.fit) or cause.fit == effect.fit)
+        and (starved or None in (cause.fit, effect.fit) or cause.fit == effect.fit)
         and cause.step <= (1 + SLACK_SHARE) * effect.step + SLACK_STEPS
     )
 

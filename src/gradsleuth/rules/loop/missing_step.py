@@ -97,8 +97,7 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
         *spans,
         seen=seen,
         help=remedy,
-        # One that never steps has no symptoms of its own, but starves the others.
-        fit=optimizer.id if optimizer.steps else None,
+        fit=optimizer.id,
     )
 
 
