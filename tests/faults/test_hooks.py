@@ -1,6 +1,7 @@
 """Every hook in turn throws. The observers have the same test among the probe's."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -41,6 +42,7 @@ def train_with_everything():
     model[1].forward = lambda x: nn.functional.dropout(x)
     nn.init.ones_(model[0].bias)
     model.load_state_dict(copy.deepcopy(model).state_dict())
+    pickle.dumps(model[0])
     torch.utils.swap_tensors(torch.ones(1), torch.zeros(1))
     torch.compile(disable=True)
     optimizer = torch.optim.Adam(model.parameters())

@@ -34,7 +34,8 @@ def summary(tmp_path):
         (script := tmp_path / "train.py").write_text(source)
         watch, crash = watch_script(script)
         assert crash is None
-        Terminal(text := io.StringIO()).report(replace(watch._finished, command=("train.py",)))
+        result = replace(watch._finished, command=("train.py",))
+        Terminal(text := io.StringIO(), width=200).report(result)
         return text.getvalue()
 
     return of

@@ -238,5 +238,7 @@ def _keep_the_graph(found: Finding, run: Run, project: Project) -> Iterator[Edit
     description = "pass on the tensor itself, with its history"
     if isinstance(cut, ast.Call) and tree.called(cut) == "sample":
         yield edit("draw with `rsample`, which keeps the graph", renamed(cut, "rsample"), *hiding)
+    if isinstance(cut, ast.Compare) and tree.called(cut.left) in ("sigmoid", "softmax"):
+        yield edit("use the probabilities, without a threshold", Replace(cut, tree.text(cut.left)))
     for changes in rejoinings(project, cut, parts):
         yield edit(description, *changes, *hiding)
