@@ -1,5 +1,7 @@
 """The ways of training that exist only on a GPU, each through the command."""
 
+import re
+
 import pytest
 import torch
 from launching import finish, sleuth, start
@@ -66,8 +68,16 @@ WAYS = {
     "graphed-step": {RATE: f"{RATE}, capturable=True", SET_UP: CAPTURE.format(3)},
     "graphed-step-late": {RATE: f"{RATE}, capturable=True", SET_UP: CAPTURE.format(300)},
 }
-# Gradients that are never cleared overflow under a scaler, and a graph's are not seen.
-CLEARING_IS_SEEN = [way for way in WAYS if "scaler" not in way and "graphed" not in way]
+ACCUMULATING = {BACKWARD: "[(loss_of(x[i::2], y[i::2]) / 2).backward() for i in (0, 1)]"}
+KEPT = {"zero_grad()": "zero_grad(set_to_none=False)"}
+WAYS |= {f"{way}-accumulating": WAYS[way] | ACCUMULATING for way in ("ddp", "fsdp1", "fsdp2")}
+# Gradients that are never cleared overflow under a scaler. A graph's are not seen, or overwritten.
+CLEARING_IS_SEEN = [way for way in WAYS if not re.search("scaler|graphed|overhead", way)]
+WAYS |= {f"{way}-kept-gradients": WAYS[way] | KEPT for way in ("ddp", "fsdp1", "fsdp2")}
+DEFAULTS = {
+    "device": "torch.set_default_device('cuda')",
+    "tensor-type": "torch.set_default_tensor_type(torch.cuda.FloatTensor)",
+}
 CRASHES = {
     "target-format": {"nn.Linear(128, 4)": "nn.Linear(128, 3)"},
     "device-mismatch": {"y.cuda(non_blocking=True)": "y"},
@@ -110,6 +120,21 @@ def test_a_correct_loop_is_quiet_and_unchanged(way, tmp_path):
 def test_a_missing_zero_grad_is_found(way, tmp_path):
     _, done = run(tmp_path, "run", WAYS[way] | NEVER_CLEARED)
     assert alarms(done) == ["missing-zero-grad"], done.stderr
+
+
+def test_gradients_that_a_graph_has_overwritten_are_not_read(tmp_path):
+    script, done = run(tmp_path, "run", WAYS["reduce-overhead"] | NEVER_CLEARED)
+    assert done.status == finish(start(tmp_path, script.name)).status
+
+
+@pytest.mark.parametrize("default", DEFAULTS)
+def test_cuda_as_the_default_for_new_tensors(default, tmp_path):
+    """`diagnose` watches as `run` does, and then experiments."""
+    changes = {SET_UP: f"loader = list(loader); {DEFAULTS[default]}"}
+    _, done = run(tmp_path, "diagnose", changes, "--allow-unconfined")
+    assert alarms(done) == [], done.stderr
+    checks = done.report["checks"]
+    assert (checks["wrong-gradient"], checks["label-noise"]) == ("passed",) * 2, done.stderr
 
 
 @pytest.mark.parametrize("rule", CRASHES)

@@ -155,7 +155,7 @@ def on_cuda(monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("way", WAYS)
 def test_cuda_is_never_waited_for_between_sampled_steps(way, on_cuda, tmp_path):
-    strict_steps = set()
+    strict_steps, since = set(), []
 
     def forbid_waiting(probe):
         stepped = probe.sampler.stepped
@@ -163,7 +163,9 @@ def test_cuda_is_never_waited_for_between_sampled_steps(way, on_cuda, tmp_path):
         def set_mode(*args):
             stepped(*args)
             strict = not probe.sampler.sampled and probe.step < 390
-            strict_steps.add(probe.step if strict else None)
+            # A rest is not heard of here until it ends.
+            strict_steps.update(range(since.pop(), probe.step) if since else ())
+            since.extend([probe.step] * strict)
             with warnings.catch_warnings(action="ignore"):
                 torch.cuda.set_sync_debug_mode("error" if strict else "default")
 

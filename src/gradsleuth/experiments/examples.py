@@ -78,7 +78,7 @@ class Collection:
         indexed = 2 * known > len(self._rows) and 4 * len(by_index) >= known
         rows = list(by_index.values() if indexed else self._rows.values())
         features, labels = (torch.stack([row[part] for row in rows]) for part in (0, 1))  # type: ignore[misc]
-        indices = torch.tensor([row[2] for row in rows]) if indexed else None
+        indices = torch.tensor([row[2] for row in rows], device="cpu") if indexed else None
         if self._masks:
             return audit_masks(features, labels, indices)
         # Of several outputs, the one that varies most says the most.
@@ -163,9 +163,14 @@ def _as_labelled(
 def _features(values: Tensor) -> Tensor:
     flat = values.reshape(len(values), -1)
     if not values.is_floating_point() and values.ndim <= 2 and values.dtype != torch.uint8:
-        by_column = 7919 * torch.arange(flat.shape[1]) * (flat.shape[1] <= MAX_CATEGORICAL)
+        by_column = (
+            7919
+            * torch.arange(flat.shape[1], device=flat.device)
+            * (flat.shape[1] <= MAX_CATEGORICAL)
+        )
         buckets = (flat.long() + by_column) % BUCKETS
-        return torch.zeros(len(flat), BUCKETS).scatter_add_(1, buckets, torch.ones(flat.shape))
+        counts = torch.zeros(len(flat), BUCKETS, device=flat.device)
+        return counts.scatter_add_(1, buckets, counts.new_ones(flat.shape))
     if flat.shape[1] > MAX_FEATURES and values.ndim == 4:
         flat = F.adaptive_avg_pool2d(values.float(), 16).flatten(1)
     if flat.shape[1] > MAX_FEATURES:

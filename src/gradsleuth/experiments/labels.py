@@ -68,7 +68,7 @@ def audit_labels(
     if not found and exact:
         found = _scattered(train, votes)
     if found:
-        names = torch.arange(rows) if train.indices is None else train.indices
+        names = torch.arange(rows, device="cpu") if train.indices is None else train.indices
         return LabelAudit(
             status="failed",
             summary=f"about {found.share:.0%} of {rows} training labels {found.how}",
@@ -179,8 +179,8 @@ def _between_parts(train: Examples, indices: Tensor) -> _Found | None:
 def _votes(train: Examples) -> Tensor:
     """(rows, classes): the labels of each row's neighbours, with ties going to the nearer."""
     nearest = _nearest(train.features, train.features, VOTERS)[1]
-    weights = torch.linspace(1.01, 1, VOTERS).expand(len(nearest), -1)
-    votes = torch.zeros(len(nearest), int(train.labels.max()) + 1)
+    weights = torch.linspace(1.01, 1, VOTERS, device=nearest.device).expand(len(nearest), -1)
+    votes = weights.new_zeros(len(nearest), int(train.labels.max()) + 1)
     return votes.scatter_add_(1, train.labels[nearest], weights)
 
 
@@ -228,10 +228,10 @@ def _linear_kappa(train: Examples) -> float:
     """Nearest class mean, cross-validated. It finds a weak signal that neighbours miss."""
     features, labels = train.features, train.labels
     predicted = torch.empty_like(labels)
-    folds = torch.arange(len(labels)) % 5
+    folds = torch.arange(len(labels), device=labels.device) % 5
     for fold in range(5):
         seen = folds != fold
-        sums = torch.zeros(int(labels.max()) + 1, features.shape[1])
+        sums = torch.zeros(int(labels.max()) + 1, features.shape[1], device=features.device)
         sums.index_add_(0, labels[seen], features[seen])
         means = sums / labels[seen].bincount(minlength=len(sums)).clamp(min=1)[:, None]
         predicted[~seen] = torch.cdist(features[~seen], means).argmin(1)

@@ -19,7 +19,7 @@ def audit_masks(images: Tensor, masks: Tensor, indices: Tensor | None = None) ->
     """`images` is (rows, channels, height, width). `masks` is (rows, height, width), 0 outside."""
     images, masks = _normalised(images), _normalised(masks)[:, None]
     usable = masks.flatten(1).any(1)
-    names = (torch.arange(len(masks)) if indices is None else indices)[usable]
+    names = (torch.arange(len(masks), device=usable.device) if indices is None else indices)[usable]
     images, masks, rows = images[usable], masks[usable], int(usable.sum())
     if rows < MIN_MASKS:
         summary = f"the audit needs {MIN_MASKS} masks with something in them; it saw {rows}"

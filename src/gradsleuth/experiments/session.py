@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import sys
 import threading
 import time
@@ -236,7 +237,7 @@ class Experimenter(Observer):
         gradients = [
             p.grad for p in study.parameters if p.grad is not None and not p.grad.is_sparse
         ]
-        return float(torch.tensor(seams.norms(gradients)).norm())
+        return math.hypot(*seams.norms(gradients))
 
     def _located(self, place: Place) -> Place:
         """Give a place its site, so that the file's text is saved with the run."""

@@ -183,7 +183,8 @@ class Routine:
             usual = model.backwards[0]
             backward = Backward(usual.site, loss, False, False, list(usual.forwards))
             probe.note_backward(backward)
-            probe.emit("before_backward", backward, torch.as_tensor(loss))
+            value = loss if isinstance(loss, torch.Tensor) else torch.tensor(loss, device="cpu")
+            probe.emit("before_backward", backward, value)
             probe.emit("on_wake", model.fit, self._rested, True)
             probe.emit("after_backward", backward)
         for call in unwatched:

@@ -111,7 +111,7 @@ def _spread(values: torch.Tensor, wanted: torch.Tensor) -> float | None:
 
 def _binary(task: Task, values: torch.Tensor, wanted: torch.Tensor, mean: torch.Tensor) -> Measured:
     logits = values.logit(_TINY) if task.probabilities else values
-    weight = task.weight.reshape(-1) if task.weight is not None else torch.ones(1)
+    weight = task.weight.reshape(-1) if task.weight is not None else values.new_ones(1)
     weight = weight if len(weight) in (1, wanted.shape[1]) else weight.mean()
     constant = mean.logit(1e-4) + weight.log()
     softplus = torch.nn.functional.softplus

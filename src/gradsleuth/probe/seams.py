@@ -71,7 +71,9 @@ def sequence_nr(node: Any) -> int:
 
 
 def version(tensor: torch.Tensor) -> int:
-    return tensor._version
+    """A count of writes. FSDP2 adds to the local part of a gradient, and not to the whole."""
+    local = local_shard(tensor)
+    return tensor._version + (0 if local is tensor else local._version)
 
 
 def norms(tensors: list[torch.Tensor]) -> list[float]:
@@ -92,7 +94,8 @@ def local_shard(tensor: torch.Tensor) -> torch.Tensor:
 
 def has_memory(tensor: torch.Tensor) -> bool:
     try:
-        return tensor.untyped_storage().nbytes() > 0
+        # The output of a CUDA graph that has since been replayed keeps its size, and raises here.
+        return tensor.untyped_storage().nbytes() > 0 and tensor.data_ptr() != 0
     except (NotImplementedError, RuntimeError):
         return False
 

@@ -52,7 +52,7 @@ class Updates(Observer):
             return
         if fit not in self._starts or self._starts[fit].shape != after.shape:
             self._starts[fit] = before.values
-        counts = torch.tensor(lengths)
+        counts = torch.tensor(lengths, device="cpu")
         owner = torch.repeat_interleave(counts)
         series = [before.values, after, after - before.values, after - self._starts[fit]]
         stacked = torch.stack(series).double()
