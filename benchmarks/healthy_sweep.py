@@ -209,9 +209,8 @@ def main() -> int:
             train(settings)
         for finding in run.findings:
             counts[finding.severity] += 1
-            if finding.severity != "note":
-                print(f"{finding.severity}[{finding.rule}]: {finding.message}")
-                print(f"  {finding.seen}\n  {settings}", flush=True)
+            print(f"{finding.severity}[{finding.rule}]: {finding.message}")
+            print(f"  {finding.seen}\n  {settings}", flush=True)
     errors, warnings, notes = counts["error"], counts["warning"], counts["note"]
     print(f"{len(indices)} runs, {errors} errors, {warnings} warnings, {notes} notes")
     return 1 if errors or warnings else 0
