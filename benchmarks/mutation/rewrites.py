@@ -66,7 +66,9 @@ def _cleared_by_hand(s: Script, *body: str) -> str:
     edits = []
     for clear in s.clears:
         owner = receiver(clear)
-        if owner in map(receiver, s.calls("step")):
+        # A GradScaler is given the optimizer that it steps.
+        stepped = [[receiver(step), *map(ast.unparse, step.args)] for step in s.calls("step")]
+        if any(owner in names for names in stepped):
             held = f"(q for g in {owner}.param_groups for q in g['params'])"
         else:
             held = f"{owner}.parameters()"

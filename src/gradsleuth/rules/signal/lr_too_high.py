@@ -12,6 +12,7 @@ from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import first_layers, late_layers, update_sizes
+from gradsleuth.rules.signal.flat_units import SATURATED_SKILL
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -50,7 +51,9 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
     Silent on a run that learns all the same, on LBFGS, and on a range test.
     """
     wrecked = [training for training in run.trainings if _wrecked_unscored(run, training)]
-    for training in harmed(run, POOR_SKILL, min_steps=1, known=wrecked):
+    failed = {training.id for training in harmed(run, POOR_SKILL, min_steps=1, known=wrecked)}
+    hampered = harmed(run, SATURATED_SKILL, min_steps=1, known=wrecked)
+    for training in (t for t in hampered if t.id in failed or _saturated_at_once(run, t)):
         symptom = _symptom(run, training) if training.optimizer.kind != "LBFGS" else None
         sweep = sweeps.shows_too_high(run, training)
         if sweep is not None:
@@ -123,6 +126,16 @@ def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
     if size > RESTLESS_UPDATE and statistics.median(before) > (1 + bool(blow_up)) * RESTLESS_UPDATE:
         return 0, f"late steps still change the weights by {percent(size)} each"
     return _lost_on_the_way_up(training)
+
+
+def _saturated_at_once(run: Run, training: Training) -> bool:
+    """The last layer can still fit a good part from units that the first steps have saturated."""
+    early = [size for step, size in update_sizes(run, training) if step < EARLY_STEPS]
+    began = {layer.param for layer in first_layers(training) if layer.saturated < KILLED_SHARE / 2}
+    ended = [layer for layers in late_layers(training)[-1:] for layer in layers]
+    return max(early, default=0) > OBLITERATING_UPDATE and any(
+        layer.param in began and layer.saturated > KILLED_SHARE for layer in ended
+    )
 
 
 def _units_died(training: Training) -> bool:
