@@ -115,14 +115,20 @@ def constant_derivatives(loss: Made) -> Iterator[Made]:
                 yield made
 
 
+def summands(loss: Made) -> Iterator[Made]:
+    """The sums that join the terms of a loss, and what each adds up, with a graph or without."""
+    for total, _, _ in _linear_part(loss):
+        if total.name in SUMS:
+            yield from (total, *total.parents)
+
+
 def discrete_terms(loss: Made) -> Iterator[Made]:
     """The comparisons and `argmax` calls that leave a whole term of the loss without a graph."""
-    for total, _, _ in _linear_part(loss):
-        for term in total.parents if total.name in SUMS else ():
-            behind = () if term.grad else ancestry(term, follow=lambda made: not made.grad)
-            cuts = [made for made in behind if made.cut or made.name == "detach"]
-            if all(made.grad_mode and not made.floating for made in cuts):
-                yield from cuts[:1]
+    for term in (made for made in summands(loss) if not made.grad):
+        behind = ancestry(term, follow=lambda made: not made.grad)
+        cuts = [made for made in behind if made.cut or made.name == "detach"]
+        if all(made.grad_mode and not made.floating for made in cuts):
+            yield from cuts[:1]
 
 
 def origin(made: Made | None) -> Origin:

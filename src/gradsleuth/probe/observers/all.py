@@ -4,6 +4,7 @@ from gradsleuth.probe.events import Observer
 from gradsleuth.probe.observers.by_hand import ByHand
 from gradsleuth.probe.observers.census import Census
 from gradsleuth.probe.observers.clipping import Clipping
+from gradsleuth.probe.observers.constants import ConstantTerms
 from gradsleuth.probe.observers.crashes import Crashes
 from gradsleuth.probe.observers.empty_labels import EmptyBatches
 from gradsleuth.probe.observers.evaluations import Evaluations
@@ -32,6 +33,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Clipping,
     Modes,
     Objectives,
+    ConstantTerms,
     Losses,
     Layers,
     Census,

@@ -14,7 +14,7 @@ from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Task
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, readable
-from gradsleuth.trace.loop import ConstantTerm, Objective, RawDivergence, Softmax
+from gradsleuth.trace.loop import Objective, RawDivergence, Softmax
 from gradsleuth.trace.measures import LossSample, Summary
 
 BY_HAND = "by hand"
@@ -166,10 +166,6 @@ class Objectives(Observer):
                 self.probe.write(
                     LossSample(made.site, self.probe.step, BY_HAND, *self._broadcasts[made])
                 )
-        for site in {made.site for made in terms.constant_derivatives(loss)}:
-            self.probe.count(ConstantTerm(site, backward.site))
-        for site, name in {(made.site, made.name) for made in terms.discrete_terms(loss)}:
-            self.probe.count(ConstantTerm(site, backward.site, name))
         for made in self._divergences.keys() & ancestry(loss) if self._divergences else ():
             self.probe.count(self._divergences[made])
         weight = max(means, default=math.nan)

@@ -61,14 +61,14 @@ def grad_disabled(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-@rule("parameters", "dataflow")
+@rule("parameters", "dataflow", "constant terms")
 def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
     """The graph is cut between some weights and the loss.
 
     `detach`, `.data`, `.item()`, `torch.tensor(x)`, NumPy, `argmax` and comparisons all give a
     value with no history. The weights before the cut run in every forward pass and never learn.
     `torch.autograd.grad` without `create_graph=True` does the same to a gradient penalty, or to the
-    residual of a differential equation, and a threshold does it to a Dice term beside another loss.
+    residual of a differential equation, and a threshold or `.item()` to one term of a sum.
 
     Silent on GANs, truncated BPTT and stop-gradient methods, where another path or another step
     reaches the weights, and on a gradient that serves as an attack, a weight or a target. A loaded
@@ -116,9 +116,8 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
 def _constant_terms(run: Run, code: Code) -> Iterator[Finding]:
     for seen in (seen for seen in run.events(ConstantTerm) if seen.count >= MIN_REPEATS):
         term, op = seen.event, seen.event.op
-        remedy = (
-            "compute it from the model's continuous output" if op else "pass `create_graph=True`"
-        )
+        _, remedy = _CUTS.get(op, ("", "compute it from the model's continuous output"))
+        remedy = remedy if op else "pass `create_graph=True`"
         yield finding(
             "warning",
             f"a {'term' if op else 'derivative'} in the loss has no graph, "
