@@ -124,7 +124,7 @@ class Run:
     def main_training(self) -> Training | None:
         return max(reversed(self.trainings), key=lambda t: t.steps, default=None)
 
-    @property
+    @cached_property
     def stages(self) -> list[Training]:
         """The trainings that are not tiny beside the longest."""
         longest = max((training.steps for training in self.trainings), default=0)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gradsleuth.probe import terms
 from gradsleuth.probe.dataflow import Made
 from gradsleuth.probe.events import Loss
+from gradsleuth.probe.scoring import ignored_label
 from gradsleuth.probe.tensors import host, readable, sample, summarise
 from gradsleuth.trace.measures import LossSample
 
@@ -44,7 +45,7 @@ def describe(loss: Loss, step: int, made: Made | None, raised: bool = False) -> 
         raised=raised,
     )
     if loss.name in CLASS_LOSSES:
-        return _class_facts(facts, prediction, target, _ignored(loss))
+        return _class_facts(facts, prediction, target, ignored_label(loss.options))
     if loss.name == "binary_cross_entropy" and prediction.shape == target.shape:
         p, y = host(sample(prediction)), host(sample(target))
         wrong = ((p >= 1) & (y < 0.5)) | ((p < BCE_CLAMP) & (y > 0.5))
@@ -66,7 +67,7 @@ def is_out_of_domain(loss: Loss) -> bool:
         return any(not ((values >= 0) & (values <= 1)).all() for values in (prediction, target))
     if loss.name not in CLASS_LOSSES or prediction.dim() < 2 or target.is_floating_point():
         return False
-    return _share_out_of_range(target, prediction.shape[1], _ignored(loss)) > 0
+    return _share_out_of_range(target, prediction.shape[1], ignored_label(loss.options)) > 0
 
 
 def misread_as_logs(given: torch.Tensor, target: torch.Tensor) -> bool | None:
@@ -82,11 +83,6 @@ def misread_as_logs(given: torch.Tensor, target: torch.Tensor) -> bool | None:
         return True
     # `log(p + epsilon)` can be just above zero.
     return False if values.max() > 0.1 else None
-
-
-def _ignored(loss: Loss) -> int:
-    ignored = loss.options.get("ignore_index")
-    return ignored if isinstance(ignored, int) else -100
 
 
 def _share_out_of_range(target: torch.Tensor, classes: int, ignored: int) -> float:

@@ -34,14 +34,18 @@ class Task:
     weight: torch.Tensor | None = None
 
 
+def ignored_label(options: dict[str, object]) -> int:
+    ignored = options.get("ignore_index")
+    return ignored if isinstance(ignored, int) else -100
+
+
 def task_of(name: str, options: dict[str, object]) -> Task:
     kind = _KINDS.get(name, ABSOLUTE)
     weight = readable(options.get("weight" if kind == CLASSES else "pos_weight"))
-    ignore = options.get("ignore_index")
     return Task(
         kind,
         probabilities=name == "binary_cross_entropy",
-        ignore_index=ignore if isinstance(ignore, int) else -100,
+        ignore_index=ignored_label(options),
         weight=None if weight is None else host(weight),
     )
 

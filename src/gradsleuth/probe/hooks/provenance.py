@@ -146,8 +146,9 @@ class Loaded(Provenance):
 
 
 def _shares_memory(value: object, param: torch.Tensor) -> bool:
-    plain = type(value) is torch.Tensor and type(param) is nn.Parameter
-    return plain and isinstance(value, torch.Tensor) and value.data_ptr() == param.data_ptr() != 0
+    if type(value) is not torch.Tensor or type(param) is not nn.Parameter:
+        return False
+    return value.data_ptr() == param.data_ptr() != 0
 
 
 class ParameterPickled(Provenance):

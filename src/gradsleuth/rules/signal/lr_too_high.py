@@ -93,13 +93,17 @@ def _summed_passes(run: Run, training: Training) -> Cycle | None:
     return usual if usual and usual.backwards >= MANY_PASSES and not usual.one_site else None
 
 
+def _obliterated(run: Run, training: Training) -> bool:
+    early = [size for step, size in update_sizes(run, training) if step < EARLY_STEPS]
+    return max(early, default=0) > OBLITERATING_UPDATE
+
+
 def _wrecked_unscored(run: Run, training: Training) -> bool:
     """For a loss that we cannot score: first steps that undo the weights, and no recovery."""
     if training.curve or training.steps < MIN_STEPS_TO_JUDGE or training.is_range_test:
         return False
     leap, windows = training.blow_up(LEAP), training.windows
-    early = [size for step, size in update_sizes(run, training) if step < EARLY_STEPS]
-    if leap is None or leap.start >= EARLY_STEPS or max(early, default=0) <= OBLITERATING_UPDATE:
+    if leap is None or leap.start >= EARLY_STEPS or not _obliterated(run, training):
         return False
     late = [window.loss for window in windows if 2 * window.start >= training.steps]
     return bool(late) and statistics.median(late) > NO_PROGRESS * windows[0].loss
@@ -130,10 +134,9 @@ def _symptom(run: Run, training: Training) -> tuple[int, str] | None:
 
 def _saturated_at_once(run: Run, training: Training) -> bool:
     """The last layer can still fit a good part from units that the first steps have saturated."""
-    early = [size for step, size in update_sizes(run, training) if step < EARLY_STEPS]
     began = {layer.param for layer in first_layers(training) if layer.saturated < KILLED_SHARE / 2}
     ended = [layer for layers in late_layers(training)[-1:] for layer in layers]
-    return max(early, default=0) > OBLITERATING_UPDATE and any(
+    return _obliterated(run, training) and any(
         layer.param in began and layer.saturated > KILLED_SHARE for layer in ended
     )
 
