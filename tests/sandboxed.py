@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gradsleuth.launch.sandbox import confine
-from gradsleuth.launch.sandbox.environment import Access, environment
+from gradsleuth.sandbox import confine
+from gradsleuth.sandbox.environment import Access, environment
 
 needs_kernel = pytest.mark.skipif(
     confine.why_unconfined() is not None, reason=str(confine.why_unconfined())
@@ -44,7 +44,7 @@ def run(shadow, *argv, confined, redirect=True, access=None, env=None):
     env = environment(shadow, access, {**os.environ, **(env or {})})
     if redirect:
         hook = f"""
-            from gradsleuth.probe.redirect import install
+            from gradsleuth.sandbox.redirect import install
             install({shadow.root!r}, {access.writable!r}, sockets={access.sockets},
                     edited={shadow.edited!r})
         """

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import msgspec
 
-from gradsleuth import disk
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Item, Ruling
 from gradsleuth.judge import judge
 from gradsleuth.result import Result
-from gradsleuth.shared_folder import latest_job
+from gradsleuth.store import disk
+from gradsleuth.store.shared_folder import latest_job
 from gradsleuth.trace.base import FORMAT
 
 HOME = ".gradsleuth"

@@ -10,10 +10,10 @@ from toy_training import script
 from gradsleuth.config import Config
 from gradsleuth.diagnose import verdicts
 from gradsleuth.diagnose.compare import compare
-from gradsleuth.diagnose.execution import Change, Executor
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge import judge
-from gradsleuth.launch.sandbox.confine import why_unconfined
+from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.sandbox.confine import why_unconfined
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from reporting import STEPS
 
-from gradsleuth import disk, saved
+from gradsleuth import saved
+from gradsleuth.store import disk
 
 DAY = 24 * 3600
 

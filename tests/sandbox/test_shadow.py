@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sandboxed import BIG, run, state, write
 
-from gradsleuth.launch.sandbox import shadow as shadows
-from gradsleuth.launch.sandbox.environment import Access, environment, first_access
-from gradsleuth.mirror import Mirror
+from gradsleuth.sandbox import shadow as shadows
+from gradsleuth.sandbox.environment import Access, environment, first_access
+from gradsleuth.sandbox.mirror import Mirror
 
 
 def test_small_files_are_copied_and_large_ones_linked(tmp_path):

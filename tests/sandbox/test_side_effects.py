@@ -7,9 +7,9 @@ import tempfile
 import pytest
 from sandboxed import BIG, needs_kernel, run, state, with_and_without_kernel, write
 
-from gradsleuth.launch.sandbox import confine
-from gradsleuth.launch.sandbox import shadow as shadows
-from gradsleuth.launch.sandbox.environment import Access
+from gradsleuth.sandbox import confine
+from gradsleuth.sandbox import shadow as shadows
+from gradsleuth.sandbox.environment import Access
 
 FILES = ["log.txt", "append.txt", "model.pt", "model.safetensors", "jit.pt", "copy.bin", "old.bin"]
 FILES += ["moved.bin", "mode.bin", "tree/deep/a.bin", "child.txt"]

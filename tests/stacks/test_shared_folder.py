@@ -3,7 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
-from gradsleuth.shared_folder import DEAD_AFTER_S, joined, latest_job
+from gradsleuth.store.shared_folder import DEAD_AFTER_S, joined, latest_job
 from gradsleuth.trace.plan import STOP
 
 

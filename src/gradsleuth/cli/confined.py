@@ -5,10 +5,10 @@ import sys
 
 from gradsleuth.cli.parser import target_of
 from gradsleuth.config import Config
-from gradsleuth.diagnose.execution import Executor
-from gradsleuth.diagnose.progress import Progress
 from gradsleuth.errors import UsageError
-from gradsleuth.launch.sandbox.confine import why_unconfined
+from gradsleuth.rerun.execution import Executor
+from gradsleuth.rerun.progress import Progress
+from gradsleuth.sandbox.confine import why_unconfined
 
 
 def executor_for(arguments: argparse.Namespace, config: Config) -> Executor:

@@ -6,11 +6,11 @@ import sys
 from gradsleuth import saved
 from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
-from gradsleuth.diagnose.execution import EXPERIMENT_SHARE, TRAINING_SHARE
 from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.phrases import count, figure
 from gradsleuth.report.terminal import Terminal
+from gradsleuth.rerun.execution import EXPERIMENT_SHARE, TRAINING_SHARE
 
 INTERRUPTED_STATUS = 130
 

@@ -13,12 +13,12 @@ from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.diagnose import INTERRUPTED_STATUS
 from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
 from gradsleuth.diagnose import fix_report
-from gradsleuth.diagnose.execution import Execution, Executor
 from gradsleuth.diagnose.fix import Outcome, fix
 from gradsleuth.diagnose.loop import first_execution, problems_of
 from gradsleuth.errors import UsageError
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.report.terminal import Terminal
+from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.result import Result
 from gradsleuth.source.patch import Patch
 from gradsleuth.source.write import NotWritten, write_all

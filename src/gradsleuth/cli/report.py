@@ -16,10 +16,10 @@ from gradsleuth.cli.outputs import (
     write_outputs,
 )
 from gradsleuth.config import Config
-from gradsleuth.disk import size_of
 from gradsleuth.errors import UsageError
 from gradsleuth.phrases import size
 from gradsleuth.report.terminal import Terminal, table, tally
+from gradsleuth.store.disk import size_of
 
 
 def main(arguments: argparse.Namespace) -> int:

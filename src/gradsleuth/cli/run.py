@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gradsleuth import disk, saved
+from gradsleuth import saved
 from gradsleuth.analysis.run import Run
 from gradsleuth.cli.live import Live
 from gradsleuth.cli.outputs import (
@@ -31,7 +31,8 @@ from gradsleuth.launch.signals import exit_like
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.report.terminal import Terminal
-from gradsleuth.shared_folder import joined
+from gradsleuth.store import disk
+from gradsleuth.store.shared_folder import joined
 from gradsleuth.trace.plan import Plan, write_plan
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from gradsleuth.diagnose.execution import Change
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
 from gradsleuth.judge import code_of
 from gradsleuth.launch.notebook_file import with_cell_edited
 from gradsleuth.phrases import figure
 from gradsleuth.report.diffs import diff_text
+from gradsleuth.rerun.execution import Change
 from gradsleuth.result import Result
 from gradsleuth.rules.remedies import patches_for
 from gradsleuth.source.files import encode_like

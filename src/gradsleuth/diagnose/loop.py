@@ -8,10 +8,10 @@ from pathlib import Path
 from gradsleuth import saved
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.diagnose.checklist import checklist
-from gradsleuth.diagnose.execution import Execution, Executor
 from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Ruling
 from gradsleuth.phrases import count, figure
+from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.result import Result
 from gradsleuth.trace.loop import Cycle, NonFinite
 

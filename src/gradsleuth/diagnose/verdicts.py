@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gradsleuth.diagnose.changes import changes_for
 from gradsleuth.diagnose.compare import Comparison, compare
-from gradsleuth.diagnose.execution import Execution, Executor
 from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.findings import Finding, Proof, Ruling
+from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
 

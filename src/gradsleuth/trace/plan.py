@@ -23,7 +23,7 @@ _PLAN = "plan.json"
 
 
 class Sandbox(msgspec.Struct, frozen=True):
-    """The arguments of `probe.redirect.install`."""
+    """The arguments of `sandbox.redirect.install`."""
 
     root: str
     writable: tuple[str, ...] = ()

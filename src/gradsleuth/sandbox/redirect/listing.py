@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
-from gradsleuth.mirror import Mirror, is_within
-from gradsleuth.probe.redirect import guard
-from gradsleuth.probe.redirect.routes import Routes, reroute
+from gradsleuth.sandbox.mirror import Mirror, is_within
+from gradsleuth.sandbox.redirect import guard
+from gradsleuth.sandbox.redirect.routes import Routes, reroute
 
 
 class _Entry:

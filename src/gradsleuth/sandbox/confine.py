@@ -13,7 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from gradsleuth.launch.sandbox.environment import Access
+from gradsleuth.sandbox.environment import Access
 
 _T = TypeVar("_T")
 

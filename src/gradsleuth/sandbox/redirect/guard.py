@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import Any
 
-from gradsleuth.mirror import Mirror, is_within
+from gradsleuth.sandbox.mirror import Mirror, is_within
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 FOLDER_HANDLES = ("dir_fd", "src_dir_fd", "dst_dir_fd")

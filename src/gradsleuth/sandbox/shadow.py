@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from gradsleuth.mirror import Mirror, copy_file, is_within
+from gradsleuth.sandbox.mirror import Mirror, copy_file, is_within
 
 # Small files are copied, so that programs which we cannot redirect can still write to them.
 _MAX_COPY_BYTES = 256 * 1024

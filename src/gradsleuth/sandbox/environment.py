@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gradsleuth.launch.sandbox.shadow import Shadow
-from gradsleuth.mirror import is_within
+from gradsleuth.sandbox.mirror import is_within
+from gradsleuth.sandbox.shadow import Shadow
 
 _TRACKERS_OFF = {
     "CLEARML_OFFLINE_MODE": "1",

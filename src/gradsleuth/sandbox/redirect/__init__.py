@@ -14,10 +14,10 @@ from typing import Any, Self
 
 import wrapt
 
-from gradsleuth.mirror import Mirror
-from gradsleuth.probe.redirect import guard
-from gradsleuth.probe.redirect.listing import patch_scandir
-from gradsleuth.probe.redirect.routes import Call, Route, Routes, reroute, table
+from gradsleuth.sandbox.mirror import Mirror
+from gradsleuth.sandbox.redirect import guard
+from gradsleuth.sandbox.redirect.listing import patch_scandir
+from gradsleuth.sandbox.redirect.routes import Call, Route, Routes, reroute, table
 from gradsleuth.trace.plan import Plan
 
 _SYSTEM = ("/proc", "/sys", *(f"/dev/{name}" for name in ("fd", "pts", "stdout", "stderr")))

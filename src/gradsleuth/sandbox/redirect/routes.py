@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gradsleuth.mirror import Mirror, is_within
-from gradsleuth.probe.redirect import guard
+from gradsleuth.sandbox.mirror import Mirror, is_within
+from gradsleuth.sandbox.redirect import guard
 
 Call = dict[Any, Any]
 Route = Callable[[str, Call], str]

@@ -19,15 +19,15 @@ from msgspec.structs import replace
 from gradsleuth import saved
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
-from gradsleuth.diagnose.child import Followed, Limits, follow, interruptions
-from gradsleuth.diagnose.progress import Progress
 from gradsleuth.errors import UsageError
-from gradsleuth.launch.sandbox import confine
-from gradsleuth.launch.sandbox import shadow as shadows
-from gradsleuth.launch.sandbox.environment import Access, environment, first_access
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
+from gradsleuth.rerun.child import Followed, Limits, follow, interruptions
+from gradsleuth.rerun.progress import Progress
 from gradsleuth.result import Result
+from gradsleuth.sandbox import confine
+from gradsleuth.sandbox import shadow as shadows
+from gradsleuth.sandbox.environment import Access, environment, first_access
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
 from gradsleuth.trace.plan import Intervention, Plan, Sandbox, write_plan
@@ -40,7 +40,7 @@ EXPERIMENT_SHARE = 0.2
 # The end of each stream is kept: a script's last figures, or its traceback.
 TAIL_BYTES = 16 * 1024
 
-_PRELUDES = ("gradsleuth.probe.redirect:prelude", "gradsleuth.experiments.remedies.seeds:prelude")
+_PRELUDES = ("gradsleuth.sandbox.redirect:prelude", "gradsleuth.experiments.remedies.seeds:prelude")
 _YARDSTICK = "gradsleuth.experiments.remedies.yardstick:Yardstick"
 _INTERVENER = "gradsleuth.experiments.remedies.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.session:Experimenter"
