@@ -22,7 +22,7 @@ from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
-from gradsleuth.rerun.child import Followed, Limits, follow, interruptions
+from gradsleuth.rerun.follow import Followed, GiveUp, Limits, follow, interruptions
 from gradsleuth.rerun.progress import Progress
 from gradsleuth.result import Result
 from gradsleuth.sandbox import confine
@@ -71,11 +71,14 @@ class Execution:
     halted: bool
     # The clock or the user ended it, and not the script or the limit on steps.
     cut_off: bool
+    seed: int = 0
+    # The caller gave up on it.
+    abandoned: bool = False
 
     @property
     def works(self) -> bool:
         """Whether it trained, and then ended well or was halted by us."""
-        return self.result.steps > 0 and not self.result.status
+        return self.result.steps > 0 and not self.result.status and not self.abandoned
 
     @property
     def last_error(self) -> str:
@@ -100,6 +103,9 @@ class Executor:
         self.config, self.steps, self.budget = config, steps, budget
         self.progress = progress or Progress()
         self.interrupted = threading.Event()
+        # How many executions may run side by side.
+        self.workers = 1
+        self._turn = threading.Lock()
         self._target, self._command, self._confined = tuple(target), command_for(target), confined
         self._started = time.monotonic()
         self._first: Execution | None = None
@@ -140,18 +146,23 @@ class Executor:
         experiments: bool = False,
         deep_steps: tuple[int, ...] = (),
         echo: bool = False,
+        steps: int | None = None,
+        give_up: GiveUp | None = None,
     ) -> Execution:
         """With `echo`, the script's output is passed on as well as kept."""
-        change, first, began = change or Change(), self._first, time.monotonic()
-        key = (frozenset(change.edits.items()), change.intervention, seed, experiments, deep_steps)
+        change, first = change or Change(), self._first
+        steps = steps or (first.result.steps if first and first.halted else self.steps)
+        edits = frozenset(change.edits.items())
+        key = (edits, change.intervention, seed, experiments, deep_steps, steps)
         if key in self._done:
             return self._done[key]
-        with contextlib.ExitStack() as scope:
+        with self._turn, contextlib.ExitStack() as scope:
+            began = time.monotonic()
             shadow = scope.enter_context(self._shadow(change))
             access = self._access(shadow)
             observers = (_YARDSTICK, *[_EXPERIMENTER] * experiments)
             plan = Plan(
-                steps=first.result.steps if first and first.halted else self.steps,
+                steps=steps,
                 deep_steps=deep_steps,
                 synchronous=True,
                 preludes=_PRELUDES,
@@ -161,13 +172,14 @@ class Executor:
                 seed=seed,
                 intervention=change.intervention,
             )
-            ending = self._run(shadow, access, plan, change.description, echo)
-            execution = self._collect(change, shadow, ending, time.monotonic() - began)
+            ending = self._run(shadow, access, plan, change.description, echo, give_up)
+            execution = self._collect(change, seed, shadow, ending, time.monotonic() - began)
             if first is None:
                 self._first, self._downloads = execution, shadow.downloads(_began(execution))
                 if self._downloads:  # Later shadows link to them.
                     self._cleanup.push(scope.pop_all())
-        self._done[key] = execution
+        if not execution.abandoned:
+            self._done[key] = execution
         return execution
 
     def _time_to_train(self, start_up: float) -> float:
@@ -191,7 +203,13 @@ class Executor:
         return Access(sockets=any(run.all(ProcessGroup) for run in self._first.result.runs))
 
     def _run(
-        self, shadow: shadows.Shadow, access: Access, plan: Plan, label: str, echo: bool
+        self,
+        shadow: shadows.Shadow,
+        access: Access,
+        plan: Plan,
+        label: str,
+        echo: bool,
+        give_up: GiveUp | None,
     ) -> Followed:
         (folder := Path(shadow.root, "run")).mkdir()
         write_plan(folder, plan)
@@ -230,12 +248,12 @@ class Executor:
             except OSError as error:
                 raise UsageError(f"cannot run {self._command[0]}: {error.strerror}") from None
             limits = Limits(
-                self._started + self.budget, self._time_to_train, plan.experiment_seconds
+                self._started + self.budget, self._time_to_train, plan.experiment_seconds, give_up
             )
             return follow(child, folder, limits, self.interrupted, on_poll)
 
     def _collect(
-        self, change: Change, shadow: shadows.Shadow, ending: Followed, seconds: float
+        self, change: Change, seed: int, shadow: shadows.Shadow, ending: Followed, seconds: float
     ) -> Execution:
         source = Path(shadow.root, "run")
         folder = Path(tempfile.mkdtemp(prefix="gradsleuth-"))
@@ -260,7 +278,18 @@ class Executor:
         cut_off = ending.timed_out or self.interrupted.is_set()
         ends = [record.time for run in result.runs for record in run.all(TrainingEnded)]
         seconds = max(ends) - manifest.started if ends else seconds
-        return Execution(change, result, folder, stdout, stderr, seconds, ending.halted, cut_off)
+        return Execution(
+            change,
+            result,
+            folder,
+            stdout,
+            stderr,
+            seconds,
+            ending.halted,
+            cut_off,
+            seed,
+            ending.abandoned,
+        )
 
 
 def _input_position() -> int | None:

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
+from gradsleuth.analysis.run import Run
 from gradsleuth.launch.process import (
     HALT_GRACE_S,
     POLL_S,
@@ -24,6 +25,9 @@ from gradsleuth.launch.signals import handled
 # How long a script gets to write its trace once it has been asked to end.
 GRACE_S = 5.0
 
+# Says, of the runs as far as they have come, that the rest is not worth waiting for.
+GiveUp = Callable[[Sequence[Run]], bool]
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -33,6 +37,7 @@ class Limits:
     training: Callable[[float], float]
     # Seconds that the experiments may take once the script has ended.
     afterwards: float
+    give_up: GiveUp | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Followed:
     halted: bool
     # The clock cut it short, so that it has no equal in another execution.
     timed_out: bool
+    abandoned: bool
 
 
 @contextlib.contextmanager
@@ -62,12 +68,14 @@ def follow(
     traces, ended = Traces(folder), end_of(child)
     stop_at, kill_at = limits.deadline, limits.deadline + limits.afterwards + GRACE_S
     steps, endings, timed_out, told = 0, [""], False, False
-    started, training = time.monotonic(), False
+    started, training, abandoned = time.monotonic(), False, False
     try:
         while not ended.wait(POLL_S) and (now := time.monotonic()) < kill_at:
             if traces.read() and (runs := traces.runs()):
                 steps = max(run.steps for run in runs)
                 endings = [run.progress.ending for run in runs]
+                if abandoned := bool(limits.give_up and not any(endings) and limits.give_up(runs)):
+                    break
             on_poll(steps)
             if steps and not training:
                 training, stop_at = True, min(stop_at, now + limits.training(now - started))
@@ -87,7 +95,7 @@ def follow(
     traces.read()
     halted = halted or any(run.progress.ending == "stop" for run in traces.runs())
     on_poll(steps)
-    return Followed(0 if halted else child.returncode, halted, timed_out and halted)
+    return Followed(0 if halted else child.returncode, halted, timed_out and halted, abandoned)
 
 
 def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
