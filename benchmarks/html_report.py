@@ -16,13 +16,12 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from gradsleuth import saved
 from gradsleuth.config import Config
 from gradsleuth.probe.observers.series import RESOLUTION
 from gradsleuth.probe.sampling import DEEP_GROWTH_LARGE, MAX_SAMPLE_GAP, SAMPLE_GROWTH
 from gradsleuth.report.html.page import render_page
-from gradsleuth.store import disk
-from gradsleuth.suggestions import suggested_diffs
+from gradsleuth.report.suggestions import suggested_diffs
+from gradsleuth.store import disk, saved
 from gradsleuth.trace.file import SUFFIX, Writer
 from gradsleuth.trace.loop import Cycle, Tally, Window
 from gradsleuth.trace.measures import Activations, Evaluation, Layer, Score

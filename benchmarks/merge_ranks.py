@@ -18,7 +18,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gradsleuth.saved import find_run
+from gradsleuth.store.saved import find_run
 from gradsleuth.trace.file import SUFFIX, Reader, Writer
 from gradsleuth.trace.process import Progress
 from gradsleuth.trace.stacks import Fingerprint, Shard

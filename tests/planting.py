@@ -10,7 +10,7 @@ from launching import PROGRAMS
 from watching import SCRIPTS
 
 import gradsleuth
-from gradsleuth.judge import BUG
+from gradsleuth.judge.apply import BUG
 
 
 def planted(folder, program, changes=None):

@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 
 from gradsleuth.findings import Check, Finding, Span
-from gradsleuth.result import Result
+from gradsleuth.judge.result import Result
 from gradsleuth.source.code import Code
 
 SCHEMA = Path(__file__).parents[1] / "docs" / "result.schema.json"

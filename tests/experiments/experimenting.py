@@ -10,7 +10,7 @@ from watching import SCRIPTS
 from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
 from gradsleuth.config import Config
-from gradsleuth.judge import judge
+from gradsleuth.judge.apply import judge
 from gradsleuth.probe.session import Session
 from gradsleuth.trace.plan import Plan
 

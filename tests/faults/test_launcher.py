@@ -6,8 +6,8 @@ import zlib
 import msgspec
 import pytest
 
-from gradsleuth import saved
 from gradsleuth.cli import live, main
+from gradsleuth.store import saved
 from gradsleuth.trace.file import MAX_RECORD_BYTES, PREAMBLE
 
 SCRIPT = """

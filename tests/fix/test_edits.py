@@ -4,7 +4,7 @@ import pytest
 from experiments.experimenting import experiment_on_script
 from watching import SCRIPTS, watch_script
 
-from gradsleuth.judge import code_of
+from gradsleuth.judge.apply import code_of
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.remedies import propose
 from gradsleuth.source.project import Project

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from watching import watch_script
 
-from gradsleuth.judge import code_of
+from gradsleuth.judge.apply import code_of
 from gradsleuth.rules.remedies import propose
 from gradsleuth.source.project import Project
 

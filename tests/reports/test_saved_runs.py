@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from reporting import STEPS
 
-from gradsleuth import saved
-from gradsleuth.store import disk
+from gradsleuth.store import disk, saved
 
 DAY = 24 * 3600
 

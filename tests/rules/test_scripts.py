@@ -10,7 +10,7 @@ import re
 import pytest
 from watching import SCRIPTS, marked_lines, watch_script
 
-from gradsleuth.judge import BUG
+from gradsleuth.judge.apply import BUG
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.rules.catalogue import catalogue
 

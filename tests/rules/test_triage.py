@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from watching import watch_script
 
 from gradsleuth.findings import SEVERITIES, Finding, Span
+from gradsleuth.judge.triage import EFFECTS, effects_of, fold, rank
 from gradsleuth.rules.catalogue import catalogue
-from gradsleuth.triage import EFFECTS, effects_of, fold, rank
 
 
 def found(rule, severity="warning", step=0, fit=None, line=1, **evidence):

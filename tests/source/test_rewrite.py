@@ -191,5 +191,5 @@ def test_a_move_reorders_statements_and_loses_no_line(indent, lines, data):
 
 
 def test_loading_the_rules_does_not_import_libcst():
-    check = "import sys, gradsleuth.judge as j; j.catalogue(); print('libcst' in sys.modules)"
+    check = "import sys, gradsleuth.judge.apply as j; j.catalogue(); print('libcst' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"

@@ -10,7 +10,7 @@ from watching import marked_lines
 
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
-from gradsleuth.judge import BUG, judge
+from gradsleuth.judge.apply import BUG, judge
 
 HERE = Path(__file__).parent
 SCRIPTS = sorted((HERE / "ranks").glob("*/*.py"))

@@ -3,7 +3,6 @@
 import argparse
 import sys
 
-from gradsleuth import saved
 from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
 from gradsleuth.diagnose.loop import diagnose
@@ -11,6 +10,7 @@ from gradsleuth.launch.signals import exit_like
 from gradsleuth.phrases import count, figure
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.rerun.execution import EXPERIMENT_SHARE, TRAINING_SHARE
+from gradsleuth.store import saved
 
 INTERRUPTED_STATUS = 130
 

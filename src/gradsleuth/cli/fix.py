@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gradsleuth import saved
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.diagnose import INTERRUPTED_STATUS
@@ -16,12 +15,13 @@ from gradsleuth.diagnose import fix_report
 from gradsleuth.diagnose.fix import Outcome, fix
 from gradsleuth.diagnose.loop import first_execution, problems_of
 from gradsleuth.errors import UsageError
+from gradsleuth.judge.result import Result
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.rerun.execution import Execution, Executor
-from gradsleuth.result import Result
 from gradsleuth.source.patch import Patch
 from gradsleuth.source.write import NotWritten, write_all
+from gradsleuth.store import saved
 
 
 def main(arguments: argparse.Namespace) -> int:

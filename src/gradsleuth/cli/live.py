@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
-from gradsleuth.judge import judge
+from gradsleuth.judge.apply import judge
 from gradsleuth.launch.process import request_stop
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.trace.plan import STOP

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from gradsleuth.config import Config, load_config
 from gradsleuth.errors import UsageError
+from gradsleuth.judge.result import Result
 from gradsleuth.report import one_line
 from gradsleuth.report.json_report import render_json
 from gradsleuth.report.terminal import Terminal, closing_line
-from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
 
 
@@ -93,7 +93,7 @@ def _sarif(result: Result) -> str:
 
 def _html(result: Result) -> str:
     from gradsleuth.report.html.page import render_page
-    from gradsleuth.suggestions import suggested_diffs
+    from gradsleuth.report.suggestions import suggested_diffs
 
     return render_page(result, suggested_diffs(result))
 

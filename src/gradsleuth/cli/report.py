@@ -6,7 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-from gradsleuth import saved
 from gradsleuth.cli.outputs import (
     check_outputs,
     config_from,
@@ -19,6 +18,7 @@ from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
 from gradsleuth.phrases import size
 from gradsleuth.report.terminal import Terminal, table, tally
+from gradsleuth.store import saved
 from gradsleuth.store.disk import size_of
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gradsleuth import saved
 from gradsleuth.analysis.run import Run
 from gradsleuth.cli.live import Live
 from gradsleuth.cli.outputs import (
@@ -31,7 +30,7 @@ from gradsleuth.launch.signals import exit_like
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.report.terminal import Terminal
-from gradsleuth.store import disk
+from gradsleuth.store import disk, saved
 from gradsleuth.store.shared_folder import joined
 from gradsleuth.trace.plan import Plan, write_plan
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
-from gradsleuth.judge import code_of
+from gradsleuth.judge.apply import code_of
+from gradsleuth.judge.result import Result
 from gradsleuth.launch.notebook_file import with_cell_edited
 from gradsleuth.phrases import figure
 from gradsleuth.report.diffs import diff_text
 from gradsleuth.rerun.execution import Change
-from gradsleuth.result import Result
 from gradsleuth.rules.remedies import patches_for
 from gradsleuth.source.files import encode_like
 from gradsleuth.source.patch import Patch

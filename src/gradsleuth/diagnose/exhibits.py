@@ -2,7 +2,7 @@
 
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Curves, Finding, Points
-from gradsleuth.result import Result
+from gradsleuth.judge.result import Result
 
 
 def curves_of(finding: Finding, before: Result, after: Result) -> Curves | None:

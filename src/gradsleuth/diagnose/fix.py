@@ -9,7 +9,7 @@ from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.diagnose.verdicts import LEAKS, is_gone
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
-from gradsleuth.judge import code_of
+from gradsleuth.judge.apply import code_of
 from gradsleuth.report.diffs import diff_text
 from gradsleuth.rerun.execution import Change, Execution, Executor
 from gradsleuth.rules.catalogue import catalogue

@@ -5,14 +5,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gradsleuth import saved
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.diagnose.checklist import checklist
 from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Ruling
+from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count, figure
 from gradsleuth.rerun.execution import Execution, Executor
-from gradsleuth.result import Result
+from gradsleuth.store import saved
 from gradsleuth.trace.loop import Cycle, NonFinite
 
 _REFUSALS = ("Permission denied", "PermissionError", "gradsleuth keeps")

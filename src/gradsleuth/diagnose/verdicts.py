@@ -7,8 +7,8 @@ from gradsleuth.diagnose.changes import changes_for
 from gradsleuth.diagnose.compare import Comparison, compare
 from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.findings import Finding, Proof, Ruling
+from gradsleuth.judge.result import Result
 from gradsleuth.rerun.execution import Execution, Executor
-from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
 
 # These infer a cause from its signs. The others report what the script was seen to do.

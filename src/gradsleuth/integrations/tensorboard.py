@@ -14,11 +14,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, validation_loss
+from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.report.layers import by_layer
 from gradsleuth.report.terminal import MAX_WIDTH, closing_line
 from gradsleuth.report.text import printable
-from gradsleuth.result import Result
 
 
 def write_events(result: Result, folder: Path) -> None:

@@ -15,12 +15,12 @@ from gradsleuth.analysis.store import Store
 from gradsleuth.config import load_config
 from gradsleuth.findings import Finding
 from gradsleuth.integrations.cells import CellNames, running_shell
-from gradsleuth.judge import judge
+from gradsleuth.judge.apply import judge
+from gradsleuth.judge.result import Result
 from gradsleuth.probe.session import Session, Sink
 from gradsleuth.probe.tracebacks import remove_our_frames
+from gradsleuth.report.suggestions import suggested_diffs
 from gradsleuth.report.terminal import MAX_WIDTH, Terminal
-from gradsleuth.result import Result
-from gradsleuth.suggestions import suggested_diffs
 from gradsleuth.trace.plan import Plan
 
 NO_TRAINING = "No training was seen: the block never updated a weight, so nothing was checked."

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gradsleuth.findings import Finding, Proof, Span
+from gradsleuth.judge.result import Result
 from gradsleuth.phrases import figure, listed
 from gradsleuth.report.excerpt import GUTTER, Screen, excerpt
 from gradsleuth.report.places import place_of
 from gradsleuth.report.text import printable, shown_path
-from gradsleuth.result import Result
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 

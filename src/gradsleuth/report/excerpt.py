@@ -7,9 +7,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from gradsleuth.findings import Span
+from gradsleuth.judge.result import Result
 from gradsleuth.report.places import pieces
 from gradsleuth.report.text import printable
-from gradsleuth.result import Result
 
 GUTTER = "bold blue"
 # A generated or minified line is cut, so that it cannot flood the terminal.

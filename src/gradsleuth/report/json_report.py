@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from gradsleuth.findings import Finding, Span
+from gradsleuth.judge.result import Result
 from gradsleuth.report.places import place_of
-from gradsleuth.result import Result
 from gradsleuth.trace.base import FORMAT
 
 

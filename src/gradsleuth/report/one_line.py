@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gradsleuth.findings import Finding
+from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import location, remarks
 from gradsleuth.report.places import place_of, repository_root, script_of
 from gradsleuth.report.text import printable
-from gradsleuth.result import Result
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradsleuth.findings import Span
+from gradsleuth.judge.result import Result
 from gradsleuth.report.text import printable, shown_path
-from gradsleuth.result import Result
 from gradsleuth.trace.cells import split_cell
 
 TAB = 4

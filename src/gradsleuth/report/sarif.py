@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 from gradsleuth import __version__
 from gradsleuth.findings import Finding, Span
+from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import remarks
 from gradsleuth.report.places import place_of, repository_root, script_of
 from gradsleuth.report.text import printable
-from gradsleuth.result import Result
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

@@ -11,12 +11,12 @@ from rich.console import Console
 from rich.text import Text
 
 from gradsleuth.findings import SEVERITIES, Finding
+from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count, listed
 from gradsleuth.report import health
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.report.excerpt import MAX_LINE, Screen
 from gradsleuth.report.text import printable
-from gradsleuth.result import Result
 
 MIN_WIDTH = 20
 MAX_WIDTH = 100

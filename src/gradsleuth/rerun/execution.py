@@ -16,18 +16,18 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from gradsleuth import saved
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
+from gradsleuth.judge.result import Result
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.rerun.follow import Followed, GiveUp, Limits, follow, interruptions
 from gradsleuth.rerun.progress import Progress
-from gradsleuth.result import Result
 from gradsleuth.sandbox import confine
 from gradsleuth.sandbox import shadow as shadows
 from gradsleuth.sandbox.environment import Access, environment, first_access
+from gradsleuth.store import saved
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
 from gradsleuth.trace.plan import Intervention, Plan, Sandbox, write_plan

@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gradsleuth.judge.result import Result
 from gradsleuth.report import health
 from gradsleuth.report.html.figures import Lines
 from gradsleuth.report.html.overview import overview
 from gradsleuth.report.html.run_charts import loss_chart
 from gradsleuth.report.html.templating import render
-from gradsleuth.result import Result
 
 WIDTH, HEIGHT = 520, 120
 

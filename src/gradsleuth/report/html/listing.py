@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradsleuth.findings import Span
+from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import location
 from gradsleuth.report.places import TAB, pieces, source_line
 from gradsleuth.report.text import printable
-from gradsleuth.result import Result
 from gradsleuth.source.files import lines_of
 
 CONTEXT_LINES = 1

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from gradsleuth.findings import SEVERITIES, Span
+from gradsleuth.judge.result import Result
 from gradsleuth.report.places import script_of
 from gradsleuth.report.terminal import checks_line, findings_line
-from gradsleuth.result import Result
 from gradsleuth.trace.process import Crash
 
 

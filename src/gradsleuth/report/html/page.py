@@ -12,6 +12,7 @@ from gradsleuth import __version__
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding, Proof
+from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count
 from gradsleuth.report import health
 from gradsleuth.report.html.evidence import charts_for
@@ -20,7 +21,6 @@ from gradsleuth.report.html.layer_charts import layer_charts
 from gradsleuth.report.html.overview import overview
 from gradsleuth.report.html.run_charts import loss_chart, proof_chart, rate_chart, sweep_chart
 from gradsleuth.report.html.templating import asset, render
-from gradsleuth.result import Result
 from gradsleuth.trace.experiments import Overfit, RateSweep
 
 # Enough for a GAN or an actor and its critics. A search over settings may have hundreds.

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gradsleuth import triage
 from gradsleuth.analysis.ranks import jobs, missing_ranks
 from gradsleuth.analysis.run import Run
 from gradsleuth.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.findings import Check, Finding, Ruling, Span
+from gradsleuth.judge import triage
+from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count, listed
-from gradsleuth.result import Result
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotChecked, Rule
 from gradsleuth.source.code import Code

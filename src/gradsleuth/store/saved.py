@@ -16,8 +16,8 @@ from gradsleuth.analysis.folder import Traces
 from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Item, Ruling
-from gradsleuth.judge import judge
-from gradsleuth.result import Result
+from gradsleuth.judge.apply import judge
+from gradsleuth.judge.result import Result
 from gradsleuth.store import disk
 from gradsleuth.store.shared_folder import latest_job
 from gradsleuth.trace.base import FORMAT

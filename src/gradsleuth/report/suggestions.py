@@ -1,9 +1,9 @@
 """Edits to show beside the findings that no re-run has tested."""
 
 from gradsleuth.findings import Finding
-from gradsleuth.judge import code_of
+from gradsleuth.judge.apply import code_of
+from gradsleuth.judge.result import Result
 from gradsleuth.report.diffs import diff_text
-from gradsleuth.result import Result
 from gradsleuth.rules.remedies import patches_for
 
 

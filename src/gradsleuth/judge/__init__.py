@@ -1,0 +1,1 @@
+"""Applies the rules to runs, and folds what they find into one result."""
