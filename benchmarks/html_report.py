@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 
 from gradsleuth.config import Config
 from gradsleuth.probe.observers.series import RESOLUTION
-from gradsleuth.probe.sampling import DEEP_GROWTH_LARGE, MAX_SAMPLE_GAP, SAMPLE_GROWTH
+from gradsleuth.probe.schedule import DEEP_GROWTH_LARGE, MAX_SAMPLE_GAP, SAMPLE_GROWTH
 from gradsleuth.report.html.page import render_page
 from gradsleuth.report.suggestions import suggested_diffs
 from gradsleuth.store import disk, saved

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from gradsleuth.probe.session import Session
+from gradsleuth.probe.attach import Session
 from gradsleuth.trace.plan import Intervention, Plan
 
 INTERVENER = "gradsleuth.experiments.remedies.interventions:Intervener"

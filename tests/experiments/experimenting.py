@@ -11,7 +11,7 @@ from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
 from gradsleuth.config import Config
 from gradsleuth.judge.apply import judge
-from gradsleuth.probe.session import Session
+from gradsleuth.probe.attach import Session
 from gradsleuth.trace.plan import Plan
 
 # Long enough that no result depends on how busy the machine is.

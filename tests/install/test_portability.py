@@ -26,8 +26,8 @@ for name in ("SIGKILL", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGCHLD"):
 if sys.argv[1] == "probe":
     from gradsleuth.probe.boot import boot
     boot(sys.argv[2])
-    import gradsleuth.probe.session
-    assert gradsleuth.probe.session._process.session.probe.failed == set()
+    import gradsleuth.probe.attach
+    assert gradsleuth.probe.attach._process.session.probe.failed == set()
     status = 0
 else:
     from gradsleuth.cli import main

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import gradsleuth
+from gradsleuth.probe.data.scoring import Baseline, measure, task_of
 from gradsleuth.probe.observers.inputs import row_hashes
-from gradsleuth.probe.scoring import Baseline, measure, task_of
 from gradsleuth.probe.tensors import merged, row_spread, summarise
 from gradsleuth.trace.file import frame
 

@@ -17,7 +17,7 @@ from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
 from gradsleuth.config import Config
 from gradsleuth.judge.apply import judge
-from gradsleuth.probe.session import Session
+from gradsleuth.probe.attach import Session
 from gradsleuth.trace.loop import NonFinite, Window
 from gradsleuth.trace.plan import Plan
 

@@ -5,7 +5,7 @@ import torch
 from planting import last_output, planted
 
 import gradsleuth
-from gradsleuth.probe import seams
+from gradsleuth.probe.torch_api import internals
 
 SHORT_AND_WRONG = {"range(25)": "range(2)", "400": "32", "optimizer.zero_grad()": "pass"}
 
@@ -41,7 +41,7 @@ def watch_unharmed(folder):
     "name", ["_autograd", "_push_on_torch_function_stack", "_len_torch_function_stack"]
 )
 def test_without_a_binding_the_loop_is_still_checked(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(seams, "_C", Without(name))
+    monkeypatch.setattr(internals, "_C", Without(name))
     watch = watch_unharmed(tmp_path)
     assert [finding.rule for finding in watch.findings] == ["missing-zero-grad"]
     assert watch.checks["detached-graph"] == "skipped"
@@ -58,7 +58,7 @@ def test_without_a_binding_the_loop_is_still_checked(name, tmp_path, monkeypatch
     ],
 )
 def test_without_a_seam_only_its_checks_are_skipped(seam, lost, tmp_path, monkeypatch):
-    monkeypatch.setattr(seams, seam, gone)
+    monkeypatch.setattr(internals, seam, gone)
     watch = watch_unharmed(tmp_path)
     assert [finding.rule for finding in watch.findings] == ["missing-zero-grad"]
     assert watch.checks[lost] == "skipped"
@@ -66,7 +66,7 @@ def test_without_a_seam_only_its_checks_are_skipped(seam, lost, tmp_path, monkey
 
 def test_without_version_counters_nothing_is_guessed(tmp_path, monkeypatch):
     with gradsleuth.watch(quiet=True) as watch:
-        monkeypatch.setattr(seams, "version", gone)
+        monkeypatch.setattr(internals, "version", gone)
         last_output(planted(tmp_path, "device_loop.py", SHORT_AND_WRONG))
     assert (watch.checks["missing-zero-grad"], watch.steps) == ("skipped", 32)
     assert watch.checks["double-softmax"] == "passed"

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-from gradsleuth.probe.session import Session
+from gradsleuth.probe.attach import Session
 from gradsleuth.trace.file import SUFFIX, Writer
 from gradsleuth.trace.plan import Plan
 

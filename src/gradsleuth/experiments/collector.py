@@ -14,9 +14,9 @@ from gradsleuth.experiments.places import user_place
 from gradsleuth.experiments.sampling import Sampling, named_tensors
 from gradsleuth.experiments.study import Study
 from gradsleuth.experiments.tape import LossKind
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Loss, Op
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.experiments import Place
 
 # Of a step that accumulates more batches, the rest are left out.
@@ -48,7 +48,7 @@ class Collector:
             study.rows.add(*batch)
         if not pending:
             study.rows.skip()
-        wanted = not study.rows.full and not seams.compiler_was_used()
+        wanted = not study.rows.full and not internals.compiler_was_used()
         if wanted and not self._watching:
             self._indexing.enter_context(patches.torch_functions(self._torch_function))
         elif not wanted:

@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gradsleuth.probe import seams
+from gradsleuth.probe.torch_api import internals
 
 Handler = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
@@ -64,16 +64,16 @@ def torch_functions(handler: Handler) -> Iterator[None]:
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if seams.is_dynamo_compiling():
+            if internals.is_dynamo_compiling():
                 return func(*args, **kwargs or {})
             return handler(func, args, kwargs or {})
 
     mode = Mode()
-    seams.insert_mode(mode)
+    internals.insert_mode(mode)
     try:
         yield
     finally:
-        seams.remove_mode(mode)
+        internals.remove_mode(mode)
 
 
 class AtenOperations(TorchDispatchMode):

@@ -20,7 +20,8 @@ from gradsleuth.experiments.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Op, Tape
 from gradsleuth.experiments.verify import finish
 from gradsleuth.experiments.writer import Writer
-from gradsleuth.probe import graph, seams
+from gradsleuth.probe.ops import autograd
+from gradsleuth.probe.torch_api import internals
 
 aten = torch.ops.aten
 
@@ -266,7 +267,9 @@ class Recorder:
             return backward(tensors, *args, **kwargs)
         with self._guarded():
             loss = _only_loss(tensors, args[0] if args else kwargs.get("grad_tensors"))
-            if any(seams.sequence_nr(node) < writer.first_node for node in graph.nodes(loss)):
+            if any(
+                internals.sequence_nr(node) < writer.first_node for node in autograd.nodes(loss)
+            ):
                 raise Inconclusive("the graph began in an earlier step", user_place())
             writer.tape.loss = writer.tap(loss)
             self._recorded[writer.tape.loss] = loss.detach().clone()

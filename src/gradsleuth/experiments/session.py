@@ -19,10 +19,10 @@ from gradsleuth.experiments.sampling import Sampling
 from gradsleuth.experiments.state import clone_optimizer, no_autocast, private_randomness
 from gradsleuth.experiments.study import MAX_REFUSALS, Study
 from gradsleuth.experiments.tape import Inconclusive
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.experiments import Place
 
@@ -69,7 +69,7 @@ class Experimenter(Observer):
 
     def before_step(self, step: Step) -> None:
         fit = step.fit
-        if fit in self._studies or fit.steps or seams.group_size() > 1:
+        if fit in self._studies or fit.steps or internals.group_size() > 1:
             return
         self._thread = threading.get_ident()
         last = self._last
@@ -202,7 +202,7 @@ class Experimenter(Observer):
         allowed = RECORDING_SHARE * self.probe.plan.experiment_seconds
         if study is None or not study.wants_tapes or (study.tapes and self._seconds > allowed):
             return
-        if not seams.is_real() or not all(p.requires_grad for p in study.parameters):
+        if not internals.is_real() or not all(p.requires_grad for p in study.parameters):
             return
         room = study.room - sum(tape.size for s in set(self._studies.values()) for tape in s.tapes)
         self._recorder, self._recorded = (
@@ -237,7 +237,7 @@ class Experimenter(Observer):
         gradients = [
             p.grad for p in study.parameters if p.grad is not None and not p.grad.is_sparse
         ]
-        return math.hypot(*seams.norms(gradients))
+        return math.hypot(*internals.norms(gradients))
 
     def _located(self, place: Place) -> Place:
         """Give a place its site, so that the file's text is saved with the run."""

@@ -12,7 +12,7 @@ from gradsleuth.experiments.buffers import Buffers, Frozen, is_dense, storage_of
 from gradsleuth.experiments.places import is_validating, user_place
 from gradsleuth.experiments.replay import tensors_in
 from gradsleuth.experiments.tape import Escape, Inconclusive, Input, Op, Tape, View
-from gradsleuth.probe import seams
+from gradsleuth.probe.torch_api import internals
 
 # About a minute of recording. More means that something other than one step is being recorded.
 MAX_OPS = 300_000
@@ -58,7 +58,7 @@ class Writer:
         self._model_began = False
         # Copies that torch makes beneath autograd, to resolve a conjugate or negated view.
         self._resolved: set[int] = set()
-        self.first_node = seams.next_sequence_nr()
+        self.first_node = internals.next_sequence_nr()
         for parameter in parameters:
             _check_plain(parameter)
             if not is_dense(parameter):

@@ -17,7 +17,7 @@ from gradsleuth.findings import Finding
 from gradsleuth.integrations.cells import CellNames, running_shell
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
-from gradsleuth.probe.session import Session, Sink
+from gradsleuth.probe.attach import Session, Sink
 from gradsleuth.probe.tracebacks import remove_our_frames
 from gradsleuth.report.suggestions import suggested_diffs
 from gradsleuth.report.terminal import MAX_WIDTH, Terminal

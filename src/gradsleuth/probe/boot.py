@@ -22,7 +22,7 @@ def _attach(torch: ModuleType, folder: Path, plan: Plan) -> None:
         build = f"{torch.__version__}\n{torch.backends.cpu.get_cpu_capability()}"
         with contextlib.suppress(OSError):
             (folder / TORCH_SEEN).write_text(build, encoding="utf-8")
-        from gradsleuth.probe.session import attach_to_process
+        from gradsleuth.probe.attach import attach_to_process
 
         attach_to_process(folder, plan)
     except Exception as error:

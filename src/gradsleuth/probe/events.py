@@ -12,8 +12,8 @@ from gradsleuth.probe.tensors import Number
 from gradsleuth.trace.measures import Activations, Loader, Score
 
 if TYPE_CHECKING:
-    from gradsleuth.probe.dataflow import Made
     from gradsleuth.probe.fits import Fit
+    from gradsleuth.probe.ops.graph import Made
     from gradsleuth.probe.registry import ModelState
     from gradsleuth.probe.state import Probe
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gradsleuth.probe.registry import ParamState
-from gradsleuth.probe.sampling import Pace
+from gradsleuth.probe.schedule import Pace
 from gradsleuth.trace.models import Group, Optimizer
 
 if TYPE_CHECKING:

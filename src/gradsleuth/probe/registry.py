@@ -15,8 +15,8 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.tensors import dtype_name
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.models import Model, Param, Stray
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Registry:
         """FSDP2 puts a whole copy in the place of a sharded parameter while its module runs."""
         for state, (info, name) in self._sharded.get(tensor.shape, {}).items():
             module = info.ref()
-            if module is not None and seams.own(module, "_parameters").get(name) is tensor:
+            if module is not None and internals.own(module, "_parameters").get(name) is tensor:
                 self._params[id(tensor)] = state
                 weakref.finalize(tensor, self._params.pop, id(tensor), None).atexit = False
                 return state
@@ -143,8 +143,8 @@ class Registry:
     def adopt(self, module: nn.Module) -> None:
         """Take in a module that was built before we came."""
         self.info(module)
-        for param in seams.own(module, "_parameters").values():
-            if type(param) is nn.Parameter and seams.version(param) > MAX_INIT_WRITES:
+        for param in internals.own(module, "_parameters").values():
+            if type(param) is nn.Parameter and internals.version(param) > MAX_INIT_WRITES:
                 self.revise(self.param(param), pretrained=True)
         self._newest = None
 
@@ -155,7 +155,7 @@ class Registry:
             info.placed = True
             bare = next(module.parameters(), None) is None
             owner = module if bare and info is self._newest else self._owner(module)
-            core = self.info(owner := seams.unwrapped(owner))
+            core = self.info(owner := internals.unwrapped(owner))
             if core.model is None or core.model.ref() is not owner:
                 has_weights = next(owner.parameters(), None) is not None
                 core.model = self._register(owner, module, call_site) if has_weights else None
@@ -170,7 +170,7 @@ class Registry:
         for info in list(self.modules.values()) if wanted else ():
             module = info.ref()
             if module is not None and info.model is None:
-                own = seams.own(module, "_parameters").values()
+                own = internals.own(module, "_parameters").values()
                 if any(p is not None and id(p) in wanted for p in own):
                     self.model_of(module)
 
@@ -181,7 +181,7 @@ class Registry:
             id(child): parent
             for info in list(self.modules.values())
             if (parent := info.ref()) is not None
-            for child in seams.own(parent, "_modules").values()
+            for child in internals.own(parent, "_modules").values()
         }
         owner = module
         while (parent := parents.pop(id(module), None)) is not None:
@@ -203,7 +203,7 @@ class Registry:
                 call_site=call_site,
                 step=self._probe.step,
                 seed=torch.initial_seed(),
-                opaque=seams.is_opaque(called),
+                opaque=internals.is_opaque(called),
                 siblings=sum(m.record.site == site and m.ref() is not None for m in self.models),
             )
             self.models.append(model := ModelState(weakref.ref(owner), record, muted=False))
@@ -221,11 +221,11 @@ class Registry:
             info.model, info.placed = model, True
             if model.muted:
                 continue
-            for name, tensor in seams.own(module, "_parameters").items():
+            for name, tensor in internals.own(module, "_parameters").items():
                 if tensor is None or (state := self.param(tensor)) in params:
                     continue
                 params[state], state.model = None, model
-                if seams.local_shard(tensor) is not tensor:
+                if internals.local_shard(tensor) is not tensor:
                     self._sharded.setdefault(tensor.shape, {})[state] = (info, name)
                 elif state.tensor() is not tensor:
                     continue
@@ -257,7 +257,7 @@ class Registry:
         site = info.site or site
         yield path, module, info, site, optional
         optional = optional or isinstance(module, _CONTAINERS)
-        for name, child in seams.own(module, "_modules").items():
+        for name, child in internals.own(module, "_modules").items():
             if isinstance(child, nn.Module) and id(child) not in seen:
                 yield from self._walk(child, f"{path}{name}.", site, optional, seen)
 

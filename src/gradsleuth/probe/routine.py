@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Step
 from gradsleuth.probe.tensors import Number
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import Clip, Cycle, Event
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Routine:
             and all(map(_is_orderly, self._events))
             and all(probe.step - other.last_step > MAX_REST for other in others)
             and not probe.failed
-            and not seams.compiler_was_used()
+            and not internals.compiler_was_used()
             and probe.observers_can_rest()
         )
 
@@ -211,5 +211,5 @@ def _is_orderly(event: Event) -> bool:
     return isinstance(event, Clip)
 
 
-seams.hide_from_compiler(Routine.expects)
-seams.hide_from_compiler(Routine.is_busy)
+internals.hide_from_compiler(Routine.expects)
+internals.hide_from_compiler(Routine.is_busy)

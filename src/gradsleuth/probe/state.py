@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import torch
 
-from gradsleuth.probe import seams
-from gradsleuth.probe.dataflow import Dataflow
 from gradsleuth.probe.events import Backward, Forward, LoaderState, Observer, Step
 from gradsleuth.probe.fits import Fit, Fits
+from gradsleuth.probe.ops.graph import Dataflow
 from gradsleuth.probe.recorder import Recorder
 from gradsleuth.probe.registry import Registry
 from gradsleuth.probe.routine import Routine
-from gradsleuth.probe.sampling import Sampler
+from gradsleuth.probe.schedule import Sampler
 from gradsleuth.probe.sites import Sites
 from gradsleuth.probe.tensors import Number, readable
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.loop import Event
 from gradsleuth.trace.plan import Plan
@@ -111,7 +111,7 @@ class Probe:
 
     def fail(self, name: str, error: Exception) -> None:
         # The script is about to meet the same error, and it is the script's.
-        if name not in self.failed and not seams.is_kernel_assertion(error):
+        if name not in self.failed and not internals.is_kernel_assertion(error):
             self.failed.add(name)
             self.write(ObserverFailed(name, _describe(error)))
             self._route()
@@ -195,7 +195,7 @@ class Probe:
                 self.flush()
 
     def note_rank(self) -> None:
-        if size := seams.group_size():
+        if size := internals.group_size():
             self._rank = (torch.distributed.get_rank(), size)
 
     def flush(self, ending: str = "") -> None:
@@ -207,7 +207,7 @@ class Probe:
             time.monotonic() - self.recorder.started,
             *self._rank,
             ending,
-            seams.compiler_was_used(),
+            internals.compiler_was_used(),
         )
         self.recorder.update(Progress, lambda: progress)
         self.recorder.flush()
@@ -218,7 +218,7 @@ class Probe:
         self.finished = True
         self.halt = lambda: None
         self.flow.leave()
-        with seams.no_function_modes():
+        with internals.no_function_modes():
             self.routine.inside = False
             self.routine.wake()
             self.emit("on_finish")

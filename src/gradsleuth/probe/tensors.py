@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import seams
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.measures import Summary
 
 # A float, or a scalar still on its device, to be read at the next sampled step.
@@ -23,7 +23,7 @@ def readable(value: object) -> torch.Tensor | None:
     if type(value) not in _PLAIN:
         if not isinstance(value, torch.Tensor):
             return None
-        value = seams.local_shard(value)
+        value = internals.local_shard(value)
         if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             return None
         if torch.nn.parameter.is_lazy(value):
@@ -36,7 +36,7 @@ def readable(value: object) -> torch.Tensor | None:
     if value.is_floating_point() and value.element_size() < 2:
         return None
     # FSDP frees the memory behind a gathered weight and keeps its shape. Reading it would crash.
-    if not seams.has_memory(value):
+    if not internals.has_memory(value):
         return None
     return value.detach()
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import seams
+from gradsleuth.probe.data.scoring import CLASSES, Baseline, Task, measure, task_of
 from gradsleuth.probe.events import Call, Forward, Loss, Observer, Op, Step
-from gradsleuth.probe.scoring import CLASSES, Baseline, Task, measure, task_of
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.remedies import FinalScore, ProcessGroup, TrainingBegan, TrainingEnded
 
 # Enough rows to tell two models apart, in little memory beside the training's own.
@@ -57,7 +57,7 @@ class Yardstick(Observer):
             self.probe.write(TrainingBegan(time.time()))
 
     def before_forward(self, forward: Forward, call: Call) -> None:
-        if not self._ranks and (ranks := seams.group_size()):
+        if not self._ranks and (ranks := internals.group_size()):
             self._ranks = ranks
             self.probe.write(ProcessGroup())
 

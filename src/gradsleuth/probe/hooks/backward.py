@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward
 from gradsleuth.probe.hooks.base import (
     Args,
@@ -20,11 +19,12 @@ from gradsleuth.probe.hooks.base import (
     guarded,
     wake,
 )
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.routine import NAME as ROUTINE
 from gradsleuth.probe.routine import Expected
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import first_tensor, tensors_in
+from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import Patches
 
 # A limit this high is not meant to clip: the script only wants the norm.
 MEASURING_LIMIT = 1e6
@@ -52,7 +52,7 @@ class BackwardCall(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         loss = first_tensor(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
-        if loss is None or not seams.is_real():
+        if loss is None or not internals.is_real():
             return None
         probe.flow.leave()
         unscaled, probe.local.unscaled = probe.local.unscaled, None
@@ -121,7 +121,7 @@ class ClipCall(Hook):
     regular = True
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
-        if not seams.is_real() or probe.flow.busy:
+        if not internals.is_real() or probe.flow.busy:
             return None
         probe.flow.leave()
         probe.emit("before_rescale")
@@ -157,7 +157,7 @@ class Unscale(Hook):
     name = "scaler"
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool | None:
-        if not seams.is_real():
+        if not internals.is_real():
             return None
         probe.emit("before_rescale")
         return True
@@ -173,7 +173,7 @@ class ScalerStep(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         fit = probe.fits.of(argument(args, kwargs, 1, "optimizer"))
-        return (fit, fit.steps) if seams.is_real() else None
+        return (fit, fit.steps) if internals.is_real() else None
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         fit, steps = token
@@ -182,12 +182,12 @@ class ScalerStep(Hook):
 
 
 for _function in (BackwardCall.before, BackwardCall.mark, BackwardCall.let_through):
-    seams.hide_from_compiler(_function)
+    internals.hide_from_compiler(_function)
 
 
 def install(patches: Patches, outlet: Outlet) -> None:
-    if seams.Packing.needed:
-        seams.Packing().install(patches)
+    if internals.Packing.needed:
+        internals.Packing().install(patches)
     patches.wrap(torch.Tensor, "backward", BackwardCall(outlet))
     patches.wrap(torch.autograd, "backward", BackwardCall(outlet))
     patches.wrap(torch.autograd, "grad", GradCall(outlet))

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.routine import NAME as ROUTINE
 from gradsleuth.probe.routine import Expected, Unwatched
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -22,18 +22,18 @@ class Outlet:
 
 def guarded(probe: Probe, name: str, action: Callable[..., Any], *args: Any) -> Any:
     """Run our code unseen by compilers and modes, and keep its exceptions from the user's."""
-    compiler = seams.set_eval_frame(None)
+    compiler = internals.set_eval_frame(None)
     try:
-        with seams.no_function_modes():
-            if not seams.dispatch_modes():
+        with internals.no_function_modes():
+            if not internals.dispatch_modes():
                 return action(probe, *args)
-            with seams.no_dispatch_modes():
+            with internals.no_dispatch_modes():
                 return action(probe, *args)
     except Exception as error:
         probe.fail(name, error)
         return None
     finally:
-        seams.set_eval_frame(compiler)
+        internals.set_eval_frame(compiler)
 
 
 class Hook:
@@ -141,4 +141,4 @@ for _function in (
     caller_mark,
     *(Hook.before, Hook.after, Hook.failed, Hook.mark, Hook.let_through),
 ):
-    seams.hide_from_compiler(_function)
+    internals.hide_from_compiler(_function)

@@ -5,8 +5,8 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 
 from gradsleuth.probe.hooks.base import Hook, Outlet
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api.patching import Patches
 
 
 class Replicated(Hook):

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Loss
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, caller_mark
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
+from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import Patches
 
 LOSSES = (
     "cross_entropy",
@@ -29,7 +29,7 @@ LOSSES = (
 DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 # A function mode makes these leave their fused inference kernels, which changes their output.
 _FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
-_MODE_DEPENDENT = (seams.DROPOUT, seams.BATCH_NORM, nn.RNNBase)
+_MODE_DEPENDENT = (internals.DROPOUT, internals.BATCH_NORM, nn.RNNBase)
 _NOT_DATA = ("mask", "label", "type", "position", "target")
 
 DROPOUT, BATCH_NORM = "Dropout", "BatchNorm"
@@ -58,11 +58,11 @@ class ModuleCall(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         module, local = args[0], probe.local
-        if not seams.is_real() or local.in_loader or seams.is_replica(module):
+        if not internals.is_real() or local.in_loader or internals.is_replica(module):
             if local.forward is None:
                 probe.flow.leave()
             return None
-        if isinstance(module, seams.LOSS) and not seams.own(module, "_modules"):
+        if isinstance(module, internals.LOSS) and not internals.own(module, "_modules"):
             local.loss_module = module
             return self._leave_loss, None
         if local.forward is not None:
@@ -82,7 +82,7 @@ class ModuleCall(Hook):
         local = probe.local
         if isinstance(module, _MODE_DEPENDENT):
             _note_mode(forward, module, args[1:])
-            if module.training and not forward.training and isinstance(module, seams.DROPOUT):
+            if module.training and not forward.training and isinstance(module, internals.DROPOUT):
                 # `eval()` cannot reach a layer that is not part of the model.
                 info = probe.registry.info(module)
                 forward.functional_dropout_site = info.site if info.model is None else 0
@@ -166,7 +166,7 @@ def _main_input(args: Args, kwargs: Kwargs) -> torch.Tensor | None:
 
 
 def _note_mode(forward: Forward, module: nn.Module, args: Args) -> None:
-    if isinstance(module, seams.BATCH_NORM):
+    if isinstance(module, internals.BATCH_NORM):
         kind, matters = BATCH_NORM, module.track_running_stats
     elif isinstance(module, nn.RNNBase):
         kind, matters = DROPOUT, module.dropout > 0 and module.num_layers > 1
@@ -199,7 +199,7 @@ class DropoutCall(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
         forward = probe.local.forward
-        if forward is None or not seams.is_real() or probe.flow.busy:
+        if forward is None or not internals.is_real() or probe.flow.busy:
             return
         if not argument(args, kwargs, 1, "p", 0.5) > 0:
             return
@@ -225,7 +225,7 @@ class LossCall(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Loss | None:
         local = probe.local
-        if local.in_loss or not seams.is_real():
+        if local.in_loss or not internals.is_real():
             return None
         options = dict(zip(self._names, args, strict=False)) | kwargs
         prediction, target = options.pop("input", None), options.pop("target", None)
@@ -265,7 +265,7 @@ class Compile(Hook):
 
 
 for _function in (ModuleCall.before, ModuleCall.mark, DropoutCall.before):
-    seams.hide_from_compiler(_function)
+    internals.hide_from_compiler(_function)
 
 
 def install(patches: Patches, outlet: Outlet) -> None:

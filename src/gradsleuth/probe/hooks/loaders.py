@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 from torch.utils.data import DataLoader
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import LoaderState
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import Patches
 from gradsleuth.trace.measures import Loader
 
 MAX_LOADERS = 256
@@ -68,7 +68,7 @@ class EpochStarted(LoaderHook):
         if state is None and len(probe.loaders) < MAX_LOADERS:
             record = _describe(token, len(probe.loaders) + 1, site or started)
             state = probe.loaders[key] = LoaderState(record)
-        if state is not None and isinstance(result, seams.loader_iterator()):
+        if state is not None and isinstance(result, internals.loader_iterator()):
             state.epochs += 1
             self.shared.epochs[result] = _Epoch(state)
             probe.emit("on_epoch", token, state.record.id)
@@ -130,4 +130,4 @@ def install(patches: Patches, outlet: Outlet) -> None:
     shared = Loaders()
     patches.wrap(DataLoader, "__init__", LoaderBuilt(outlet, shared))
     patches.wrap(DataLoader, "__iter__", EpochStarted(outlet, shared))
-    patches.wrap(seams.loader_iterator(), "__next__", BatchFetched(outlet, shared))
+    patches.wrap(internals.loader_iterator(), "__next__", BatchFetched(outlet, shared))

@@ -11,12 +11,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.fits import as_float
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, guarded
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import Patches
 
 STEP = "step"
 
@@ -43,7 +43,7 @@ class ZeroGrad(Hook):
     regular = True
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
-        if not seams.is_real():
+        if not internals.is_real():
             return None
         site = probe.sites.here()
         if isinstance(args[0], torch.optim.Optimizer):
@@ -64,7 +64,7 @@ class Steps:
         self._outlet = outlet
 
     def before(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
-        if not seams.is_dynamo_compiling():
+        if not internals.is_dynamo_compiling():
             probe = self._outlet.probe
             if probe is not None and STEP not in probe.failed:
                 routine = probe.routine
@@ -74,7 +74,7 @@ class Steps:
                     guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
 
     def after(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
-        if not seams.is_dynamo_compiling():
+        if not internals.is_dynamo_compiling():
             probe = self._outlet.probe
             if probe is not None and STEP not in probe.failed:
                 guarded(probe, STEP, _end, sys._getframe(1))
@@ -98,12 +98,12 @@ def _open_step(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType)
     ):
         return
     fit = probe.fits.of(optimizer)
-    if seams.in_backward():
+    if internals.in_backward():
         if not fit.hooked:
             fit.hooked = True
             probe.fits.changed(fit)
             probe.fits.drop(fit)
-    elif seams.is_real():
+    elif internals.is_real():
         probe.flow.leave()
         local.step, local.step_frame = probe.begin_step(fit, probe.sites.here(frame)), id(frame)
 
@@ -156,7 +156,7 @@ class SchedulerStep(SchedulerBuilt):
 
 
 for _function in (Steps.before, Steps.after):
-    seams.hide_from_compiler(_function)
+    internals.hide_from_compiler(_function)
 
 
 def install(patches: Patches, outlet: Outlet) -> None:

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import Patches
 from gradsleuth.trace.loop import BuiltInForward, Saved
 from gradsleuth.trace.models import Load
 
@@ -86,7 +86,7 @@ class ParameterCopied(Provenance):
 class Initialised(Provenance):
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
         tensor = argument(args, kwargs, 0, "tensor")
-        if type(tensor) not in (nn.Parameter, torch.Tensor) or not seams.is_real():
+        if type(tensor) not in (nn.Parameter, torch.Tensor) or not internals.is_real():
             return
         registry = probe.registry
         if not probe.sites.called_by_user():

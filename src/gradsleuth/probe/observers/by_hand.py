@@ -2,9 +2,9 @@
 
 import torch
 
-from gradsleuth.probe import graph
 from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
 from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, sample
 
@@ -82,7 +82,7 @@ class ByHand(Observer):
             return
         stepped = {s for f in probe.fits.live if f.optimizer and f.steps for s in f.params}
         leaves = []
-        for node in filter(graph.is_leaf, graph.nodes(loss)):
+        for node in filter(autograd.is_leaf, autograd.nodes(loss)):
             if probe.registry.find(node.variable) in stepped:
                 return
             leaves.append(node.variable)

@@ -2,9 +2,9 @@
 
 import torch
 
-from gradsleuth.probe import terms
-from gradsleuth.probe.dataflow import Made, ancestry
 from gradsleuth.probe.events import Backward, Observer, Op
+from gradsleuth.probe.ops import terms
+from gradsleuth.probe.ops.graph import Made, ancestry
 from gradsleuth.probe.state import Probe
 from gradsleuth.trace.loop import ConstantTerm
 

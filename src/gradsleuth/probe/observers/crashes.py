@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe import seams
+from gradsleuth.probe.data.loss_facts import describe, is_out_of_domain
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
-from gradsleuth.probe.loss_facts import describe, is_out_of_domain
 from gradsleuth.probe.registry import members
 from gradsleuth.probe.sites import USER
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, tensors_in
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.process import Crash, Operand
 
 # A batch-size search may catch thousands.
@@ -67,7 +67,7 @@ class Crashes(Observer):
         self._caught += 1
         if phase != "other" and self._caught > MAX_CAUGHT:
             return
-        late = seams.is_kernel_assertion(error)
+        late = internals.is_kernel_assertion(error)
         if isinstance(subject, Loss) and not late:
             self._describe(subject)
         message = str(error)[:MAX_MESSAGE]

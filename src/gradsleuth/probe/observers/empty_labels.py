@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
+from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.events import Backward, Loss, Observer
 from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, readable
 from gradsleuth.trace.stacks import EmptyLabels

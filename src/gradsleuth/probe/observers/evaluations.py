@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.dataflow import EXITS
+from gradsleuth.probe.data.held_out import Sums
+from gradsleuth.probe.data.scoring import CLASSES, Baseline, Measured, measure, task_of
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
-from gradsleuth.probe.held_out import Sums
-from gradsleuth.probe.observers.census import Census
 from gradsleuth.probe.observers.inputs import Feeds, row_hashes
 from gradsleuth.probe.observers.losses import Losses, Term
-from gradsleuth.probe.scoring import CLASSES, Baseline, Measured, measure, task_of
+from gradsleuth.probe.observers.parameters import Parameters
+from gradsleuth.probe.ops.graph import EXITS
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import host, merged, readable, summarise, tensors_in
 from gradsleuth.trace.measures import Evaluation
@@ -145,7 +145,7 @@ class Evaluations(Observer):
         self._compare_inputs(batch, call, hashes)
 
     def _describe(self, forward: Forward, first_input: int) -> Evaluation:
-        census, fit = self.probe.observer(Census), forward.model.fit
+        census, fit = self.probe.observer(Parameters), forward.model.fit
         if census is not None:
             census.check_statistics(forward.model)
         return Evaluation(

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import graph, seams
 from gradsleuth.probe.events import Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import Pass, Retained
 
 MAX_OUTPUTS = 8
@@ -81,9 +82,9 @@ class _Mark:
             pile.spent[forward.step] -= 1
 
 
-seams.hide_from_compiler(_Mark.__call__)
-seams.hide_from_compiler(_Mark.__del__)
-seams.hide_from_compiler(_Mark._release)
+internals.hide_from_compiler(_Mark.__call__)
+internals.hide_from_compiler(_Mark.__del__)
+internals.hide_from_compiler(_Mark._release)
 
 
 class Graphs(Observer):
@@ -118,13 +119,13 @@ class Graphs(Observer):
         pile.unused += 1
         mark = _Mark(self.probe, forward, pile)
         for tensor in graphed:
-            seams.lasting_node(tensor).register_prehook(mark)
+            internals.lasting_node(tensor).register_prehook(mark)
 
     def _grew(self, pile: _Pile, output: torch.Tensor) -> None:
         pile.most_unused = pile.unused + 1
         if pile.most_unused == MEASURE_AT:
             pile.step = self.probe.step
-            pile.bytes_each = graph.saved_bytes(output, 0)
+            pile.bytes_each = autograd.saved_bytes(output, 0)
         if pile.most_unused >= MEASURE_AT:
             self.probe.recorder.update(pile, pile.record)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.dataflow import Made, ancestry
 from gradsleuth.probe.events import Backward, Observer, Op, Step
+from gradsleuth.probe.ops.graph import Made, ancestry
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import host, readable, row_spread, sample

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe import graph, seams
-from gradsleuth.probe.dataflow import Made
+from gradsleuth.probe.data.loss_facts import describe
+from gradsleuth.probe.data.scoring import Baseline, Measured, Task, measure, task_of
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
-from gradsleuth.probe.loss_facts import describe
-from gradsleuth.probe.scoring import Baseline, Measured, Task, measure, task_of
+from gradsleuth.probe.ops import autograd
+from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.measures import LossSample, Score
 
 # An RNN's loss may be called once per time step, and an accumulating loop's once per micro-batch.
@@ -63,7 +64,7 @@ class Losses(Observer):
         sample = None
         if probe.sampler.credit:
             sample = describe(loss, probe.step, probe.flow.made(loss.prediction))
-        self._pending.append((seams.sequence_nr(result.grad_fn), score, sample))
+        self._pending.append((internals.sequence_nr(result.grad_fn), score, sample))
 
     def by_hand(
         self,
@@ -87,7 +88,7 @@ class Losses(Observer):
             return
         # A loss computed with grad on may still be a mere metric, or belong to validation.
         oldest = min(number for number, _, _ in self._pending)
-        inside = {seams.sequence_nr(node) for node in graph.nodes(loss, since=oldest)}
+        inside = {internals.sequence_nr(node) for node in autograd.nodes(loss, since=oldest)}
         for number, score, sample in self._pending:
             if number in inside and score is not None:
                 backward.scores.append(score)

@@ -2,9 +2,9 @@
 
 import torch
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Observer, Op, Step
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import AttentionDropout, Autocast, EvalModeStep
 
 
@@ -41,7 +41,7 @@ class Modes(Observer):
         last = step.backwards[-1]
         if self._autocast is not None:
             (site, device, dtype), self._autocast = self._autocast, None
-            name, native = str(dtype).removeprefix("torch."), seams.has_native(device, dtype)
+            name, native = str(dtype).removeprefix("torch."), internals.has_native(device, dtype)
             self.probe.count(Autocast(site, device.type, name, native, last.scaled))
         if any(forward.layers_off for forward in last.forwards):
             self._note_eval_mode(step, [f for f in last.forwards if f.model.fit is step.fit])

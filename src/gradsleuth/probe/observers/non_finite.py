@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe import hazards
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
 from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.ops import hazards
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, all_finite, floats, gradient_values, readable

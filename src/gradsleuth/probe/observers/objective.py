@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from gradsleuth.probe import terms
-from gradsleuth.probe.dataflow import Made, ancestry
+from gradsleuth.probe.data.loss_facts import misread_as_logs
+from gradsleuth.probe.data.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Task
 from gradsleuth.probe.events import Backward, Loss, Observer, Op
-from gradsleuth.probe.loss_facts import misread_as_logs
 from gradsleuth.probe.observers.losses import Losses
-from gradsleuth.probe.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Task
+from gradsleuth.probe.ops import terms
+from gradsleuth.probe.ops.graph import Made, ancestry
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, readable
 from gradsleuth.trace.loop import Objective, RawDivergence, Softmax

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Call, Forward, Observer, Step
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.observers.inputs import row_hashes
 from gradsleuth.probe.registry import ModelState, ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, sample
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.stacks import Fingerprint, Job, Replication
 
 # Deep steps follow each rank's own troubles, so this has a schedule that all ranks share.
@@ -73,7 +73,7 @@ class Replicas(Observer):
         self._named = False
 
     def can_rest(self) -> bool:
-        return seams.group_size() <= 1
+        return internals.group_size() <= 1
 
     def on_replicated(self, wrapper: DistributedDataParallel) -> None:
         registry = self.probe.registry
@@ -89,7 +89,7 @@ class Replicas(Observer):
     def _is_due(self) -> bool:
         while self._due < self.probe.step:
             self._due = max(self._due + 1, int(self._due * GROWTH))
-        return self._due == self.probe.step and seams.group_size() > 1
+        return self._due == self.probe.step and internals.group_size() > 1
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if not forward.grad or not self._is_due():
@@ -105,7 +105,7 @@ class Replicas(Observer):
             wrapper.bypass_site = 0 if id(outer) in through else forward.site
             if outer is not None:
                 wrapper.no_sync_site = 0 if outer.require_backward_grad_sync else forward.site
-                wrapper.hooked = seams.has_communication_hook(outer)
+                wrapper.hooked = internals.has_communication_hook(outer)
 
     def before_step(self, step: Step) -> None:
         self._look = None
@@ -161,7 +161,7 @@ class Replicas(Observer):
 
 def _layers_around(module: nn.Module) -> list[nn.Module]:
     """A module and its children, since torch.compile may stand around the wrapper."""
-    return [module, *seams.own(module, "_modules").values()]
+    return [module, *internals.own(module, "_modules").values()]
 
 
 def _checksum(states: list[ParamState]) -> torch.Tensor | None:
@@ -191,5 +191,6 @@ def _spans_the_job(states: list[ParamState]) -> bool:
     """Whether FSDP2 alone spreads the weights. Tensor parallel ranks share their data by design."""
     meshes = [getattr(state.tensor(), "device_mesh", None) for state in states]
     return all(
-        mesh is not None and mesh.ndim == 1 and mesh.size() == seams.group_size() for mesh in meshes
+        mesh is not None and mesh.ndim == 1 and mesh.size() == internals.group_size()
+        for mesh in meshes
     ) and all(state.model is not None and _is_sharded(state.model) for state in states[:1])

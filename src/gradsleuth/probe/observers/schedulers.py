@@ -9,11 +9,11 @@ import torch
 from msgspec.structs import replace
 from torch.optim import lr_scheduler
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer
 from gradsleuth.probe.fits import as_float
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import PlateauStep, Scheduler
 
 # Float32 sums agree this well. A value rounded for printing does not, and stays unmatched.
@@ -99,7 +99,7 @@ class Schedulers(Observer):
         if (state := self._state(scheduler)) is not None:
             site = self.probe.sites.builder(scheduler)[0]
             state.record = replace(_with_settings(state.record, scheduler), site=site)
-        for child in seams.child_schedulers(scheduler):
+        for child in internals.child_schedulers(scheduler):
             if (inner := self._state(child)) is not None:
                 inner.record = replace(inner.record, nested=True)
 
@@ -110,7 +110,7 @@ class Schedulers(Observer):
             site = self.probe.sites.here()
             state.record = replace(_with_settings(state.record, scheduler), step_site=site)
         state.calls += 1
-        for part in (scheduler, *seams.child_schedulers(scheduler)):
+        for part in (scheduler, *internals.child_schedulers(scheduler)):
             if (moved := self._state(part)) is not None:
                 moved.position = as_float(getattr(part, "last_epoch", 0))
         if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import torch
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Observer, Step
 from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.observers.census import ELEMENTS, Census
+from gradsleuth.probe.observers.parameters import ELEMENTS, Parameters
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import gradient_values, host, readable, sample
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.models import Update
 
 
@@ -71,7 +71,7 @@ class Updates(Observer):
                 rounded_away=_rounded_away(states, (after == before.values).split(lengths)),
             )
         )
-        if (census := self.probe.observer(Census)) is not None:
+        if (census := self.probe.observer(Parameters)) is not None:
             census.remember(states, list(after.split(lengths)))
 
 
@@ -99,7 +99,7 @@ def _gradient(state: ParamState) -> torch.Tensor | None:
 
 def _gradients(states: list[ParamState]) -> tuple[float | None, ...]:
     gradients = [_gradient(state) for state in states]
-    norms = iter(seams.norms([grad for grad in gradients if grad is not None]))
+    norms = iter(internals.norms([grad for grad in gradients if grad is not None]))
     return tuple(None if g is None else next(norms) / math.sqrt(g.numel()) for g in gradients)
 
 

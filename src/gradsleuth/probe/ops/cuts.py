@@ -1,6 +1,6 @@
 """Finds the op that cut a parameter off from the loss."""
 
-from gradsleuth.probe.dataflow import EXITS, Made, ancestry
+from gradsleuth.probe.ops.graph import EXITS, Made, ancestry
 from gradsleuth.probe.registry import ParamState
 
 NO_GRAD = "no_grad"

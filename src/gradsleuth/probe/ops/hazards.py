@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 import torch
 
-from gradsleuth.probe import graph, seams
-from gradsleuth.probe.dataflow import Made
+from gradsleuth.probe.ops import autograd
+from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.tensors import all_finite, readable
+from gradsleuth.probe.torch_api import internals
 
 # Ops whose backward can be infinite where their forward is finite, or is hidden by a `where`.
 _STEEP = re.compile(
@@ -38,7 +39,7 @@ _OUT_OF_DOMAIN: dict[str, _Test] = {
 @dataclass(frozen=True, slots=True)
 class Hazard:
     node_name: str
-    route: graph.Route
+    route: autograd.Route
     op: str
     site: int
 
@@ -65,21 +66,21 @@ class GraphMap:
     def of(cls, loss: torch.Tensor, ops: list[tuple[int, Made]]) -> "GraphMap":
         numbers = [number for number, _ in ops]
 
-        def describe(node: graph.Node) -> tuple[str, int]:
-            index = bisect.bisect_right(numbers, seams.sequence_nr(node))
+        def describe(node: autograd.Node) -> tuple[str, int]:
+            index = bisect.bisect_right(numbers, internals.sequence_nr(node))
             if index == len(ops) or isinstance(node, torch.autograd.function.BackwardCFunction):
                 return _short(node), ops[min(index, len(ops) - 1)][1].site
             return ops[index][1].name, ops[index][1].site
 
         found = cls({key: describe(node) for key, node in _ordered(loss)})
-        for node, route in graph.routes(loss, MAX_DEPTH):
+        for node, route in autograd.routes(loss, MAX_DEPTH):
             if len(found.hazards) < MAX_HAZARDS and _is_hazard(node):
                 found.hazards.append(Hazard(type(node).__name__, route, *describe(node)))
         return found
 
-    def nodes_in(self, loss: torch.Tensor) -> Iterator[tuple[Hazard, graph.Node]]:
+    def nodes_in(self, loss: torch.Tensor) -> Iterator[tuple[Hazard, autograd.Node]]:
         for hazard in self.hazards:
-            node = graph.follow(loss, hazard.route)
+            node = autograd.follow(loss, hazard.route)
             if type(node).__name__ == hazard.node_name:
                 yield hazard, node
 
@@ -90,11 +91,11 @@ class GraphMap:
         """
         keys = {node: key for key, node in _ordered(output)}
 
-        def origin(node: graph.Node, certain: bool = False) -> Origin:
+        def origin(node: autograd.Node, certain: bool = False) -> Origin:
             return Origin(*self.made.get(keys.get(node, ("", 0)), (_short(node), 0)), certain)
 
         for node in keys:
-            saved = dict(seams.saved_tensors(node))
+            saved = dict(internals.saved_tensors(node))
             values = {name: v for name, t in saved.items() if (v := readable(t)) is not None}
             bad = [name for name, value in values.items() if not _is_harmless(value)]
             for name in bad:
@@ -117,39 +118,39 @@ class GraphMap:
         return origin(output.grad_fn) if output.grad_fn is not None else None
 
 
-def _ordered(output: torch.Tensor) -> Iterator[tuple[tuple[str, int], graph.Node]]:
+def _ordered(output: torch.Tensor) -> Iterator[tuple[tuple[str, int], autograd.Node]]:
     seen: Counter[str] = Counter()
-    inner = (node for node in graph.nodes(output) if not graph.is_leaf(node))
-    for node in sorted(inner, key=seams.sequence_nr):
+    inner = (node for node in autograd.nodes(output) if not autograd.is_leaf(node))
+    for node in sorted(inner, key=internals.sequence_nr):
         name = type(node).__name__
         seen[name] += 1
         yield (name, seen[name]), node
 
 
-def _short(node: graph.Node) -> str:
+def _short(node: autograd.Node) -> str:
     return type(node).__name__.partition("Backward")[0].lower()
 
 
-def _is_weighted(node: graph.Node) -> bool:
+def _is_weighted(node: autograd.Node) -> bool:
     return type(node).__name__.startswith(
         ("Addmm", "Mm", "Bmm", "Conv", "Mkldnn", "Cudnn", "Native")
     )
 
 
-def _subtracts_constant(node: graph.Node) -> bool:
+def _subtracts_constant(node: autograd.Node) -> bool:
     constant = any(parent is None for parent, _ in node.next_functions)
     return type(node).__name__.startswith("Sub") and constant
 
 
-def _is_hazard(node: graph.Node) -> bool:
+def _is_hazard(node: autograd.Node) -> bool:
     name = type(node).__name__
     if isinstance(node, torch.autograd.function.BackwardCFunction):
         return not name.startswith(("Compiled", "Checkpoint"))
     if name.startswith("Pow"):
-        exponent = seams.saved_number(node, "exponent")
+        exponent = internals.saved_number(node, "exponent")
         return exponent is None or exponent < 1
     if name.startswith("Div"):
-        divisor = dict(seams.saved_tensors(node)).get("other")
+        divisor = dict(internals.saved_tensors(node)).get("other")
         return divisor is not None and (divisor.requires_grad or divisor.numel() > 1)
     return _STEEP.match(name) is not None
 
@@ -166,6 +167,6 @@ def _holds(test: _Test, values: dict[str, torch.Tensor]) -> bool:
         return False
 
 
-def _is_bad_power(node: graph.Node, values: dict[str, torch.Tensor]) -> bool:
-    exponent = seams.saved_number(node, "exponent") if "self" in values else None
+def _is_bad_power(node: autograd.Node, values: dict[str, torch.Tensor]) -> bool:
+    exponent = internals.saved_number(node, "exponent") if "self" in values else None
     return exponent is not None and not all_finite(values["self"].pow(exponent))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import torch
 
-from gradsleuth.probe import seams
 from gradsleuth.probe.events import Backward, Observer, Step
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import gradient_values, sample
+from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import Cycle
 
 # One at each end and one between catch a `zero_grad` that covers only part of the optimizer.
@@ -40,13 +40,13 @@ class _Witness:
         if grad is None:
             self.grad = None
         else:
-            self.grad, self.version = weakref.ref(grad), seams.version(grad)
+            self.grad, self.version = weakref.ref(grad), internals.version(grad)
 
     def holds(self, grad: torch.Tensor) -> bool:
         return self.grad is not None and self.grad() is grad
 
     def is_stamped(self, grad: torch.Tensor) -> bool:
-        return self.holds(grad) and seams.version(grad) == self.version
+        return self.holds(grad) and internals.version(grad) == self.version
 
 
 @dataclass(slots=True, eq=False)
@@ -59,7 +59,7 @@ class _Book:
     late: bool = False
 
 
-class Ledger(Observer):
+class Gradients(Observer):
     name = "gradients"
 
     def __init__(self, probe: Probe) -> None:

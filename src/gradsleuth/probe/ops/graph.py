@@ -17,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradsleuth.probe import graph, seams
 from gradsleuth.probe.events import Forward, Op
-from gradsleuth.probe.patching import WRAPPER_FILE
+from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.tensors import tensors_in
+from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import WRAPPER_FILE
 
 if TYPE_CHECKING:
     from gradsleuth.probe.state import Probe
@@ -90,7 +91,7 @@ class _Mode(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if seams.is_dynamo_compiling():
+        if internals.is_dynamo_compiling():
             return func(*args, **kwargs)
         flow = self.flow
         # torch lifts a mode off the stack while it runs, so it cannot be moved until it returns.
@@ -131,7 +132,7 @@ class Dataflow:
 
     @property
     def usable(self) -> bool:
-        return NAME not in self._probe.failed and not seams.compiler_was_used()
+        return NAME not in self._probe.failed and not internals.compiler_was_used()
 
     def trace(self) -> None:
         if self._budget > 0 and self.usable:
@@ -147,7 +148,7 @@ class Dataflow:
     def enter(self) -> None:
         if self._thread is None and not self.busy and self.allowance > 0:
             try:
-                seams.insert_mode(self._mode)
+                internals.insert_mode(self._mode)
                 self._thread = threading.get_ident()
             except Exception as error:
                 self._probe.fail(NAME, error)
@@ -157,7 +158,7 @@ class Dataflow:
         if self._thread is None or self.busy or self._thread != threading.get_ident():
             return False
         self._thread = None
-        seams.remove_mode(self._mode)
+        internals.remove_mode(self._mode)
         return True
 
     def resume(self) -> None:
@@ -203,9 +204,9 @@ class Dataflow:
                 name = getattr(func.__self__, "__name__", "")
                 if name not in _PROPERTIES:
                     return
-            if name in _TEMPLATES or not seams.is_real():
+            if name in _TEMPLATES or not internals.is_real():
                 return
-            with seams.no_function_modes(), seams.no_dispatch_modes():
+            with internals.no_function_modes(), internals.no_dispatch_modes():
                 if name == "grad":
                     self._note_derivative(args, kwargs, result)
                 else:
@@ -218,7 +219,7 @@ class Dataflow:
         find, (outputs, inputs) = self._probe.registry.find, map(list, map(tensors_in, args[:2]))
         if not self.tracing or kwargs.get("create_graph") or not outputs or any(map(find, inputs)):
             return
-        if weights := tuple(filter(None, map(find, graph.leaves(outputs[0])))):
+        if weights := tuple(filter(None, map(find, autograd.leaves(outputs[0])))):
             name = BY_INPUT if all(tensor.is_leaf for tensor in inputs) else BY_ACTIVATION
             made = Made(name, self._probe.sites.here(sys._getframe(2)), derives=weights)
             for tensor in tensors_in(result):
@@ -247,7 +248,7 @@ class Dataflow:
             tuple(s for t in inputs if t.is_leaf and (s := probe.registry.find(t)) is not None),
             grad=output is not None and output.requires_grad,
             grad_mode=torch.is_grad_enabled(),
-            in_function=seams.in_custom_function(),
+            in_function=internals.in_custom_function(),
             floating=output is None or output.is_floating_point(),
             source=next((p.source for p in parents if p.source is not None), None),
             operands=len(inputs),
@@ -264,7 +265,7 @@ class Dataflow:
             made.input_shape = tuple(inputs[0].shape) if inputs and not inputs[0].is_nested else ()
         if self.tracing:
             self._budget -= 1
-            self.ops.append((seams.next_sequence_nr(), made))
+            self.ops.append((internals.next_sequence_nr(), made))
         probe.emit("on_op", Op(name, args, kwargs, inputs, output, made))
         for tensor in outputs:
             self._remember(tensor, made)

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import cuts, graph, seams, terms
-from gradsleuth.probe.dataflow import Made, ancestry
 from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
+from gradsleuth.probe.ops import autograd, cuts, terms
+from gradsleuth.probe.ops.graph import Made, ancestry
 from gradsleuth.probe.registry import ModelState, ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import host, readable, sample
+from gradsleuth.probe.torch_api import internals
 
 ELEMENTS = 128
 # Rows this alike, relative to their size, are one unit repeated.
@@ -31,7 +32,7 @@ class _Values:
     loads: int
 
 
-class Census(Observer):
+class Parameters(Observer):
     name = "parameters"
 
     def __init__(self, probe: Probe) -> None:
@@ -74,7 +75,7 @@ class Census(Observer):
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         if backward.deep:
-            found = map(self.probe.registry.find, graph.leaves(loss))
+            found = map(self.probe.registry.find, autograd.leaves(loss))
             self._reached = {state for state in found if state is not None}
             self._loss = self.probe.flow.made(loss)
 
@@ -222,7 +223,7 @@ def _penalised_only(loss: Made | None, ran: set[ParamState]) -> set[ParamState]:
 def _first_norm(model: ModelState) -> Any:
     owner = model.ref()
     norms = (
-        m for m in (() if owner is None else owner.modules()) if isinstance(m, seams.BATCH_NORM)
+        m for m in (() if owner is None else owner.modules()) if isinstance(m, internals.BATCH_NORM)
     )
     return next((norm for norm in norms if norm.track_running_stats), None)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe import seams
+from gradsleuth.probe.torch_api import internals
 
 Node = Any
 # How to get to a node from the root: which of `next_functions` to take, at each node on the way.
@@ -25,7 +25,7 @@ def nodes(tensor: torch.Tensor, since: int = 0) -> Iterator[Node]:
         for parent, _ in node.next_functions:
             if parent is not None and parent not in seen:
                 seen.add(parent)
-                if not since or seams.sequence_nr(parent) >= since:
+                if not since or internals.sequence_nr(parent) >= since:
                     queue.append(parent)
 
 
@@ -62,8 +62,8 @@ def saved_bytes(tensor: torch.Tensor, since: int) -> int:
     """The memory that a graph holds for backward, apart from the weights."""
     sizes = {}
     for node in nodes(tensor, since):
-        for _, saved in seams.saved_tensors(node):
-            weight = saved.requires_grad and seams.base_of(saved).is_leaf
+        for _, saved in internals.saved_tensors(node):
+            weight = saved.requires_grad and internals.base_of(saved).is_leaf
             if not weight and type(saved) is torch.Tensor and saved.layout is torch.strided:
                 sizes[saved.data_ptr()] = saved.numel() * saved.element_size()
     return sum(sizes.values())

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import torch
 from msgspec.structs import replace
 
+from gradsleuth.probe.data.scoring import Measured
 from gradsleuth.probe.events import Forward
-from gradsleuth.probe.scoring import Measured
 from gradsleuth.probe.tensors import Number
 from gradsleuth.trace.measures import Evaluation, Summary
 

@@ -20,8 +20,8 @@ import torch
 from gradsleuth.probe.hooks import backward, distributed, forward, loaders, optimizers, provenance
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, guarded
 from gradsleuth.probe.observers.all import OBSERVERS
-from gradsleuth.probe.patching import Patches
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api.patching import Patches
 from gradsleuth.probe.tracebacks import remove_our_frames
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.file import SUFFIX, Writer

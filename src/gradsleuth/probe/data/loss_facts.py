@@ -5,10 +5,10 @@ import math
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe import terms
-from gradsleuth.probe.dataflow import Made
+from gradsleuth.probe.data.scoring import ignored_label
 from gradsleuth.probe.events import Loss
-from gradsleuth.probe.scoring import ignored_label
+from gradsleuth.probe.ops import terms
+from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.tensors import host, readable, sample, summarise
 from gradsleuth.trace.measures import LossSample
 

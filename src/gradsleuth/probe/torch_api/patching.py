@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from gradsleuth.probe.seams import hide_from_compiler, is_dynamo_compiling
+from gradsleuth.probe.torch_api.internals import hide_from_compiler, is_dynamo_compiling
 
 # `warnings` and `logging` look through frames whose file name has these words in it, so a warning
 # that passes a wrapper still names the line that it names without us.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from gradsleuth.probe.dataflow import BY_INPUT, Made, ancestry
+from gradsleuth.probe.ops.graph import BY_INPUT, Made, ancestry
 from gradsleuth.trace.measures import Origin
 
 RESHAPES = frozenset({"view", "reshape"})

@@ -1,6 +1,6 @@
 """Every private torch API that the probe leans on.
 
-tests/probe/test_seams.py has a canary for each. One that is gone raises where it is used, which
+tests/probe/test_torch_api.py has a canary for each. One that is gone raises where it is used, which
 switches off only the observer that needed it.
 """
 
@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 if TYPE_CHECKING:
-    from gradsleuth.probe.patching import Patches
+    from gradsleuth.probe.torch_api.patching import Patches
 
 _C: Any = torch._C
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling

@@ -1,0 +1,1 @@
+"""Batches, the identity of their rows, and our own score for them."""

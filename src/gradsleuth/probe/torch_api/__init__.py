@@ -1,0 +1,1 @@
+"""All that leans on torch's private names, and the one way to patch it."""
