@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradsleuth.diagnose.compare import gain, is_clear_gain, t_value
-from gradsleuth.diagnose.figures import Figure
-from gradsleuth.diagnose.printed import printed_scores
+from gradsleuth.rerun.comparison import gain, is_clear_gain, t_value
+from gradsleuth.rerun.figures import Figure
+from gradsleuth.rerun.printed import printed_scores
 
 
 @pytest.mark.parametrize(

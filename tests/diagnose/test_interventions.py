@@ -9,7 +9,7 @@ from torch import nn
 from gradsleuth.probe.attach import Session
 from gradsleuth.trace.plan import Intervention, Plan
 
-INTERVENER = "gradsleuth.experiments.remedies.interventions:Intervener"
+INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 
 
 def train(lr=0.01, decay=0.5, clear=True, clip=None, prepare=lambda x: x, missing=False):

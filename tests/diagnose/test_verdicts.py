@@ -9,9 +9,9 @@ from toy_training import script
 
 from gradsleuth.config import Config
 from gradsleuth.diagnose import verdicts
-from gradsleuth.diagnose.compare import compare
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge.apply import judge
+from gradsleuth.rerun.comparison import compare
 from gradsleuth.rerun.execution import Change, Executor
 from gradsleuth.sandbox.confine import why_unconfined
 

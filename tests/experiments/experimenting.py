@@ -22,7 +22,7 @@ def experiment_on(train, seconds=PATIENT, select=()):
     """The judged result of calling `train`, and its run."""
     store = Store()
     plan = Plan(
-        observers=("gradsleuth.experiments.session:Experimenter",), experiment_seconds=seconds
+        observers=("gradsleuth.experiments.runner:Experimenter",), experiment_seconds=seconds
     )
     session = Session(plan, store.add)
     try:

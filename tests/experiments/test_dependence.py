@@ -6,11 +6,11 @@ from experiments.models import CORRECT, Net
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from gradsleuth.experiments.ignored import check_inputs_used
-from gradsleuth.experiments.leak import check_future_leak
-from gradsleuth.experiments.mixing import check_batch_mixing
-from gradsleuth.experiments.recorder import Recorder
-from gradsleuth.experiments.sampling import Sampling
+from gradsleuth.experiments.checks.ignored import check_inputs_used
+from gradsleuth.experiments.checks.leak import check_future_leak
+from gradsleuth.experiments.checks.mixing import check_batch_mixing
+from gradsleuth.experiments.tape.recorder import Recorder
+from gradsleuth.experiments.tape.sampling import Sampling
 
 
 def record(model, step, sampling=None):

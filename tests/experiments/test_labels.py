@@ -2,8 +2,8 @@ import pytest
 import torch
 from sklearn import datasets
 
-from gradsleuth.experiments.labels import Examples, audit_labels
-from gradsleuth.experiments.masks import audit_masks
+from gradsleuth.experiments.checks.labels import Examples, audit_labels
+from gradsleuth.experiments.checks.masks import audit_masks
 
 
 def shuffled(x, y):

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from gradsleuth.experiments import memory
-from gradsleuth.experiments.learners import TapeLearner
-from gradsleuth.experiments.recorder import Recorder
-from gradsleuth.experiments.replay import Program, as_recorded, gradients_from
-from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.experiments.checks.learners import TapeLearner
+from gradsleuth.experiments.tape import memory
+from gradsleuth.experiments.tape.ops import Inconclusive
+from gradsleuth.experiments.tape.recorder import Recorder
+from gradsleuth.experiments.tape.replay import Program, as_recorded, gradients_from
 
 
 def step(model, batch, loss):

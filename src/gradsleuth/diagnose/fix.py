@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from gradsleuth.diagnose.changes import edited_files
-from gradsleuth.diagnose.compare import Comparison, compare
 from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.diagnose.verdicts import LEAKS, is_gone
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
 from gradsleuth.report.diffs import diff_text
+from gradsleuth.rerun.comparison import Comparison, compare
 from gradsleuth.rerun.execution import Change, Execution, Executor
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.remedies import patches_for

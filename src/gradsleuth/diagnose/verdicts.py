@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradsleuth.diagnose.changes import changes_for
-from gradsleuth.diagnose.compare import Comparison, compare
 from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge.result import Result
+from gradsleuth.rerun.comparison import Comparison, compare
 from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.rules.catalogue import catalogue
 

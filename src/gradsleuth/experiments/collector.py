@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments import patches
-from gradsleuth.experiments.examples import data_in, hard_target
+from gradsleuth.experiments.checks.examples import data_in, hard_target
 from gradsleuth.experiments.losses import LossCall, loss_call
 from gradsleuth.experiments.places import user_place
-from gradsleuth.experiments.sampling import Sampling, named_tensors
-from gradsleuth.experiments.study import Study
-from gradsleuth.experiments.tape import LossKind
+from gradsleuth.experiments.recording import Recording
+from gradsleuth.experiments.tape.ops import LossKind
+from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
 from gradsleuth.probe.events import Call, Forward, Loss, Op
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
@@ -29,7 +29,7 @@ class Collector:
         self._loaders, self._indexing = ExitStack(), ExitStack()
         self._loaders.enter_context(sampling.watching_loaders())
         self._watching = False
-        self._study: Study | None = None
+        self._recording: Recording | None = None
         self._inputs: list[Tensor] = []
         self._losses: list[LossCall] = []
         self._loss: Place | None = None
@@ -40,15 +40,15 @@ class Collector:
         self._evaluated: list[Tensor] = []
         self._batch: list[Tensor] = []
 
-    def follow(self, study: Study) -> None:
+    def follow(self, recording: Recording) -> None:
         """Call between steps, where a mode can safely be put on or taken off."""
-        self._study, pending, self._pending = study, self._pending, []
-        study.loss = study.loss or self._loss
-        for batch in pending if not study.rows.full else ():
-            study.rows.add(*batch)
+        self._recording, pending, self._pending = recording, self._pending, []
+        recording.loss = recording.loss or self._loss
+        for batch in pending if not recording.rows.full else ():
+            recording.rows.add(*batch)
         if not pending:
-            study.rows.skip()
-        wanted = not study.rows.full and not internals.compiler_was_used()
+            recording.rows.skip()
+        wanted = not recording.rows.full and not internals.compiler_was_used()
         if wanted and not self._watching:
             self._indexing.enter_context(patches.torch_functions(self._torch_function))
         elif not wanted:
@@ -63,12 +63,12 @@ class Collector:
         self._batch = [tensor for _, tensor in named_tensors("", batch)]
 
     def before_forward(self, forward: Forward, call: Call) -> None:
-        study, batch, self._batch = self._study, self._batch, []
+        recording, batch, self._batch = self._recording, self._batch, []
         if not (forward.grad and forward.training):
-            if study and id(call.module) == self._root and not study.held_out.full:
+            if recording and id(call.module) == self._root and not recording.held_out.full:
                 self._evaluated = data_in(call.args, call.kwargs)
                 labels = [t for t in batch if t.ndim == 1 and t.dtype == torch.int64]
-                if len(labels) == 1 and study.rows.kind == "classes":
+                if len(labels) == 1 and recording.rows.kind == "classes":
                     self._add_held_out(labels[0])
         elif not self._inputs:
             self._inputs, self._root = data_in(call.args, call.kwargs), id(call.module)
@@ -79,9 +79,9 @@ class Collector:
         call = loss_call(function, (loss.prediction, loss.target), loss.options, in_model=True)
         if call is None:
             return
-        if self._evaluated and self._study:
+        if self._evaluated and self._recording:
             target = hard_target(call)
-            if target is not None and call.kind == self._study.rows.kind:
+            if target is not None and call.kind == self._recording.rows.kind:
                 self._add_held_out(target)
         elif self._inputs and loss.prediction.requires_grad and len(self._losses) < 2:
             self._losses.append(call)
@@ -93,7 +93,12 @@ class Collector:
             return
         made = [self._probe.flow.made(tensor) for tensor in op.inputs]
         given = [t for t, m in zip(op.inputs, made, strict=True) if m is None or m.source is None]
-        if len(given) == 1 and given[0].ndim and self._study and self._study.rows.kind != "values":
+        if (
+            len(given) == 1
+            and given[0].ndim
+            and self._recording
+            and self._recording.rows.kind != "values"
+        ):
             self._add_held_out(given[0])
 
     def after_backward(self) -> None:
@@ -107,8 +112,8 @@ class Collector:
 
     def _add_held_out(self, target: Tensor) -> None:
         inputs, self._evaluated = self._evaluated, []
-        if self._study is not None and target.ndim:
-            self._study.held_out.add(inputs, self._study.rows.kind, target)
+        if self._recording is not None and target.ndim:
+            self._recording.held_out.add(inputs, self._recording.rows.kind, target)
 
     def _torch_function(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)

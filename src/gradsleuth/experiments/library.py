@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
-from gradsleuth.experiments import gradients, overfit, rates
-from gradsleuth.experiments.ignored import check_inputs_used
-from gradsleuth.experiments.leak import check_future_leak
-from gradsleuth.experiments.learners import EagerLearner
-from gradsleuth.experiments.mixing import check_batch_mixing
-from gradsleuth.experiments.recorder import Recorder
+from gradsleuth.experiments.checks import gradients, overfit, rates
+from gradsleuth.experiments.checks.ignored import check_inputs_used
+from gradsleuth.experiments.checks.leak import check_future_leak
+from gradsleuth.experiments.checks.learners import EagerLearner
+from gradsleuth.experiments.checks.mixing import check_batch_mixing
 from gradsleuth.experiments.state import borrowed, clone_optimizer, no_autocast, parameters_of
-from gradsleuth.experiments.tape import Inconclusive, Tape
+from gradsleuth.experiments.tape.ops import Inconclusive, Tape
+from gradsleuth.experiments.tape.recorder import Recorder
 from gradsleuth.trace.experiments import Dependence, GradientCheck, Overfit, RateSweep, Result
 
 Loss = Callable[..., Tensor]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.tape import LossKind
+from gradsleuth.experiments.tape.ops import LossKind
 
 _KINDS: dict[str, LossKind] = {
     "cross_entropy": "classes",

@@ -1,1 +1,1 @@
-"""Executes the user's command again and again, each time in a throwaway copy."""
+"""Trials: executes the script with a change, and says what that did to its figures."""

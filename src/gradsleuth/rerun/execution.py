@@ -40,10 +40,10 @@ EXPERIMENT_SHARE = 0.2
 # The end of each stream is kept: a script's last figures, or its traceback.
 TAIL_BYTES = 16 * 1024
 
-_PRELUDES = ("gradsleuth.sandbox.redirect:prelude", "gradsleuth.experiments.remedies.seeds:prelude")
-_YARDSTICK = "gradsleuth.experiments.remedies.yardstick:Yardstick"
-_INTERVENER = "gradsleuth.experiments.remedies.interventions:Intervener"
-_EXPERIMENTER = "gradsleuth.experiments.session:Experimenter"
+_PRELUDES = ("gradsleuth.sandbox.redirect:prelude", "gradsleuth.rerun.inside.seeds:prelude")
+_FINAL_SCORER = "gradsleuth.rerun.inside.final_score:FinalScorer"
+_INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
+_EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class Executor:
             began = time.monotonic()
             shadow = scope.enter_context(self._shadow(change))
             access = self._access(shadow)
-            observers = (_YARDSTICK, *[_EXPERIMENTER] * experiments)
+            observers = (_FINAL_SCORER, *[_EXPERIMENTER] * experiments)
             plan = Plan(
                 steps=steps,
                 deep_steps=deep_steps,

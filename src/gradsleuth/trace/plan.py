@@ -49,7 +49,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     preludes: tuple[str, ...] = ()
     # Further observer classes, as "module:name".
     observers: tuple[str, ...] = ()
-    # What `experiments.session:Experimenter` may spend. Most of it comes after the script's end.
+    # What `experiments.runner:Experimenter` may spend. Most of it comes after the script's end.
     experiment_seconds: float = 60.0
     sandbox: Sandbox | None = None
     # Added to each of torch's seeds, the script's own included.

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.dependence import MIN_EFFECT, Model, changed_at, only_comparison
-from gradsleuth.experiments.leak import find_shift
+from gradsleuth.experiments.checks.dependence import MIN_EFFECT, Model, changed_at, only_comparison
+from gradsleuth.experiments.checks.leak import find_shift
 from gradsleuth.experiments.losses import hard_labels
-from gradsleuth.experiments.tape import Inconclusive, Input, Op, Tape, View
+from gradsleuth.experiments.tape.ops import Inconclusive, Input, Op, Tape, View
 from gradsleuth.trace.experiments import Dependence
 
 MIN_ROWS = 4

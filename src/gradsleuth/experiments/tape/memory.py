@@ -8,7 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.experiments.tape.ops import Inconclusive
 
 # The experiments hold the first weights, float64 weights and gradients, and an optimizer's state.
 COPIES_OF_WEIGHTS = 9

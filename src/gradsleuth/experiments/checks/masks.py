@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.labels import MAX_SUSPECTS
+from gradsleuth.experiments.checks.labels import MAX_SUSPECTS
 from gradsleuth.trace.experiments import LabelAudit
 
 MIN_MASKS = 30

@@ -6,7 +6,7 @@ from scripts import toy
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from gradsleuth.experiments import memory
+from gradsleuth.experiments.tape import memory
 from gradsleuth.trace.experiments import GradientCheck, LabelAudit, Overfit, RateSweep
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.functions import Verdicts, check_functions, random_like
-from gradsleuth.experiments.replay import Program, as_recorded, gradients_from, widened
-from gradsleuth.experiments.tape import Inconclusive, Op, Tape
+from gradsleuth.experiments.checks.functions import Verdicts, check_functions, random_like
+from gradsleuth.experiments.tape.ops import Inconclusive, Op, Tape
+from gradsleuth.experiments.tape.replay import Program, as_recorded, gradients_from, widened
 from gradsleuth.trace.experiments import GradientCheck
 
 # Correct models stay under 2e-5, and a backward that is 1% off gives 1e-2.

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.replay import Program
-from gradsleuth.experiments.tape import FunctionCall, Inconclusive, Op, Tape, View
+from gradsleuth.experiments.tape.ops import FunctionCall, Inconclusive, Op, Tape, View
+from gradsleuth.experiments.tape.replay import Program
 from gradsleuth.trace.experiments import WrongFunction
 
 # A backward that is 1% off must fail, and the tanh form of GELU's slope, 0.1% off, must not.

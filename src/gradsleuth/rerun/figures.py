@@ -7,9 +7,9 @@ from typing import Literal
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, is_training_set
-from gradsleuth.diagnose.printed import printed_scores
 from gradsleuth.findings import Finding
 from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.printed import printed_scores
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.trace.loop import Retained
 from gradsleuth.trace.measures import Evaluation, Score

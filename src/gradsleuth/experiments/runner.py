@@ -13,12 +13,12 @@ import torch
 from msgspec.structs import replace
 
 from gradsleuth.experiments.collector import Collector
-from gradsleuth.experiments.memory import room_for_tapes
-from gradsleuth.experiments.recorder import Recorder
-from gradsleuth.experiments.sampling import Sampling
+from gradsleuth.experiments.recording import MAX_REFUSALS, Recording
 from gradsleuth.experiments.state import clone_optimizer, no_autocast, private_randomness
-from gradsleuth.experiments.study import MAX_REFUSALS, Study
-from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.experiments.tape.memory import room_for_tapes
+from gradsleuth.experiments.tape.ops import Inconclusive
+from gradsleuth.experiments.tape.recorder import Recorder
+from gradsleuth.experiments.tape.sampling import Sampling
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.state import Probe
@@ -27,7 +27,7 @@ from gradsleuth.trace.base import mapped
 from gradsleuth.trace.experiments import Place
 
 # Of a script's many trainings, the longest few are kept.
-MAX_STUDIES = 3
+MAX_RECORDINGS = 3
 # Recording slows a step several times over. It may take this share of the experiments' time.
 RECORDING_SHARE = 0.25
 # The clipping threshold is read off the gradients in this many steps.
@@ -57,63 +57,65 @@ class Experimenter(Observer):
         self._thread = threading.get_ident()
         self._sampling = Sampling()
         self._collector = Collector(probe, self._sampling)
-        self._studies: dict[Fit, Study] = {}
-        # The study that stepped last, the count of backward passes then, and who follows whom.
-        self._last: Study | None = None
+        self._recordings: dict[Fit, Recording] = {}
+        # The recording that stepped last, the count of backward passes then, and who follows whom.
+        self._last: Recording | None = None
         self._backwards = 0
-        self._follows: dict[Study, Study] = {}
+        self._follows: dict[Recording, Recording] = {}
         self._recorder: Recorder | None = None
-        self._recorded: Study | None = None
+        self._recorded: Recording | None = None
         self._validating = False
         self._began = self._seconds = self._norm = 0.0
 
     def before_step(self, step: Step) -> None:
         fit = step.fit
-        if fit in self._studies or fit.steps or internals.group_size() > 1:
+        if fit in self._recordings or fit.steps or internals.group_size() > 1:
             return
         self._thread = threading.get_ident()
         last = self._last
         joins = last is not None and last.steps == 1 and self._backwards == self.probe.backwards
         # A step with a closure has had no backward yet, so it cannot be sharing one.
         joins = joins and self.probe.backwards > fit.backwards_before
-        study = last if last is not None and joins else Study(0)
+        recording = last if last is not None and joins else Recording(0)
         self._pause(keep=False)
-        self._enrol(study, fit)
-        self._studies[fit] = study
-        distinct = sorted(set(self._studies.values()) - {study}, key=lambda s: (s.steps, s.fit))
-        for old in distinct[: 1 - MAX_STUDIES]:
-            self._studies = {f: s for f, s in self._studies.items() if s is not old}
+        self._enrol(recording, fit)
+        self._recordings[fit] = recording
+        distinct = sorted(
+            set(self._recordings.values()) - {recording}, key=lambda s: (s.steps, s.fit)
+        )
+        for old in distinct[: 1 - MAX_RECORDINGS]:
+            self._recordings = {f: s for f, s in self._recordings.items() if s is not old}
             self._follows = {}
 
     @_tidy
     def after_step(self, step: Step) -> None:
-        study = self._studies.get(step.fit)
-        self._pause(keep=study is self._recorded)
-        if study is None:
+        recording = self._recordings.get(step.fit)
+        self._pause(keep=recording is self._recorded)
+        if recording is None:
             self._last = None
             return
-        study.fit = study.fit or step.fit.id
-        if study.fit == step.fit.id:
-            study.steps += 1
-            study.batches_per_step = max(study.batches_per_step, len(step.backwards))
+        recording.fit = recording.fit or step.fit.id
+        if recording.fit == step.fit.id:
+            recording.steps += 1
+            recording.batches_per_step = max(recording.batches_per_step, len(step.backwards))
         for group, peak in zip(
-            step.fit.param_groups(), study.groups.get(id(step.fit), ()), strict=False
+            step.fit.param_groups(), recording.groups.get(id(step.fit), ()), strict=False
         ):
             if isinstance(group.get("lr"), float):
                 peak["lr"] = max(peak["lr"], group["lr"])
         if self._last is not None and self._backwards != self.probe.backwards:
-            self._follows[self._last] = study
-            if self._last is not study and study.steps > 1:
-                study.takes_turns = self._last.takes_turns = True
-        self._last, self._backwards = study, self.probe.backwards
-        self._collector.follow(study)
+            self._follows[self._last] = recording
+            if self._last is not recording and recording.steps > 1:
+                recording.takes_turns = self._last.takes_turns = True
+        self._last, self._backwards = recording, self.probe.backwards
+        self._collector.follow(recording)
         self._record()
 
     @_tidy
     def before_forward(self, forward: Forward, call: Call) -> None:
         self._collector.before_forward(forward, call)
         recorder, fit = self._recorder, forward.model.fit
-        if recorder is None or fit is None or self._studies.get(fit) is not self._recorded:
+        if recorder is None or fit is None or self._recordings.get(fit) is not self._recorded:
             return
         # A validation would fill the tape. A teacher's forward pass is a part of the step.
         if recorder.recording and not forward.training and not forward.grad:
@@ -139,9 +141,11 @@ class Experimenter(Observer):
     @_tidy
     def after_backward(self, backward: Backward) -> None:
         self._collector.after_backward()
-        study = self._recorded
-        if study is not None and not study.tapes and not study.takes_turns:
-            study.recorded_at = [parameter.detach().clone() for parameter in study.parameters]
+        recording = self._recorded
+        if recording is not None and not recording.tapes and not recording.takes_turns:
+            recording.recorded_at = [
+                parameter.detach().clone() for parameter in recording.parameters
+            ]
 
     def before_rescale(self) -> None:
         self._norm = self._gradient_norm()
@@ -161,81 +165,89 @@ class Experimenter(Observer):
 
     def _experiment(self) -> None:
         deadline = time.monotonic() + self.probe.plan.experiment_seconds - self._seconds
-        stepped = {study for study in self._studies.values() if study.fit}
-        for rank, study in enumerate(sorted(stepped, key=lambda s: (-s.steps, -s.fit))):
-            tensors = study.parameters
+        stepped = {recording for recording in self._recordings.values() if recording.fit}
+        for rank, recording in enumerate(sorted(stepped, key=lambda s: (-s.steps, -s.fit))):
+            tensors = recording.parameters
             with torch.inference_mode(False), no_autocast(tensors), private_randomness(tensors):
-                for result in study.experiments(deadline, only_gradients=rank > 0):
+                for result in recording.experiments(deadline, only_gradients=rank > 0):
                     self.probe.write(mapped(result, Place, self._located))
                     self.probe.recorder.flush()
 
-    def _enrol(self, study: Study, fit: Fit) -> None:
-        known = {id(parameter) for parameter in study.parameters}
+    def _enrol(self, recording: Recording, fit: Fit) -> None:
+        known = {id(parameter) for parameter in recording.parameters}
         states = {id(t): (t, s) for s in fit.params if (t := s.tensor()) is not None}
         new = [(t, s) for key, (t, s) in states.items() if t.requires_grad and key not in known]
         try:
-            if not new and not study.parameters:
+            if not new and not recording.parameters:
                 raise Inconclusive("the optimizer holds no trainable parameter")
-            study.room = room_for_tapes([*study.parameters, *(tensor for tensor, _ in new)])
+            recording.room = room_for_tapes([*recording.parameters, *(tensor for tensor, _ in new)])
         except Inconclusive as why:
-            study.refusals = [Inconclusive(why.reason)] * MAX_REFUSALS
+            recording.refusals = [Inconclusive(why.reason)] * MAX_REFUSALS
             return
         for tensor, state in new:
             name = state.record.name
-            study.names.append(
-                name if name and name not in study.names else f"tensor {len(study.names)}"
+            recording.names.append(
+                name if name and name not in recording.names else f"tensor {len(recording.names)}"
             )
-            study.parameters.append(tensor)
-            study.weights.append(tensor.detach().clone())
+            recording.parameters.append(tensor)
+            recording.weights.append(tensor.detach().clone())
         optimizer = fit.optimizer() if fit.optimizer else None
         if optimizer is not None:
-            stand_ins = {id(p): w for p, w in zip(study.parameters, study.weights, strict=True)}
+            stand_ins = {
+                id(p): w for p, w in zip(recording.parameters, recording.weights, strict=True)
+            }
             try:
                 clone = clone_optimizer(optimizer, stand_ins)
             except Exception:
                 return  # It holds something that cannot be copied, which costs only the sweep.
-            study.optimizers.append(clone)
-            study.groups[id(fit)] = clone.param_groups
+            recording.optimizers.append(clone)
+            recording.groups[id(fit)] = clone.param_groups
 
     def _record(self) -> None:
-        study = self._last and self._follows.get(self._last, self._last)
+        recording = self._last and self._follows.get(self._last, self._last)
         allowed = RECORDING_SHARE * self.probe.plan.experiment_seconds
-        if study is None or not study.wants_tapes or (study.tapes and self._seconds > allowed):
+        if (
+            recording is None
+            or not recording.wants_tapes
+            or (recording.tapes and self._seconds > allowed)
+        ):
             return
-        if not internals.is_real() or not all(p.requires_grad for p in study.parameters):
+        if not internals.is_real() or not all(p.requires_grad for p in recording.parameters):
             return
-        room = study.room - sum(tape.size for s in set(self._studies.values()) for tape in s.tapes)
+        room = recording.room - sum(
+            tape.size for s in set(self._recordings.values()) for tape in s.tapes
+        )
         self._recorder, self._recorded = (
-            Recorder(study.parameters, self._sampling, room, study.frozen),
-            study,
+            Recorder(recording.parameters, self._sampling, room, recording.frozen),
+            recording,
         )
         self._began = time.monotonic()
         self._recorder.start()
 
     def _pause(self, *, keep: bool) -> None:
-        recorder, study = self._recorder, self._recorded
+        recorder, recording = self._recorder, self._recorded
         self._recorder = self._recorded = None
-        if recorder is None or study is None:
+        if recorder is None or recording is None:
             return
         recorder.stop()
         self._seconds += 0.0 if self._validating else time.monotonic() - self._began
         self._validating = False
         if keep:
             try:
-                study.tapes.append(recorder.tape())
+                recording.tapes.append(recorder.tape())
             except Inconclusive as why:
-                study.refusals.append(Inconclusive(why.reason, why.place))
+                recording.refusals.append(Inconclusive(why.reason, why.place))
 
     def _close(self) -> None:
         self._pause(keep=False)
         self._collector.close()
 
     def _gradient_norm(self) -> float:
-        study = self._last
-        if study is None or study.steps > CLIPPING_STEPS:
+        recording = self._last
+        if recording is None or recording.steps > CLIPPING_STEPS:
             return 0.0
         gradients = [
-            p.grad for p in study.parameters if p.grad is not None and not p.grad.is_sparse
+            p.grad for p in recording.parameters if p.grad is not None and not p.grad.is_sparse
         ]
         return math.hypot(*internals.norms(gradients))
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.tape import Forked, Inconclusive, Op, Tape, View, needed_for
+from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, View, needed_for
 
 Buffers = dict[int, Tensor]
 # Stands in for `op.func(*args, **kwargs)`, so that an experiment can watch or change a step.

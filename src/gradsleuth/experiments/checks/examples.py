@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gradsleuth.experiments.labels import Examples, audit_labels
+from gradsleuth.experiments.checks.labels import Examples, audit_labels
+from gradsleuth.experiments.checks.masks import audit_masks
 from gradsleuth.experiments.losses import LossCall
-from gradsleuth.experiments.masks import audit_masks
-from gradsleuth.experiments.sampling import named_tensors
-from gradsleuth.experiments.tape import LossKind
+from gradsleuth.experiments.tape.ops import LossKind
+from gradsleuth.experiments.tape.sampling import named_tensors
 from gradsleuth.trace.experiments import LabelAudit
 
 # The audit compares every pair of rows.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.places import definition, is_torchs, user_place
-from gradsleuth.experiments.tape import FunctionCall, Op
-from gradsleuth.experiments.writer import Writer
+from gradsleuth.experiments.tape.ops import FunctionCall, Op
+from gradsleuth.experiments.tape.writer import Writer
 
 Gradients = Sequence[Tensor | None]
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from gradsleuth.experiments.memory import COPIES_OF_ACTIVATIONS, describe
-from gradsleuth.experiments.tape import Inconclusive, Tape, View
+from gradsleuth.experiments.tape.memory import COPIES_OF_ACTIVATIONS, describe
+from gradsleuth.experiments.tape.ops import Inconclusive, Tape, View
 
 # Copies of frozen weights, which the tapes of one training share.
 Frozen = dict[tuple[object, ...], Tensor]

@@ -38,8 +38,8 @@ class _Kept:
     batches: list[_Batch] = field(default_factory=list)
 
 
-class Yardstick(Observer):
-    name = "yardstick"
+class FinalScorer(Observer):
+    name = "final score"
 
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.gradients import jittered
+from gradsleuth.experiments.checks.gradients import jittered
 from gradsleuth.experiments.losses import by_position, hard_labels
-from gradsleuth.experiments.replay import Program, as_recorded, tensors_in
-from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.ops import Comparison, Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.replay import Program, as_recorded, tensors_in
 
 # A sound model gives exactly 0. This is above rounding, where a kernel's tiles differ by row.
 MIN_EFFECT = 1e-4

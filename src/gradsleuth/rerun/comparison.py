@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gradsleuth.diagnose.figures import Figure, figures, final_loss
 from gradsleuth.findings import Finding, Proof
 from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.figures import Figure, figures, final_loss
 
 # Gaps that one pair of executions settles. A seed moves an error rate by about its sampling error,
 # and can double a loss that is near zero, so each test has a relative part and an absolute one.

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from gradsleuth.experiments.patches import patched, unrecorded
-from gradsleuth.experiments.tape import Rows
+from gradsleuth.experiments.tape.ops import Rows
 
 # A step takes a few tensors from its dataset, and a loader's wrapper may fetch one batch ahead.
 RECENT_TENSORS = 24

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.replay import Program
 from gradsleuth.experiments.state import no_autocast, private_randomness
-from gradsleuth.experiments.tape import Inconclusive, Op, Tape, needed_for, reached_from
+from gradsleuth.experiments.tape.ops import Inconclusive, Op, Tape, needed_for, reached_from
+from gradsleuth.experiments.tape.replay import Program
 
 # A replay is bit-exact unless a kernel adds in another order: atomics on a GPU, or a copy of a
 # constant with other strides. This many roundings of the largest tensor allows for that alone.

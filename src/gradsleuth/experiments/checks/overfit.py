@@ -6,9 +6,9 @@ import time
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.learners import REFUSALS, Learner, Outcome, blew_up
+from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import errors
-from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.phrases import count
 from gradsleuth.trace.experiments import Overfit
 

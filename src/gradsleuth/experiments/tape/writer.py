@@ -8,10 +8,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from gradsleuth.experiments.buffers import Buffers, Frozen, is_dense, storage_of
 from gradsleuth.experiments.places import is_validating, user_place
-from gradsleuth.experiments.replay import tensors_in
-from gradsleuth.experiments.tape import Escape, Inconclusive, Input, Op, Tape, View
+from gradsleuth.experiments.tape.buffers import Buffers, Frozen, is_dense, storage_of
+from gradsleuth.experiments.tape.ops import Escape, Inconclusive, Input, Op, Tape, View
+from gradsleuth.experiments.tape.replay import tensors_in
 from gradsleuth.probe.torch_api import internals
 
 # About a minute of recording. More means that something other than one step is being recorded.

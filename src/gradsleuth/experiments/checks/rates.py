@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch.optim import Optimizer
 
-from gradsleuth.experiments.learners import REFUSALS, Learner, Outcome, blew_up
+from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import constant_loss, plain_loss
-from gradsleuth.experiments.tape import Inconclusive
+from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.trace.experiments import RateSweep, Trial
 
 # Rates are tried at this many to a decade. Finer steps are lost in the noise of a short training.

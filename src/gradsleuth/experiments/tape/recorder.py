@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from gradsleuth.experiments import patches
-from gradsleuth.experiments.buffers import Frozen, fills_storage, storage_of
-from gradsleuth.experiments.function_calls import begin_call, end_call
 from gradsleuth.experiments.losses import loss_call
-from gradsleuth.experiments.memory import room_for_tapes
 from gradsleuth.experiments.places import is_ours, user_place
-from gradsleuth.experiments.sampling import Sampling, named_tensors
-from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Op, Tape
-from gradsleuth.experiments.verify import finish
-from gradsleuth.experiments.writer import Writer
+from gradsleuth.experiments.tape.buffers import Frozen, fills_storage, storage_of
+from gradsleuth.experiments.tape.function_calls import begin_call, end_call
+from gradsleuth.experiments.tape.memory import room_for_tapes
+from gradsleuth.experiments.tape.ops import Comparison, Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
+from gradsleuth.experiments.tape.verify import finish
+from gradsleuth.experiments.tape.writer import Writer
 from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.torch_api import internals
 

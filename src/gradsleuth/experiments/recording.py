@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.optim import Optimizer
 
-from gradsleuth.experiments import rates
-from gradsleuth.experiments.buffers import Frozen
-from gradsleuth.experiments.examples import Collection
-from gradsleuth.experiments.gradients import check_gradients
-from gradsleuth.experiments.ignored import check_inputs_used
-from gradsleuth.experiments.leak import check_future_leak
-from gradsleuth.experiments.learners import TapeLearner
-from gradsleuth.experiments.mixing import check_batch_mixing
-from gradsleuth.experiments.overfit import overfit
-from gradsleuth.experiments.replay import Program
+from gradsleuth.experiments.checks import rates
+from gradsleuth.experiments.checks.examples import Collection
+from gradsleuth.experiments.checks.gradients import check_gradients
+from gradsleuth.experiments.checks.ignored import check_inputs_used
+from gradsleuth.experiments.checks.leak import check_future_leak
+from gradsleuth.experiments.checks.learners import TapeLearner
+from gradsleuth.experiments.checks.mixing import check_batch_mixing
+from gradsleuth.experiments.checks.overfit import overfit
 from gradsleuth.experiments.state import clone_optimizer
-from gradsleuth.experiments.tape import Inconclusive, Tape
+from gradsleuth.experiments.tape.buffers import Frozen
+from gradsleuth.experiments.tape.ops import Inconclusive, Tape
+from gradsleuth.experiments.tape.replay import Program
 from gradsleuth.trace.experiments import (
     Dependence,
     GradientCheck,
@@ -49,7 +49,7 @@ _TURNS = "two optimizers take turns, as in a GAN"
 
 
 @dataclass(eq=False)
-class Study:
+class Recording:
     """One optimizer, or several that step on the same backward pass."""
 
     fit: int

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.dependence import JITTER, changed_at
-from gradsleuth.experiments.gradients import jittered
-from gradsleuth.experiments.replay import Program
-from gradsleuth.experiments.tape import Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.checks.dependence import JITTER, changed_at
+from gradsleuth.experiments.checks.gradients import jittered
+from gradsleuth.experiments.tape.ops import Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.replay import Program
 from gradsleuth.trace.experiments import Dependence
 
 

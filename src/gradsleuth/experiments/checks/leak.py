@@ -7,8 +7,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.dependence import MIN_EFFECT, Model, changed_at, only_comparison
-from gradsleuth.experiments.tape import Comparison, Inconclusive, Input, Tape, View, reached_from
+from gradsleuth.experiments.checks.dependence import MIN_EFFECT, Model, changed_at, only_comparison
+from gradsleuth.experiments.tape.ops import (
+    Comparison,
+    Inconclusive,
+    Input,
+    Tape,
+    View,
+    reached_from,
+)
 from gradsleuth.trace.experiments import Dependence
 
 # Shifted targets match exactly, but for the ends of packed or padded sequences.

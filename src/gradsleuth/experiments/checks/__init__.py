@@ -1,0 +1,1 @@
+"""The experiments themselves, each on tapes or on rows that a training was given."""

@@ -1,0 +1,1 @@
+"""Records a training step as aten operations, and replays it."""
