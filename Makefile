@@ -1,6 +1,7 @@
 PYTHON ?= python3
 TORCH ?= 2.13.0
 VENV ?= .venv
+JOBS ?= 2
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
@@ -8,7 +9,7 @@ READY := $(VENV)/.ready
 export OMP_NUM_THREADS := 1
 export MKL_NUM_THREADS := 1
 
-.PHONY: bench-cost bench-cost-gpu test-install demo test lint test-slow test-gpu test-on docs bench-mutants
+.PHONY: bytecode bench-cost bench-cost-gpu test-install demo test lint test-slow test-gpu test-versions docs bench-mutants
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -26,11 +27,15 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest --numprocesses 2
+# Hundreds of processes import the package, and PYTHONDONTWRITEBYTECODE would have each compile it.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q src
 
-test-slow: $(READY)
-	$(BIN)/pytest --numprocesses 2 -m "slow and not gpu"
+test: lint bytecode
+	$(BIN)/pytest --numprocesses $(JOBS)
+
+test-slow: bytecode
+	$(BIN)/pytest --numprocesses $(JOBS) -m "slow and not gpu"
 
 test-install: $(READY)
 	$(BIN)/pytest -m slow tests/install
@@ -44,14 +49,24 @@ bench-cost-gpu: $(READY)
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu
 
-# Another torch or Python, as in: make test-on TORCH=2.6.0 PYTHON=python3.13 VENV=.venv-2.6
-# The frameworks stay out of it, since they would make pip replace an older torch.
-TESTS ?= tests/probe tests/rules tests/experiments tests/stacks --ignore tests/stacks/test_frameworks.py
-test-on:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt \
-		torch==$(TORCH) hypothesis numpy pytest syrupy --editable .
-	$(BIN)/pytest $(TESTS)
+# Each is TORCH-PYTHON: the oldest of both, the newest torch, and the newest Python. conda-forge has
+# small CPU builds of them. The frameworks stay out, since they would make pip replace an old torch.
+VERSIONS ?= 2.6.0-3.11 2.14.1-3.13 2.10.0-3.14
+ENVS ?= .venv-versions
+TESTS ?= tests/probe tests/rules
+
+$(ENVS)/%/conda-meta/history:
+	micromamba create --yes --quiet --prefix $(abspath $(ENVS)/$*) \
+		--override-channels --channel conda-forge \
+		'pytorch=$(word 1,$(subst -, ,$*))=cpu_*' python=$(word 2,$(subst -, ,$*)) pip
+
+# The package is installed anew each time, so that several checkouts can share the environments.
+.PRECIOUS: $(ENVS)/%/conda-meta/history
+test-versions: $(VERSIONS:%=test-version-%)
+test-version-%: $(ENVS)/%/conda-meta/history
+	$(ENVS)/$*/bin/python -m pip install --quiet --constraint requirements-dev.txt \
+		hypothesis jsonschema numpy pytest pytest-xdist scikit-learn syrupy .
+	$(ENVS)/$*/bin/python -m pytest --numprocesses $(JOBS) $(TESTS)
 
 docs: $(READY)
 	$(BIN)/gradsleuth explain --markdown > docs/rules.md

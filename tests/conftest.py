@@ -1,5 +1,9 @@
+import gc
 import os
 import signal
+from pathlib import Path
+
+import pytest
 
 # A background job ignores these, and so would every script that a test starts and then signals.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
@@ -11,3 +15,28 @@ if hasattr(signal, "SIGHUP"):
 # depend on the length of the temporary folder's name.
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that read one training run in a row, and under xdist in one process."""
+    groups = {}
+    for item in items:
+        groups.setdefault(_training_of(item), []).append(item)
+    for name, group in groups.items():
+        for item in group:
+            item.add_marker(pytest.mark.xdist_group(name))
+    items[:] = [item for group in groups.values() for item in group]
+
+
+def _training_of(item):
+    """The script that a test is parametrized with, or else what its fixtures are shared within."""
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    scripts = (value for value in values if isinstance(value, Path) and value.suffix == ".py")
+    shared = item.path.parent if item.path.parent.name == "reports" else item.path
+    return str(next(scripts, shared))
+
+
+def pytest_collection_finish():
+    # Each `watch()` and each full collection would walk the million objects that imports made.
+    gc.freeze()

@@ -1,6 +1,7 @@
 """Runs a script in this process under `watch()`, which spares the seconds that torch needs."""
 
 import contextlib
+import functools
 import io
 import random
 import runpy
@@ -32,6 +33,13 @@ def watch_script(path, **options):
         except Exception as error:
             crash = error
     return watch, crash
+
+
+@functools.lru_cache(maxsize=1)
+def watched_once(path):
+    """`watch_script`, for tests that only read the result of a script that they are parametrized
+    with. conftest.py runs all the tests of one script in a row, in one process."""
+    return watch_script(path)
 
 
 def marked_lines(path):

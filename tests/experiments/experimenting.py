@@ -1,6 +1,7 @@
 """Runs a script in this process with the experiments on."""
 
 import contextlib
+import functools
 import io
 import runpy
 import sys
@@ -20,6 +21,16 @@ PATIENT = 3600.0
 
 def experiment_on(train, seconds=PATIENT, select=()):
     """The judged result of calling `train`, and its run."""
+    run = _run_of(train, seconds)
+    return judge([run], Config(select=select)), run
+
+
+def experiment_on_script(path, select=()):
+    run = _run_of_script(path)
+    return judge([run], Config(select=select)), run
+
+
+def _run_of(train, seconds):
     store = Store()
     plan = Plan(
         observers=("gradsleuth.experiments.runner:Experimenter",), experiment_seconds=seconds
@@ -29,17 +40,17 @@ def experiment_on(train, seconds=PATIENT, select=()):
         train()
     finally:
         session.close("exit")
-    (run,) = runs = runs_of([store])
+    (run,) = runs_of([store])
     assert not run.failures
-    return judge(runs, Config(select=select)), run
+    return run
 
 
-def experiment_on_script(path, select=()):
+# conftest.py runs all the tests of one script in a row.
+@functools.lru_cache(maxsize=1)
+def _run_of_script(path):
     sys.path.insert(0, str(SCRIPTS))
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            return experiment_on(
-                lambda: runpy.run_path(str(path), run_name="__main__"), select=select
-            )
+            return _run_of(lambda: runpy.run_path(str(path), run_name="__main__"), PATIENT)
     finally:
         sys.path.remove(str(SCRIPTS))

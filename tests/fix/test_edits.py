@@ -2,7 +2,7 @@
 
 import pytest
 from experiments.experimenting import experiment_on_script
-from watching import SCRIPTS, watch_script
+from watching import SCRIPTS, watched_once
 
 from gradsleuth.judge.apply import code_of
 from gradsleuth.rules.catalogue import catalogue
@@ -38,7 +38,7 @@ def name(path):
 def judged(script, rule):
     if catalogue()[rule].family == "experiment":
         return experiment_on_script(script)[0], None
-    watch, crash = watch_script(script)
+    watch, crash = watched_once(script)
     return watch._finished, crash
 
 

@@ -8,7 +8,7 @@ import io
 import re
 
 import pytest
-from watching import SCRIPTS, marked_lines, watch_script
+from watching import SCRIPTS, marked_lines, watched_once
 
 from gradsleuth.judge.apply import BUG
 from gradsleuth.report.diagnostic import diagnostic
@@ -44,7 +44,7 @@ def assert_nothing_broke(watch):
 
 @pytest.mark.parametrize("script", FIRES, ids=name)
 def test_the_fault_is_the_one_finding_and_on_its_line(script, snapshot):
-    watch, crash = watch_script(script)
+    watch, crash = watched_once(script)
 
     assert (crash is not None) == ("crash" in script.stem), crash
     assert_nothing_broke(watch)
@@ -59,7 +59,7 @@ def test_the_fault_is_the_one_finding_and_on_its_line(script, snapshot):
 
 @pytest.mark.parametrize("script", QUIET, ids=name)
 def test_a_correct_look_alike_raises_no_alarm(script):
-    watch, crash = watch_script(script)
+    watch, crash = watched_once(script)
 
     assert crash is None
     assert_nothing_broke(watch)
