@@ -11,8 +11,10 @@ import pytest
 from gradsleuth.sandbox import confine
 from gradsleuth.sandbox.environment import Access, environment
 
+# In CI these tests fail instead: a green run must have tested the confinement.
 needs_kernel = pytest.mark.skipif(
-    confine.why_unconfined() is not None, reason=str(confine.why_unconfined())
+    confine.why_unconfined() is not None and not os.environ.get("CI"),
+    reason=str(confine.why_unconfined()),
 )
 with_and_without_kernel = pytest.mark.parametrize(
     "confined", [pytest.param(True, marks=needs_kernel), False]

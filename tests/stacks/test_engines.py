@@ -3,6 +3,7 @@
 import pytest
 import torch
 from planting import last_output, planted, watched
+from selection import slow_except
 from torch._dynamo.utils import counters
 
 LOOP, SET_UP = "plain_loop.py", "# set-up"
@@ -74,8 +75,7 @@ def no_compiler_left_behind():
     torch.compiler.reset()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("way", COMPILED)
+@pytest.mark.parametrize("way", slow_except(["inductor-fullgraph"], COMPILED))
 def test_compiled_code_is_quiet_and_has_no_more_graphs_or_breaks(way, tmp_path):
     script = planted(tmp_path, LOOP, COMPILED[way])
     weights, plain = compilations(last_output, script)
@@ -87,8 +87,10 @@ def test_compiled_code_is_quiet_and_has_no_more_graphs_or_breaks(way, tmp_path):
     assert (result.steps, alarms(result)) == (80, [])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("way", [way for way in COMPILED if way != "inductor-with-loss"])
+@pytest.mark.parametrize(
+    "way",
+    slow_except(["inductor-fullgraph"], [way for way in COMPILED if way != "inductor-with-loss"]),
+)
 def test_a_loop_around_compiled_code_is_still_checked(way, tmp_path):
     result, _ = watched(planted(tmp_path, LOOP, COMPILED[way] | NEVER_CLEARED))
     assert [finding.rule for finding in result.findings] == ["missing-zero-grad"]

@@ -2,6 +2,7 @@
 
 import pytest
 from planting import last_output, planted, source_line, watched
+from selection import slow_except
 
 LIGHTNING, TRAINER = "lightning_module.py", "trainer_lm.py"
 ACCELERATE, SKORCH, SB3 = "accelerate_loop.py", "skorch_net.py", "sb3_agent.py"
@@ -225,17 +226,11 @@ MISTAKES = {
         ("unshuffled-data", "iterator_train__shuffle", "iterator_train__shuffle=True"),
     ),
 }
-QUICK = ("skorch", "skorch-rate")
 
 
-def cases(table):
-    marks = {name: () if name in QUICK else pytest.mark.slow for name in table}
-    return [pytest.param(*table[name], id=name, marks=marks[name]) for name in table]
-
-
-@pytest.mark.parametrize(("program", "changes"), cases(CORRECT))
-def test_a_correct_program_is_quiet_and_unchanged(program, changes, tmp_path):
-    script = planted(tmp_path, program, changes)
+@pytest.mark.parametrize("name", slow_except(["lightning", "trainer", "skorch"], CORRECT))
+def test_a_correct_program_is_quiet_and_unchanged(name, tmp_path):
+    script = planted(tmp_path, *CORRECT[name])
     result, weights = watched(script)
     assert result.steps
     assert [(f.rule, f.message, f.seen) for f in result.findings if f.severity != "note"] == []
@@ -243,10 +238,12 @@ def test_a_correct_program_is_quiet_and_unchanged(program, changes, tmp_path):
     assert weights == last_output(script)
 
 
-@pytest.mark.parametrize(("program", "changes", "expected"), cases(MISTAKES))
-def test_a_mistake_is_found_on_the_users_line(program, changes, expected, tmp_path):
+@pytest.mark.parametrize(
+    "name", slow_except(["lightning-interval-step", "trainer-shifted", "skorch-rate"], MISTAKES)
+)
+def test_a_mistake_is_found_on_the_users_line(name, tmp_path):
+    program, changes, (rule, line, remedy) = MISTAKES[name]
     script = planted(tmp_path, program, changes)
-    rule, line, remedy = expected
     findings = watched(script)[0].findings
     assert [finding.rule for finding in findings] == [rule]
     assert line in source_line(script, findings[0].line)

@@ -7,9 +7,8 @@ import psutil
 import pytest
 from launching import PROGRAMS, finish, free_port, sleuth, start
 from planting import planted
+from selection import slow_except
 from watching import marked_lines
-
-pytestmark = pytest.mark.slow
 
 DDP = PROGRAMS / "ddp.py"
 TWO = ("--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2")
@@ -34,7 +33,7 @@ def alive(folder):
     return list(filter(running, pids))
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", slow_except(["torchrun"], LAUNCHERS))
 def test_one_report_names_the_ranks(launcher, tmp_path):
     done = sleuth(tmp_path, "run", *LAUNCHERS[launcher], "--bypass")
     assert done.status == 0, done.stderr
@@ -51,6 +50,7 @@ def test_a_correct_job_is_quiet_and_computes_the_same_bits(tmp_path):
     assert done.report["checks"]["ranks-diverged"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_fault_of_one_rank_is_pinned_on_it(tmp_path):
     done = sleuth(tmp_path, "run", *LAUNCHERS["fork"], "--forgetful", "1")
     assert [(f["rule"], f["ranks"]) for f in done.report["findings"]] == [
@@ -59,6 +59,7 @@ def test_a_fault_of_one_rank_is_pinned_on_it(tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn", "fork"])
+@pytest.mark.slow
 def test_steps_ends_every_rank_before_it_can_save(launcher, tmp_path):
     done = sleuth(tmp_path, "run", "--steps", "20", *LAUNCHERS[launcher], "--epochs", "1000000")
     assert (done.status, done.report["steps"]) == (0, 20), done.stderr
@@ -66,6 +67,7 @@ def test_steps_ends_every_rank_before_it_can_save(launcher, tmp_path):
     assert not (tmp_path / "checkpoint").exists()
 
 
+@pytest.mark.slow
 def test_stop_on_ends_a_rank_that_is_stuck(tmp_path):
     options = ("--bypass", "--epochs", "1000000", "--stall", "3")
     done = sleuth(tmp_path, "run", "--stop-on", "error", *LAUNCHERS["torchrun"], *options)
@@ -90,6 +92,7 @@ def two_nodes(folder, shared, ours=(), theirs=()):
     return done
 
 
+@pytest.mark.slow
 def test_nodes_share_a_folder_that_an_earlier_job_has_used(tmp_path):
     shared = [tmp_path / "runs"] * 2
     two_nodes(tmp_path, shared, ["--steps", "12"], ["--bypass"])
@@ -104,12 +107,14 @@ def test_nodes_share_a_folder_that_an_earlier_job_has_used(tmp_path):
     assert sleuth(tmp_path, "report", shared[0] / "job-1").found == first.found
 
 
+@pytest.mark.slow
 def test_a_node_says_which_ranks_it_did_not_see(tmp_path):
     node, _ = two_nodes(tmp_path, [tmp_path / "a", tmp_path / "b"])
     assert "1 rank of 2 left no trace" in " ".join(node.stderr.split())
 
 
 @pytest.mark.parametrize("mistake", [False, True], ids=["correct", "unprepared-loader"])
+@pytest.mark.slow
 def test_accelerate_launch(mistake, tmp_path):
     # Accelerate starts several processes on a CPU only through MPI, or with this option.
     changes = {"in loader:": "in whole:"} if mistake else {}
@@ -126,6 +131,7 @@ def test_accelerate_launch(mistake, tmp_path):
     [("", []), ("use_distributed_sampler=False,", ["ranks-share-data"])],
     ids=["correct", "no-sampler"],
 )
+@pytest.mark.slow
 def test_lightning_starts_its_own_ranks(options, expected, tmp_path):
     changes = {"accumulate_grad_batches=2,": f"devices=2, strategy='ddp', {options}"}
     done = sleuth(tmp_path, "run", planted(tmp_path, "lightning_module.py", changes))
