@@ -1,6 +1,9 @@
 """Tells you why your PyTorch training does not work.
 
 The names in `__all__` are the public API. Every submodule is private.
+
+PYTEST_DONT_REWRITE: under `gradsleuth run -m pytest`, pytest would warn that its plugin's package
+is already imported, and a suite that turns warnings into errors would stop.
 """
 
 import importlib

@@ -71,6 +71,10 @@ def test_every_command_of_the_wheel_works_and_diagnose_and_fix_do_so_confined(tm
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     assert_every_command_works(programs, tmp_path)
+    # pytest treats the package of an installed plugin as it does no editable one.
+    (suite := tmp_path / "test_it.py").write_text("def test_it(): pass")
+    strict = ("-m", "pytest", "-Werror::pytest.PytestWarning", suite)
+    assert "1 passed in" in call(programs / "gradsleuth", "run", *strict, folder=tmp_path)
 
 
 @pytest.mark.slow

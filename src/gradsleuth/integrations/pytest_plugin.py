@@ -1,7 +1,10 @@
-"""`@pytest.mark.gradsleuth`. pytest loads this file in every suite, so it imports only pytest."""
+"""`@pytest.mark.gradsleuth`.
 
-from collections.abc import Generator, Iterable
-from typing import Any
+pytest loads this file in every suite of the environment. So it imports only pytest, and uses
+nothing that pytest 6 or pluggy 0.13 lacks: a hook wrapper there cannot fail a test.
+"""
+
+from __future__ import annotations
 
 import pytest
 
@@ -14,39 +17,19 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-# The newer `wrapper=True` would stop every suite on a pytest that predates it.
-@pytest.hookimpl(hookwrapper=True, trylast=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
     marker = item.get_closest_marker("gradsleuth")
     if marker is None:
-        yield
         return
-    from gradsleuth.errors import UsageError
+    from gradsleuth.integrations.watched_test import run_watched
 
-    try:
-        watch = _watch(*marker.args, **marker.kwargs)
-    except (UsageError, TypeError) as error:
-        (yield).force_exception(_failure(f"@pytest.mark.gradsleuth: {error}"))
-        return
-    watch.__enter__()
-    outcome = yield
-    watch.__exit__(*(outcome.excinfo or (None, None, None)))
-    if outcome.excinfo is None and watch.failed:
-        outcome.force_exception(_failure(watch.text()))
-    elif watch.findings:
-        item.add_report_section("call", "gradsleuth", watch.text())
+    plain = item.runtest
 
+    def watched() -> None:
+        __tracebackhide__ = True
+        # A plugin that repeats the test comes through the hook again.
+        item.runtest = plain  # type: ignore[method-assign]
+        run_watched(item, marker)
 
-def _watch(
-    fail_on: str | None = None,
-    *,
-    select: Iterable[str] | None = None,
-    ignore: Iterable[str] | None = None,
-) -> Any:
-    from gradsleuth.integrations.watched_test import WatchedTest
-
-    return WatchedTest(fail_on, select, ignore)
-
-
-def _failure(text: str) -> BaseException:
-    return pytest.fail.Exception(text, pytrace=False)
+    item.runtest = watched  # type: ignore[method-assign]

@@ -1,6 +1,10 @@
 """The watch around a test that is marked `gradsleuth`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+
+import pytest
 
 from gradsleuth.config import LEVELS
 from gradsleuth.errors import UsageError
@@ -8,9 +12,31 @@ from gradsleuth.integrations.watch import Watch
 from gradsleuth.report.terminal import tally
 
 
+def run_watched(item: pytest.Item, marker: pytest.Mark) -> None:
+    __tracebackhide__ = True
+    try:
+        watch = WatchedTest(*marker.args, **marker.kwargs)
+    except (UsageError, TypeError) as error:
+        problem = f"@pytest.mark.gradsleuth: {error}"
+        raise pytest.fail.Exception(problem, pytrace=False) from None
+    try:
+        with watch:
+            item.runtest()
+    except BaseException:
+        watch.attach_to(item)
+        raise
+    if watch.failed:
+        pytest.fail(watch.text(), pytrace=False)
+    watch.attach_to(item)
+
+
 class WatchedTest(Watch):
     def __init__(
-        self, fail_on: str | None, select: Iterable[str] | None, ignore: Iterable[str] | None
+        self,
+        fail_on: str | None = None,
+        *,
+        select: Iterable[str] | None = None,
+        ignore: Iterable[str] | None = None,
     ) -> None:
         if fail_on is not None and fail_on not in LEVELS:
             raise UsageError(f'fail_on must be "error" or "warning", not {fail_on!r}')
@@ -20,6 +46,10 @@ class WatchedTest(Watch):
     @property
     def failed(self) -> bool:
         return self._finished.reaches(self._level) or not self.steps
+
+    def attach_to(self, item: pytest.Item) -> None:
+        if self._result is not None and self.findings:
+            item.add_report_section("call", "gradsleuth", self.text())
 
     def text(self) -> str:
         """pytest quotes the first line in its summary."""
