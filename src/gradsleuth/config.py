@@ -3,8 +3,9 @@
 import codecs
 import difflib
 import re
+import reprlib
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,12 @@ from gradsleuth.errors import UsageError
 from gradsleuth.rules.catalogue import catalogue, families
 
 LEVELS = ("error", "warning")
+# The largest projects' files are a few hundred kilobytes, and parsing takes a second a megabyte.
+MAX_BYTES = 4_000_000
+_TABLE = ("tool", "gradsleuth")
+_KEYS = ("select", "ignore", "fail-on", "stop-on")
+# A word this close to one of ours has a slip or two of the keyboard in it.
+_ALIKE = 0.8
 _COMMENT = re.compile(r"#\s*gradsleuth\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?", re.IGNORECASE)
 
 
@@ -97,18 +104,47 @@ def _suggestion(name: str, known: Iterable[str]) -> str:
 
 def _read(path: Path) -> Config | None:
     try:
+        if not path.is_file():
+            return None
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is too large to hold settings: over {MAX_BYTES:,} bytes")
         text = _decode(path.read_bytes())
     except OSError:
         return None
-    # A file that is not ours to judge must not stop the run.
-    if not re.search(r"^[^#\n]*gradsleuth", text, re.MULTILINE):
-        return None
     try:
-        tools = tomllib.loads(text).get("tool")
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = tomllib.loads(text)
+    # An integer of thousands of digits is a plain ValueError.
+    except (ValueError, RecursionError) as error:
+        # A file that is not ours to judge must not stop the run.
+        if not re.search(r"^[^#\n]*gradsleuth", text, re.MULTILINE | re.IGNORECASE):
+            return None
         raise UsageError(f"{path} is not valid TOML: {error}") from None
-    table = tools.get("gradsleuth") if isinstance(tools, dict) else None
+    tables = dict(_tables(document))
+    for name, table in tables.items():
+        if name != _TABLE and _meant_for_us(name, table):
+            written = ".".join(f'"{part}"' if "." in part else part for part in name)
+            raise UsageError(f"{path}: [{written}] is not read. Did you mean [tool.gradsleuth]?")
+    table = tables.get(_TABLE[:1], {}).get(_TABLE[1])
     return None if table is None else _settings(table, f"[tool.gradsleuth] in {path}")
+
+
+def _tables(
+    table: dict[str, Any], name: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+    """Each table and its name, down to those that stand one level deeper than ours."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield (*name, key), value
+            if len(name) < len(_TABLE):
+                yield from _tables(value, (*name, key))
+
+
+def _meant_for_us(name: tuple[str, ...], table: dict[str, Any]) -> bool:
+    """The name alone does not tell: Poetry and uv give a dependency a table of its own."""
+    word = name[-1].rpartition(".")[2].lower()
+    return bool(difflib.get_close_matches(word, ["gradsleuth"], cutoff=_ALIKE)) and any(
+        difflib.get_close_matches(key.lower(), _KEYS, cutoff=_ALIKE) for key in table
+    )
 
 
 def _decode(data: bytes) -> str:
@@ -120,12 +156,11 @@ def _decode(data: bytes) -> str:
 def _settings(table: Any, where: str) -> Config:
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table")
-    keys = ("select", "ignore", "fail-on", "stop-on")
     settings: dict[str, Any] = {}
     for written, value in table.items():
         key = written.replace("_", "-")
-        if key not in keys:
-            advice = _suggestion(key, keys) or f"The keys are {', '.join(keys)}."
+        if key not in _KEYS:
+            advice = _suggestion(key.lower(), _KEYS) or f"The keys are {', '.join(_KEYS)}."
             raise UsageError(f"{where}: unknown key `{written}`. {advice}")
         if key in ("select", "ignore"):
             values = [value] if isinstance(value, str) else value
@@ -133,6 +168,9 @@ def _settings(table: Any, where: str) -> Config:
                 raise UsageError(f"{where}: `{written}` must be a list of rule or family names")
             value = rule_names(values, where)
         elif value not in LEVELS:
-            raise UsageError(f'{where}: `{written}` must be "error" or "warning", not {value!r}')
-        settings[key.replace("-", "_")] = value
+            given = f", not {reprlib.repr(value)}" if isinstance(value, str) else ""
+            raise UsageError(f'{where}: `{written}` must be "error" or "warning"{given}')
+        if (field := key.replace("-", "_")) in settings:
+            raise UsageError(f"{where}: `{key}` is set twice, once with `_` and once with `-`")
+        settings[field] = value
     return Config(**settings)

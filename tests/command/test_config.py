@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -79,13 +80,72 @@ def test_flags_win():
         ("ignore = 3", "must be a list"),
         ('fail-on = "always"', 'must be "error" or "warning"'),
         ("ignore = [", "is not valid TOML"),
+        ('fail-on = "error"\nfail_on = "warning"', "`fail-on` is set twice"),
+        (f"fail-on = {'9' * 5000}", "is not valid TOML"),
+        (f"fail-on = 0x{'f' * 5000}", 'must be "error" or "warning"'),
+        (f"ignore = {'[' * 5000}", "is not valid TOML"),
+        (f"fail-on{'.a' * 2000} = 1", "pyproject.toml"),
     ],
+    ids=lambda text: text[:24],
 )
 def test_a_bad_setting_is_one_clear_message(line, message, capsys):
     Path("pyproject.toml").write_text(f"[tool.gradsleuth]\n{line}\n")
     assert main(["run", "train.py"]) == 2
     [printed] = capsys.readouterr().err.splitlines()
     assert message in printed and "pyproject.toml" in printed
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "tools.gradsleuth",
+        "tool.GradSleuth",
+        "Tool.gradsleuth",
+        "gradsleuth",
+        "tool.gradslueth",
+        "tool.grad-sleuth",
+        "tool.grad_slueth",
+        '"tool.gradsleuth"',
+        "project.tool.gradsleuth",
+        "tool.poetry.gradsleuth",
+    ],
+)
+@pytest.mark.parametrize("beside", ["", SETTINGS], ids=["alone", "beside the right one"])
+def test_a_misspelt_table_is_not_passed_over(table, beside):
+    with pytest.raises(UsageError, match=re.escape(f"[{table}] is not read. Did you mean [tool.")):
+        settings_from(f'{beside}[{table}]\nfail_on = "error"\n')
+
+
+def test_other_tables_that_name_us_or_share_our_keys_are_left_alone():
+    text = """
+        [project]
+        dependencies = ["gradsleuth"]
+        [dependency-groups]
+        gradsleuth = ["gradsleuth"]
+        [tool.uv.sources]
+        gradsleuth = { path = "../gradsleuth", editable = true }
+        [dependencies.gradsleuth]
+        version = "*"
+        extras = ["notebook"]
+        [tool.ruff]
+        select = ["E"]
+        [tool.gradient]
+        ignore = []
+    """
+    assert settings_from(text) == Config()
+
+
+def test_a_huge_file_is_refused_unread():
+    with open("pyproject.toml", "wb") as file:
+        file.truncate(3_000_000_000)
+    with pytest.raises(UsageError, match=r"pyproject\.toml is too large"):
+        load_config(Path.cwd())
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_of_that_name_is_not_waited_for():
+    os.mkfifo("pyproject.toml")
+    assert load_config(Path.cwd()) == Config()
 
 
 @settings(
