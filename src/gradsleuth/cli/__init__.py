@@ -15,9 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = importlib.import_module(f"{__name__}.{arguments.command}").main(arguments)
     except UsageError as error:
-        from gradsleuth.report.text import printable
+        from gradsleuth.report.text import inert, printable
 
-        print(f"gradsleuth: {printable(str(error))}", file=sys.stderr)
+        print(f"gradsleuth: {inert(printable(str(error)))}", file=sys.stderr)
         return USAGE_STATUS
     except KeyboardInterrupt:
         return 130

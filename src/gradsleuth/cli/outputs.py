@@ -105,12 +105,14 @@ def show_result(result: Result, arguments: argparse.Namespace, terminal: Termina
     if arguments.output_format == "full":
         terminal.report(result, arguments.verbose)
         return
-    render = one_line.annotations if arguments.output_format == "github" else one_line.concise
     # The script may have left a progress bar's line unfinished.
-    lines = [*([] if arguments.command == "report" else [""]), *render(result)]
+    terminal.show([] if arguments.command == "report" else [""])
+    if arguments.output_format == "github":
+        terminal.annotate(one_line.annotations(result))
+    else:
+        terminal.show(one_line.concise(result))
     if result.steps or result.findings:
-        lines.append(closing_line(result))
-    terminal.show(lines)
+        terminal.show([closing_line(result)])
 
 
 def fails(result: Result, config: Config) -> bool:

@@ -17,6 +17,8 @@ def concise(result: Result) -> Iterator[str]:
     for finding in result.findings:
         whole = f"{script_of(result) or 'gradsleuth'}:1:1"
         where = location(finding.span, result) if finding.span else whole
+        # So that editors still find the file, and no CI runner takes its name for a command.
+        where = f"./{where}" if where.lstrip().startswith(":") else where
         yield printable(f"{where}: {finding.severity}: {finding.message} [{finding.rule}]")
     yield from (printable(f"gradsleuth: {problem}") for problem in result.problems)
 

@@ -13,6 +13,7 @@ from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import remarks
 from gradsleuth.report.places import place_of, repository_root, script_of
 from gradsleuth.report.text import printable
+from gradsleuth.trace.cells import split_cell
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -58,9 +59,11 @@ def _rule(name: str, page: str) -> dict[str, Any]:
 def _result(finding: Finding, result: Result, root: str) -> dict[str, Any]:
     lines = [finding.message, *(f"{label}: {text}" for label, text in remarks(finding))]
     span = finding.span
-    # GitHub drops a result that has no place.
-    if span is None and (script := script_of(result)):
-        span = Span(os.path.normpath(os.path.join(result.root, script)), 1)
+    # GitHub drops a result that has no place. A command such as `-m train` names no script.
+    if span is None and (script := script_of(result) or next(iter(result.code.texts), None)):
+        span = Span(os.path.normpath(os.path.join(result.root, split_cell(script)[0])), 1)
+    elif span is not None and (cell := split_cell(span.file)[1]) is not None:
+        lines[0] = f"cell {cell}, line {span.line}: {lines[0]}"
     return {
         "ruleId": finding.rule,
         "level": finding.severity,
@@ -87,7 +90,8 @@ def _location(span: Span, result: Result, root: str) -> dict[str, Any]:
             "endColumn": place.end_column,
         }
     else:
-        # A region would count the lines of the notebook's JSON.
+        # A region counts the lines of the notebook's JSON, and GitHub refuses a result without one.
+        physical["region"] = {"startLine": 1}
         label = f"cell {place.cell}, line {place.line}: {label}".removesuffix(": ")
     return {"physicalLocation": physical, **({"message": _message(label)} if label else {})}
 

@@ -16,7 +16,7 @@ from gradsleuth.phrases import count, listed
 from gradsleuth.report import health
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.report.excerpt import MAX_LINE, Screen
-from gradsleuth.report.text import printable
+from gradsleuth.report.text import inert, printable
 
 MIN_WIDTH = 20
 MAX_WIDTH = 100
@@ -52,7 +52,11 @@ class Terminal:
                 self._console.print(
                     Text(printable(line)) if isinstance(line, str) else line, soft_wrap=True
                 )
-        self._write(capture.get())
+        self._write(inert(capture.get()))
+
+    def annotate(self, commands: Iterable[str]) -> None:
+        """The only lines that a CI runner is meant to obey."""
+        self._write("".join(f"{command}\n" for command in commands))
 
     def _write(self, text: str) -> None:
         stream = self._console.file
