@@ -18,6 +18,18 @@ from gradsleuth.rerun.printed import printed_scores
         ("val/rmse=1e-3 test_r2 -0.017", {"val/rmse": 0.001, "test_r2": -0.017}),
         ("loss 0.3 train_acc 0.9 train accuracy 0.9 lr 0.1 accumulation 4", {}),
         ("accuracy 9712/10000", {}),
+        ("test accuracy 9712/10000", {}),
+        ("val_acc 0.93/0.95", {"val_acc": 0.93}),
+        ("train/val acc 0.99/0.93", {}),
+        ("acc 0.99/0.93", {}),
+        ("val_mse 12,345.5, val_mae 3,4", {"val_mse": 12345.5, "val_mae": 3}),
+        ("val_acc 0.93s", {}),
+        ("epoch 3 train loss 0.21 acc 0.99", {}),
+        ("Train: loss 0.21, accuracy 0.99", {}),
+        ("trainAcc=0.99 valAcc=0.9", {"valAcc": 0.9}),
+        ("train loss 0.2 acc 0.99 | val loss 0.4 acc 0.8", {"val loss": 0.4, "val acc": 0.8}),
+        ("step 9 acc 0.99\n[Test] acc tensor(0.8)", {"Test acc": 0.8}),
+        ("accuracy 0.8", {"accuracy": 0.8}),
     ],
 )
 def test_only_scores_of_a_known_direction_are_read(output, scores):

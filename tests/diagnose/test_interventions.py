@@ -53,3 +53,44 @@ def test_an_intervention_equals_its_edit(intervention, fault, remedy):
         weights = train(**fault)
     torch.testing.assert_close(weights, train(**fault | remedy))
     assert not torch.allclose(weights, train(**fault))
+
+
+def train_steeply(style, clip):
+    torch.manual_seed(0)
+    x, model = torch.randn(32, 8), nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, fused=style == "fused and scaled")
+    scaler = torch.amp.GradScaler("cpu", enabled=style.endswith("scaled"))
+
+    def closure():
+        scaler.scale(nn.functional.mse_loss(model(x), 100 * x[:, :1])).backward()
+        if clip:
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+
+    for _ in range(4):
+        optimizer.zero_grad()
+        if style == "closure":
+            optimizer.step(closure)
+        elif style == "accumulated, closure by name":
+            nn.functional.mse_loss(model(x), 100 * x[:, 1:2]).backward()
+            optimizer.step(closure=closure)
+        else:
+            closure()
+            scaler.step(optimizer)
+            scaler.update()
+    return model.weight.detach()
+
+
+@pytest.mark.parametrize(
+    "style", ["closure", "accumulated, closure by name", "scaled", "fused and scaled"]
+)
+def test_clipping_reaches_the_gradients_that_the_step_applies(style):
+    session = Session(
+        Plan(observers=(INTERVENER,), intervention=Intervention("clip")), lambda _: None
+    )
+    try:
+        weights = train_steeply(style, clip=False)
+    finally:
+        session.close("exit")
+    torch.testing.assert_close(weights, train_steeply(style, clip=True))
+    assert not torch.allclose(weights, train_steeply(style, clip=False))

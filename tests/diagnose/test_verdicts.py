@@ -13,6 +13,7 @@ from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.rerun.comparison import compare
 from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.rerun.inside.seeds import STRIDE
 from gradsleuth.sandbox.confine import why_unconfined
 
 pytestmark = pytest.mark.slow
@@ -78,7 +79,7 @@ def test_a_gain_that_leaves_the_fault_confirms_nothing_and_a_ruling_is_applied(
 )
 def test_a_small_gap_is_settled_over_further_seeds(tmp_path, scores, outcome):
     def scoring(values):
-        line = f"print('test_f1', {values}[torch.initial_seed() - 7])"
+        line = f"print('test_f1', {values}[torch.initial_seed() // {STRIDE}])"
         return script(before="torch.manual_seed(7)", epochs=1, after=line)
 
     with executing(tmp_path, scoring((0.5, 0.5, 0.5))) as (executor, baseline):

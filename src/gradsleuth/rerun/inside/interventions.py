@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gradsleuth.probe.events import Call, Forward, Observer, Step
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.torch_api import internals
 
 # The inputs' mean and spread are fixed once this many rows have been seen.
 STATISTICS_ROWS = 1000
@@ -66,23 +68,39 @@ class Intervener(Observer):
         self._kind, self._factor = probe.plan.intervention.kind, probe.plan.intervention.factor
         self._seen: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._saved: list[tuple[dict[str, Any], str, Any]] = []
+        self._hooks = [register_optimizer_step_pre_hook(self._clip)] if self._kind == "clip" else []
+
+    def on_finish(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _clip(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """With a closure, as Lightning gives, the gradients do not exist until it has run."""
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            return _clip(optimizer, self._factor)
+
+        def clipping() -> Any:
+            loss = closure()
+            _clip(optimizer, self._factor)
+            return loss
+
+        if len(args) > 1:
+            return (args[0], clipping, *args[2:]), kwargs
+        return args, {**kwargs, "closure": clipping}
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if self._kind not in ("standardise", "fill") or call.module in self._seen:
             return
         self._seen.add(call.module)
         # A deep copy of the model has brought its hook along.
-        hooked = any(isinstance(h, _InputHook) for h in call.module._forward_pre_hooks.values())
+        hooks = internals.own(call.module, "_forward_pre_hooks").values()
+        hooked = any(isinstance(h, _InputHook) for h in hooks)
         if not hooked and call.input is not None and not call.input.requires_grad:
             call.module.register_forward_pre_hook(_InputHook(self._kind))
 
     def before_step(self, step: Step) -> None:
-        if self._kind == "clip":
-            gradients = [p.grad for p in _parameters(step) if p.grad is not None]
-            norm = torch.nn.utils.get_total_norm(gradients)
-            for gradient in gradients:
-                gradient.mul_((self._factor / norm).clamp(max=1.0))
-        elif setting := _SETTINGS.get(self._kind):
+        if setting := _SETTINGS.get(self._kind):
             # For this step only, so that a scheduler goes on from the script's own values.
             groups = [group for group in step.fit.param_groups() if setting in group]
             self._saved = [(group, setting, group[setting]) for group in groups]
@@ -96,6 +114,19 @@ class Intervener(Observer):
         if self._kind == "clear":
             for parameter in _parameters(step):
                 parameter.grad = None
+
+
+def _clip(optimizer: Any, limit: float) -> None:
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    # A fused optimizer is given the GradScaler's factor, and gradients that still hold it.
+    if (scale := getattr(optimizer, "grad_scale", None)) is not None:
+        limit *= float(scale)
+    norm = torch.nn.utils.get_total_norm(
+        [g.coalesce().values() if g.is_sparse else g for g in gradients]
+    )
+    for gradient in gradients:
+        gradient.mul_((limit / norm).clamp(max=1.0))
 
 
 def _parameters(step: Step) -> Iterator[torch.Tensor]:
