@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments import patches
 from gradsleuth.experiments.checks.examples import data_in, hard_target
 from gradsleuth.experiments.losses import LossCall, loss_call
 from gradsleuth.experiments.places import user_place
@@ -16,7 +15,7 @@ from gradsleuth.experiments.tape.ops import LossKind
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
 from gradsleuth.probe.events import Call, Forward, Loss, Op
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api import internals, replaying
 from gradsleuth.trace.experiments import Place
 
 # Of a step that accumulates more batches, the rest are left out.
@@ -50,7 +49,7 @@ class Collector:
             recording.rows.skip()
         wanted = not recording.rows.full and not internals.compiler_was_used()
         if wanted and not self._watching:
-            self._indexing.enter_context(patches.torch_functions(self._torch_function))
+            self._indexing.enter_context(replaying.torch_functions(self._torch_function))
         elif not wanted:
             self._indexing.close()
         self._watching = wanted
@@ -118,6 +117,6 @@ class Collector:
     def _torch_function(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         if func is Tensor.__getitem__ and self._probe.local.forward is None:
-            with patches.unrecorded():
+            with replaying.unrecorded():
                 self._sampling.saw_indexing(args[0], args[1], result)
         return result

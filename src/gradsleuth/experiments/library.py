@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map_only
 
 from gradsleuth.experiments.checks import gradients, overfit, rates
 from gradsleuth.experiments.checks.ignored import check_inputs_used
@@ -19,6 +18,7 @@ from gradsleuth.experiments.checks.mixing import check_batch_mixing
 from gradsleuth.experiments.state import borrowed, clone_optimizer, no_autocast, parameters_of
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape
 from gradsleuth.experiments.tape.recorder import Recorder
+from gradsleuth.probe.torch_api import replaying
 from gradsleuth.trace.experiments import Dependence, GradientCheck, Overfit, RateSweep, Result
 
 Loss = Callable[..., Tensor]
@@ -173,7 +173,7 @@ def _own_copy(batch: Any, device: torch.device) -> Any:
     def copy(tensor: Tensor) -> Tensor:
         return tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad)
 
-    return tree_map_only(Tensor, copy, dict(batch) if isinstance(batch, Mapping) else batch)
+    return replaying.map_tensors(copy, dict(batch) if isinstance(batch, Mapping) else batch)
 
 
 def _loss_of(model: nn.Module, batch: Any, loss: Loss | None) -> Tensor:

@@ -38,10 +38,6 @@ def is_validating() -> bool:
     )
 
 
-def is_torchs(code: CodeType) -> bool:
-    return code.co_filename.startswith(_TORCH)
-
-
 def definition(code: CodeType) -> Place | None:
     if _package_of(code.co_filename) != USER:
         return None

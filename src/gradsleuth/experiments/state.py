@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from gradsleuth.probe.torch_api import replaying
+
 
 @contextmanager
 def private_randomness(tensors: Iterable[Tensor]) -> Iterator[None]:
@@ -45,7 +47,7 @@ def borrowed(modules: Iterable[nn.Module], others: Iterable[Tensor] = ()) -> Ite
     parts = [part for module in modules for part in module.modules()]
     tensors = {id(tensor): tensor for tensor in others}
     for part in parts:
-        held = [*part._parameters.values(), *part._buffers.values(), *vars(part).values()]
+        held = [*part.parameters(recurse=False), *part.buffers(recurse=False), *vars(part).values()]
         tensors.update({id(t): t for t in held if isinstance(t, Tensor) and _is_owned(t)})
     with ExitStack() as stack:
         stack.enter_context(private_randomness(tensors.values()))
@@ -55,7 +57,7 @@ def borrowed(modules: Iterable[nn.Module], others: Iterable[Tensor] = ()) -> Ite
             stack.callback(_restore_tensor, tensor, tensor.data, tensor.grad, tensor.requires_grad)
             tensor.data, tensor.grad = tensor.data.clone(), None
             # A graph that the user has yet to run backward through checks this counter.
-            stack.enter_context(torch.autograd._unsafe_preserve_version_counter(tensor))
+            stack.enter_context(replaying.same_version(tensor))
         yield
 
 

@@ -40,7 +40,11 @@ EXPERIMENT_SHARE = 0.2
 # The end of each stream is kept: a script's last figures, or its traceback.
 TAIL_BYTES = 16 * 1024
 
-_PRELUDES = ("gradsleuth.sandbox.redirect:prelude", "gradsleuth.rerun.inside.seeds:prelude")
+_PRELUDES = (
+    "gradsleuth.sandbox.redirect:prelude",
+    "gradsleuth.rerun.inside.seeds:prelude",
+    "gradsleuth.rerun.inside.eager:prelude",
+)
 _FINAL_SCORER = "gradsleuth.rerun.inside.final_score:FinalScorer"
 _INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
@@ -214,8 +218,7 @@ class Executor:
         (folder := Path(shadow.root, "run")).mkdir()
         write_plan(folder, plan)
         env = watched_environment(folder, environment(shadow, access, os.environ))
-        # Compiled code is looked into by running it eagerly.
-        env |= {"TORCHDYNAMO_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
+        env |= {"PYTHONUNBUFFERED": "1"}
         if self._input_start is not None:
             os.lseek(0, self._input_start, os.SEEK_SET)
         has_input = self._first is None or self._input_start is not None

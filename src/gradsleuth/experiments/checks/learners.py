@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.losses import LossCall, loss_call
-from gradsleuth.experiments.patches import patched, torch_functions
 from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, needed_for
 from gradsleuth.experiments.tape.replay import Program, gradients_from, with_fresh_noise
+from gradsleuth.probe.torch_api.replaying import patched, torch_functions
 
 # What torch raises, or a replay of it, when it is given NaN.
 REFUSALS = (RuntimeError, ValueError, AssertionError, Inconclusive)

@@ -8,6 +8,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from gradsleuth.experiments.tape.memory import COPIES_OF_ACTIVATIONS, describe
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape, View
+from gradsleuth.probe.torch_api import internals, replaying
 
 # Copies of frozen weights, which the tapes of one training share.
 Frozen = dict[tuple[object, ...], Tensor]
@@ -80,7 +81,7 @@ class Buffers:
     def constant(self, tensor: Tensor) -> Tensor:
         if tensor.layout != torch.strided:
             return self.keep(tensor)
-        if isinstance(tensor, nn.Parameter) or isinstance(tensor._base, nn.Parameter):
+        if isinstance(tensor, nn.Parameter) or isinstance(internals.base_of(tensor), nn.Parameter):
             return self._frozen_copy(tensor)
         known = self._constants.setdefault(storage_of(tensor), {})
         key = (
@@ -151,4 +152,4 @@ def _extent(tensor: Tensor) -> tuple[int, int]:
 def _size(tensor: Tensor) -> int:
     if tensor.layout == torch.strided:
         return tensor.nbytes
-    return tensor._nnz() * (tensor.itemsize + 16)
+    return replaying.stored_values(tensor) * (tensor.itemsize + 16)

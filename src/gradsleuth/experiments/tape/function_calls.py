@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.places import definition, is_torchs, user_place
+from gradsleuth.experiments.places import definition, user_place
 from gradsleuth.experiments.tape.ops import FunctionCall, Op
 from gradsleuth.experiments.tape.writer import Writer
+from gradsleuth.probe.torch_api import internals, replaying
 
 Gradients = Sequence[Tensor | None]
 
@@ -20,11 +21,11 @@ def begin_call(writer: Writer, cls: Any, args: Sequence[Any]) -> FunctionCall | 
         return None
     tensors = {i: arg for i, arg in enumerate(args) if isinstance(arg, Tensor)}
     views = {i: view for i, tensor in tensors.items() if (view := writer.buffers.find(tensor))}
-    moving = {i for i in views if tensors[i].requires_grad and torch.is_grad_enabled()}
+    moving = {i for i in views if tensors[i].requires_grad}
     writer.function_cuts = {view.buffer for view in views.values()}
     writer.function_cuts -= {views[i].buffer for i in moving}
     code = _backward_code(cls)
-    if not moving or (is_torchs(code) and "_library" not in code.co_filename):
+    if not moving or replaying.is_torchs_backward(code):
         return None
     call = FunctionCall(cls.__name__, user_place(), definition(code))
     call.forward = range(writer.position, writer.position)
@@ -33,30 +34,28 @@ def begin_call(writer: Writer, cls: Any, args: Sequence[Any]) -> FunctionCall | 
 
 
 def end_call(
-    writer: Writer,
-    call: FunctionCall,
-    args: Sequence[Any],
-    result: Any,
-    while_recording: Callable[[Callable[..., None]], Callable[..., None]],
+    writer: Writer, call: FunctionCall, args: Sequence[Any], result: Any, node: int
 ) -> None:
-    def taps(values: Sequence[Any]) -> list[Op | None]:
-        return [writer.tap(value) if isinstance(value, Tensor) else None for value in values]
-
-    outputs = result if isinstance(result, tuple) else (result,)
-    node = next((o.grad_fn for o in outputs if isinstance(o, Tensor) and o.grad_fn), None)
-    if node is None:
-        return
-    call.outputs = taps(outputs)
+    call.outputs = _taps(writer, result if isinstance(result, tuple) else (result,))
     call.forward = range(call.forward.start, writer.position)
     # Autograd reports one gradient for each argument that is a tensor.
-    positions = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
+    writer.awaited[node] = call, [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
+
+
+def follow_backward(
+    writer: Writer, node: Any, while_recording: Callable[[Callable[..., None]], Callable[..., None]]
+) -> None:
+    """If this graph node is that of a recorded call, mark its backward pass when it comes."""
+    if (awaited := writer.awaited.pop(internals.sequence_nr(node), None)) is None:
+        return
+    call, positions = awaited
 
     def before_backward(gradients: Gradients) -> None:
         call.backward = range(writer.position, writer.position)
-        call.output_gradients = taps(gradients)
+        call.output_gradients = _taps(writer, gradients)
 
     def after_backward(gradients: Gradients, _: Gradients) -> None:
-        returned = dict(zip(positions, taps(gradients), strict=True))
+        returned = dict(zip(positions, _taps(writer, gradients), strict=True))
         call.input_gradients = {i: tap for i in call.inputs if (tap := returned[i])}
         call.backward = range(call.backward.start, writer.position)
         if call not in writer.tape.functions:
@@ -64,6 +63,10 @@ def end_call(
 
     node.register_prehook(while_recording(before_backward))
     node.register_hook(while_recording(after_backward))
+
+
+def _taps(writer: Writer, values: Sequence[Any]) -> list[Op | None]:
+    return [writer.tap(value) if isinstance(value, Tensor) else None for value in values]
 
 
 def _backward_code(cls: Any) -> Any:

@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradsleuth.experiments import patches
 from gradsleuth.experiments.losses import loss_call
 from gradsleuth.experiments.places import is_ours, user_place
 from gradsleuth.experiments.tape.buffers import Frozen, fills_storage, storage_of
-from gradsleuth.experiments.tape.function_calls import begin_call, end_call
+from gradsleuth.experiments.tape.function_calls import begin_call, end_call, follow_backward
 from gradsleuth.experiments.tape.memory import room_for_tapes
 from gradsleuth.experiments.tape.ops import Comparison, Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.replay import tensors_in
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape.verify import finish
 from gradsleuth.experiments.tape.writer import Writer
 from gradsleuth.probe.ops import autograd
-from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api import internals, replaying
 
 aten = torch.ops.aten
 
@@ -85,15 +85,16 @@ class Recorder:
         enter = self._stack.enter_context
         for index, parameter in enumerate(self._parameters):
             self._stack.callback(parameter.register_hook(self._gradient_hook(index)).remove)
-        enter(patches.replayable_kernels(self._parameters))
-        enter(patches.patched(torch.autograd, "backward", self._backward))
-        enter(patches.patched(nn.Module, "_call_impl", self._module))
-        enter(patches.patched(torch.amp.GradScaler, "scale", self._scale))
-        enter(patches.patched(Tensor, "numpy", self._to_array))
-        enter(patches.patched(Tensor, "tolist", self._to_array))
-        enter(patches.custom_functions(self._custom_function))
-        enter(patches.torch_functions(self._torch_function))
-        enter(patches.AtenOperations(self._operation))
+        enter(replaying.replayable_kernels(self._parameters))
+        enter(replaying.patched(torch.autograd, "backward", self._backward))
+        enter(replaying.module_calls(self._module))
+        enter(replaying.patched(torch.amp.GradScaler, "scale", self._scale))
+        enter(replaying.patched(Tensor, "numpy", self._to_array))
+        enter(replaying.patched(Tensor, "tolist", self._to_array))
+        enter(replaying.patched(torch, "compile", self._compile))
+        enter(replaying.custom_functions(self._custom_function))
+        enter(replaying.torch_functions(self._torch_function))
+        enter(replaying.AtenOperations(self._operation))
 
     def stop(self) -> None:
         self.discard()
@@ -109,7 +110,7 @@ class Recorder:
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
-            with patches.unrecorded():
+            with replaying.unrecorded():
                 yield
         except Inconclusive as refusal:
             self._writer, self._outcome = None, Inconclusive(refusal.reason, refusal.place)
@@ -213,21 +214,32 @@ class Recorder:
         marked = tuple(mark(name, arg) for name, arg in zip(names, args, strict=True))
         return marked, {name: mark(name, arg) for name, arg in kwargs.items()}
 
-    def _custom_function(self, apply: Callable[..., Any], cls: Any, args: Sequence[Any]) -> Any:
+    def _custom_function(
+        self, run: Callable[[], Any], cls: Any, args: Sequence[Any], node: int
+    ) -> Any:
         writer, call = self._writer, None
         if writer is None or threading.get_ident() != self._thread:
-            return apply(*args)
+            return run()
         with self._guarded():
             call = begin_call(writer, cls, args)
         writer.function_depth += 1
         try:
-            result = apply(*args)
+            result = run()
         finally:
             writer.function_depth -= 1
         if call is not None:
             with self._guarded():
-                end_call(writer, call, args, result, self._while_recording)
+                end_call(writer, call, args, result, node)
         return result
+
+    def _compile(self, compile: Any, *args: Any, **kwargs: Any) -> Any:
+        if replaying.compiles_for_itself() and threading.get_ident() == self._thread:
+            if self._writer is not None:
+                reason = "operators like `torch.cond` and `flex_attention` cannot be replayed"
+                self._outcome = Inconclusive(reason, user_place())
+            # The compiler declines to trace under a dispatch mode.
+            self.stop()
+        return compile(*args, **kwargs)
 
     def _while_recording(self, work: Callable[..., None]) -> Callable[..., None]:
         def hook(*args: Any) -> None:
@@ -263,6 +275,12 @@ class Recorder:
 
     def _backward(self, backward: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         writer = self._writer
+        # A checkpoint's inner backward pass comes on the thread of its device.
+        if writer is not None and writer.awaited:
+            with self._guarded():
+                for root in tensors_in([tensors]):
+                    for node in autograd.nodes(root):
+                        follow_backward(writer, node, self._while_recording)
         if writer is None or writer.in_backward or threading.get_ident() != self._thread:
             return backward(tensors, *args, **kwargs)
         with self._guarded():

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, View, needed_for
+from gradsleuth.probe.torch_api import replaying
 
 Buffers = dict[int, Tensor]
 # Stands in for `op.func(*args, **kwargs)`, so that an experiment can watch or change a step.
@@ -131,7 +132,7 @@ class Program:
             tensor = base.new_empty(0, dtype=dtype)
             tensor.set_(base.untyped_storage(), offset, view.shape, view.stride)
         tensor = tensor.conj() if view.conjugated else tensor
-        return torch._neg_view(tensor) if view.negated else tensor
+        return replaying.negated_view(tensor) if view.negated else tensor
 
     def _store(self, op: Op, result: Any, memory: Buffers) -> None:
         if op.branch is not None and bool(result) != op.branch:

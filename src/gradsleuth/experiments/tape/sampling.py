@@ -1,17 +1,15 @@
 """Remember which rows of a dataset the latest batches hold."""
 
-import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from gradsleuth.experiments.patches import patched, unrecorded
 from gradsleuth.experiments.tape.ops import Rows
+from gradsleuth.probe.torch_api import replaying
 
 # A step takes a few tensors from its dataset, and a loader's wrapper may fetch one batch ahead.
 RECENT_TENSORS = 24
@@ -40,36 +38,13 @@ class Sampling:
                     return Rows(tuple(indices), tuple(batch.shape))
         return None
 
-    @contextmanager
-    def watching_loaders(self) -> Iterator[None]:
-        """Workers fetch ahead, so each iterator's index lists wait in line for their batches."""
-        waiting: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()
+    def watching_loaders(self) -> AbstractContextManager[None]:
+        return replaying.loader_indices(self._saw_batch)
 
-        def reset(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
-            waiting[iterator] = deque()
-            return original(iterator, *args, **kwargs)
-
-        def next_index(original: Any, iterator: Any) -> Any:
-            index = original(iterator)
-            if iterator._num_workers == 0:
-                waiting[iterator] = deque([index])
-            elif iterator in waiting and getattr(iterator, "_in_order", True):
-                waiting[iterator].append(index)
-            return index
-
-        def next_batch(original: Any, iterator: Any) -> Any:
-            batch = original(iterator)
-            if waiting.get(iterator) and isinstance(index := waiting[iterator].popleft(), list):
-                with unrecorded():
-                    for _, tensor in named_tensors("", batch):
-                        self._remember(index, tensor)
-            return batch
-
-        with ExitStack() as stack:
-            stack.enter_context(patched(_BaseDataLoaderIter, "_reset", reset))
-            stack.enter_context(patched(_BaseDataLoaderIter, "_next_index", next_index))
-            stack.enter_context(patched(_BaseDataLoaderIter, "__next__", next_batch))
-            yield
+    def _saw_batch(self, index: list[Any], batch: Any) -> None:
+        with replaying.unrecorded():
+            for _, tensor in named_tensors("", batch):
+                self._remember(index, tensor)
 
     def _remember(self, index: Any, batch: Tensor) -> None:
         plain = type(batch) is Tensor and batch.layout == torch.strided and not batch.is_nested

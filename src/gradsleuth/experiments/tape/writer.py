@@ -10,9 +10,17 @@ from torch import Tensor, nn
 
 from gradsleuth.experiments.places import is_validating, user_place
 from gradsleuth.experiments.tape.buffers import Buffers, Frozen, is_dense, storage_of
-from gradsleuth.experiments.tape.ops import Escape, Inconclusive, Input, Op, Tape, View
+from gradsleuth.experiments.tape.ops import (
+    Escape,
+    FunctionCall,
+    Inconclusive,
+    Input,
+    Op,
+    Tape,
+    View,
+)
 from gradsleuth.experiments.tape.replay import tensors_in
-from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api import internals, replaying
 
 # About a minute of recording. More means that something other than one step is being recorded.
 MAX_OPS = 300_000
@@ -31,7 +39,7 @@ class _Schema:
 
 @functools.cache
 def _schema(func: Any) -> _Schema:
-    schema = func._schema
+    schema = replaying.schema_of(func)
     written = tuple(
         (index, argument.name)
         for index, argument in enumerate(schema.arguments)
@@ -55,6 +63,8 @@ class Writer:
         self.function_cuts: set[int] = set()
         # Originals of the inputs that a model got as copies.
         self.originals: dict[object, list[Input]] = {}
+        # Custom functions whose backward is still to come, by the number of their graph node.
+        self.awaited: dict[int, tuple[FunctionCall, list[int]]] = {}
         self._model_began = False
         # Copies that torch makes beneath autograd, to resolve a conjugate or negated view.
         self._resolved: set[int] = set()
