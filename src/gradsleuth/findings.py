@@ -90,6 +90,14 @@ class Check:
 
     status: CheckStatus
     reason: str = ""
+    # False where it was skipped because the run has no place for the fault.
+    applies: bool = True
+
+    @property
+    def outcome(self) -> str:
+        if self.status != "skipped":
+            return self.status
+        return "could not be made" if self.applies else "does not apply"
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,9 @@ from hypothesis import strategies as st
 from reporting import HEALTHY, LOOP, MARKUP, MODEL, SETUP, STALE_LOOP, STEPS, result_with
 from watching import watch_script
 
-from gradsleuth.report.html.evidence import SHOWN_BY
 from gradsleuth.report.html.inline import render_inline
 from gradsleuth.report.html.page import render_page
 from gradsleuth.report.text import printable
-from gradsleuth.rules.catalogue import catalogue
 
 
 class Page(HTMLParser):
@@ -136,7 +134,3 @@ def test_no_report_holds_a_training_example(diagnosed):
     assert holds_a_row(str(script["x"][:4]))
     files = [(diagnosed.folder / name).read_text() for name in ("r.json", "r.sarif")]
     assert not any(map(holds_a_row, [page.text, json.dumps(page.figures), *files]))
-
-
-def test_every_rule_with_a_chart_of_its_own_exists():
-    assert SHOWN_BY.keys() <= catalogue().keys()

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from watching import watch_script
 
 from gradsleuth.findings import SEVERITIES, Finding, Span
-from gradsleuth.judge.triage import EFFECTS, effects_of, fold, rank
+from gradsleuth.judge.triage import effects_of, fold, rank
 from gradsleuth.rules.catalogue import catalogue
 
 
@@ -11,10 +11,21 @@ def found(rule, severity="warning", step=0, fit=None, line=1, **evidence):
     return Finding(rule, severity, "", Span("t.py", line), "", "", (), evidence, step, fit)
 
 
-def test_the_table_names_only_real_rules_and_has_no_cycle():
-    for cause, effects in EFFECTS.items():
-        assert {cause, *effects} <= catalogue().keys()
-        assert cause not in effects_of(cause)
+def test_no_rule_explains_itself():
+    assert [cause for cause in catalogue() if cause in effects_of(cause)] == []
+
+
+def test_a_cause_explains_later_stages_only_by_the_harm_that_it_does():
+    assert {"lr-too-low", "loss-at-chance"} <= effects_of("lr-collapsed")
+    assert effects_of("lr-collapsed").isdisjoint({"non-finite", "overfitting", "unscaled-inputs"})
+    assert effects_of("validating-in-train-mode") == {"batchnorm-stats-mismatch", "overfitting"}
+
+
+def test_a_cause_takes_the_worst_severity_of_what_it_explains():
+    [cause] = fold([found("lr-too-high"), found("non-finite", "error", step=9)])
+    assert (cause.rule, cause.severity) == ("lr-too-high", "error")
+    [cause] = fold([found("missing-zero-grad", "error"), found("loss-at-chance")])
+    assert cause.severity == "error"
 
 
 def test_a_chain_of_symptoms_is_one_finding():
@@ -44,7 +55,7 @@ def test_errors_come_first_and_among_them_what_ended_the_run():
     st.lists(
         st.builds(
             found,
-            st.sampled_from(sorted(EFFECTS)),
+            st.sampled_from(sorted(catalogue())),
             st.sampled_from(SEVERITIES),
             line=st.integers(1, 2),
         )
@@ -54,6 +65,10 @@ def test_every_finding_is_kept_or_named_under_a_cause(findings):
     causes = fold(findings)
     named = {rule for cause in causes for rule in (cause.rule, *cause.explains)}
     assert named == {finding.rule for finding in findings}
+    for level in (SEVERITIES[:1], SEVERITIES[:2]):
+        assert any(f.severity in level for f in causes) == any(
+            f.severity in level for f in findings
+        )
 
 
 THREE_MISTAKES = """\

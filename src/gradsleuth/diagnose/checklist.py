@@ -8,6 +8,7 @@ from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Item
 from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count, figure, listed, percent, shape
+from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.trace.experiments import GradientCheck, Overfit, RateSweep
 from gradsleuth.trace.measures import Features, LossSample
 
@@ -117,57 +118,27 @@ def _gap(run: Run, training: Training) -> str:
     return f"loss {figure(curve.final_loss)} in training, {figure(last.loss)} in validation"
 
 
-_LINES: tuple[tuple[str, _Figure, str], ...] = (
-    (
-        "loss and target format",
-        _targets,
-        "logits-as-probabilities double-softmax double-sigmoid nll-without-log-softmax "
-        "unstable-sigmoid-bce target-format labels-shifted-twice all-labels-masked "
-        "eos-masked-from-loss",
-    ),
-    (
-        "outputs and shapes",
-        _shapes,
-        "loss-broadcast wrong-class-dimension degenerate-softmax output-range constant-prediction "
-        "batch-mixing future-leak input-ignored",
-    ),
-    (
-        "gradients exist",
-        _gradients,
-        "step-without-gradients gradients-discarded grad-disabled detached-graph unused-parameter "
-        "wrong-gradient",
-    ),
-    (
-        "gradient sizes",
-        _sizes,
-        "vanishing-gradients exploding-gradients non-finite init-too-small init-too-large "
-        "missing-zero-grad accumulation-unscaled amp-missing-scaler",
-    ),
-    (
-        "optimizer's parameters",
-        _held,
-        "parameter-not-in-optimizer unregistered-tensor unregistered-module missing-step "
-        "optimizer-recreated model-recreated",
-    ),
-    ("overfits a small batch", _overfit, "cannot-overfit"),
-    ("a smaller rate", _rate(larger=False), "lr-too-high"),
-    ("a larger rate", _rate(larger=True), "lr-too-low"),
-    ("input scale", _scale, "unscaled-inputs non-finite-data"),
-    (
-        "training against validation",
-        _gap,
-        "overfitting train-val-mismatch train-val-overlap label-mapping-mismatch "
-        "validating-in-train-mode batchnorm-stats-mismatch evaluating-untrained-model",
-    ),
-)
+# A rule names the line that it fails.
+LINES: dict[str, _Figure] = {
+    "loss and target format": _targets,
+    "outputs and shapes": _shapes,
+    "gradients exist": _gradients,
+    "gradient sizes": _sizes,
+    "optimizer's parameters": _held,
+    "overfits a small batch": _overfit,
+    "a smaller rate": _rate(larger=False),
+    "a larger rate": _rate(larger=True),
+    "input scale": _scale,
+    "training against validation": _gap,
+}
 
 
 def checklist(result: Result) -> tuple[Item, ...]:
     alarms = [f for f in result.findings if f.severity != "note"]
     faults = [rule for finding in alarms for rule in (finding.rule, *finding.explains)]
     return tuple(
-        _item(result, name, describe, [rule for rule in faults if rule in rules.split()])
-        for name, describe, rules in _LINES
+        _item(result, name, describe, [f for f in faults if catalogue()[f].checklist == name])
+        for name, describe in LINES.items()
     )
 
 
@@ -181,5 +152,9 @@ def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -
         return Item(name, "failed", failed) if failed else Item(name, "skipped", str(why))
     if failed:
         return Item(name, "failed", f"{failed}: {text}")
-    unfit = describe is _overfit and run.all(Overfit)[0].failed
-    return Item(name, "failed" if unfit else "passed", text)
+    if describe is _overfit and run.all(Overfit)[0].failed:
+        return Item(name, "failed", text)
+    own = [check for rule, check in result.checks.items() if catalogue()[rule].checklist == name]
+    if all(check.status == "skipped" for check in own):
+        return Item(name, "skipped", f"{text}; not judged: {own[0].reason}")
+    return Item(name, "passed", text)

@@ -11,7 +11,7 @@ from gradsleuth.judge import triage
 from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count, listed
 from gradsleuth.rules.catalogue import catalogue
-from gradsleuth.rules.rule import NotChecked, Rule
+from gradsleuth.rules.rule import NotApplicable, NotChecked, Rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.process import SourceFile
 
@@ -24,6 +24,7 @@ _LOOK_INSIDE = frozenset({"dataflow", "functional dropout"})
 _CORE = ("forward", "backward", "step", "optimizers", "scaler", "routine")
 # And some observers on others: without "graphs", training passes would pass for evaluations.
 _RESTS_ON = {"evaluations": ("graphs",), "inputs": ("graphs",), "losses": ("loss", "objective")}
+_NO_TRAINING = Check("skipped", "no training was seen")
 
 
 def code_of(run: Run) -> Code:
@@ -41,7 +42,7 @@ def judge(
     """With `live`, only the rules whose findings are final on sight are applied."""
     rules = [rule for rule in catalogue().values() if rule.live or not live]
     found: list[Finding] = []
-    checks = {rule.name: Check("skipped", "no training was seen") for rule in rules}
+    checks = {rule.name: _NO_TRAINING for rule in rules}
     texts: dict[str, str] = {}
     for run in runs:
         code = code_of(run)
@@ -50,8 +51,7 @@ def judge(
         for rule in rules:
             findings, check = _ruled(*_apply(rule, run, code), rulings)
             found += (replace(finding, ranks=finding.ranks or ranks) for finding in findings)
-            if checks[rule.name].status == "skipped" or check.status == "failed":
-                checks[rule.name] = check
+            checks[rule.name] = max(checks[rule.name], check, key=_weight)
     code = Code(texts)
     shown = [
         finding
@@ -79,17 +79,22 @@ def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
     if rule.whole_run and not run.complete:
         return [], Check("skipped", "it needs the run's full length, and the run was cut short")
     try:
-        findings = rule(run, code)
+        if findings := rule(run, code):
+            return findings, Check("failed")
+        check = Check("passed")
     except NotChecked as reason:
-        return [], Check("skipped", str(reason))
+        check = Check("skipped", str(reason), applies=not isinstance(reason, NotApplicable))
     except Exception as error:
         return [], Check("skipped", f"{BUG} {type(error).__name__}: {error}")
-    if findings:
-        return findings, Check("failed")
     opaque = run.progress.compiled or any(model.opaque for model in run.models.values())
     if opaque and not _LOOK_INSIDE.isdisjoint(rule.needs):
         return [], Check("skipped", "compiled or scripted code cannot be seen into")
-    return [], Check("passed") if run.steps else Check("skipped", "no training was seen")
+    return [], check if run.steps else _NO_TRAINING
+
+
+def _weight(check: Check) -> tuple[bool, ...]:
+    """Of the checks of several processes, the first that says the most speaks for all."""
+    return check.status == "failed", check.status == "passed", check != _NO_TRAINING
 
 
 def _ruled(

@@ -19,6 +19,7 @@ def render_json(result: Result) -> str:
         "findings": [_finding(finding, result) for finding in result.findings],
         "checks": {name: check.status for name, check in result.checks.items()},
         "skipped": {n: c.reason for n, c in result.checks.items() if c.status == "skipped"},
+        "not_applicable": [name for name, check in result.checks.items() if not check.applies],
         "hidden": result.hidden,
         "problems": result.problems,
         "status": result.status,

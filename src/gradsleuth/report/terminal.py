@@ -116,7 +116,7 @@ class Terminal:
             yield from table([(i.name, _STATUSES[i.status], i.detail) for i in result.checklist])
         if verbose:
             yield ""
-            yield from table([(name, c.status, c.reason) for name, c in result.checks.items()])
+            yield from table([(name, c.outcome, c.reason) for name, c in result.checks.items()])
         yield ""
         for problem in result.problems:
             yield Text.assemble(("gradsleuth: ", "bold"), printable(problem))
@@ -161,8 +161,10 @@ def findings_line(result: Result) -> str:
 
 
 def checks_line(result: Result, verbose: bool = True) -> str:
-    statuses = Counter(check.status for check in result.checks.values())
-    line = f"{count(statuses['passed'], 'check')} passed"
-    if statuses["skipped"]:
-        line += f"; {statuses['skipped']} could not be made" + ("" if verbose else " (-v says why)")
+    outcomes = Counter(check.outcome for check in result.checks.values())
+    line = f"{count(outcomes['passed'], 'check')} passed"
+    if idle := outcomes["does not apply"]:
+        line += f"; {idle} did not apply"
+    if unmade := outcomes["could not be made"]:
+        line += f"; {unmade} could not be made" + ("" if verbose else " (-v says why)")
     return line + "."

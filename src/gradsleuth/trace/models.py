@@ -30,6 +30,8 @@ class Model(Record, frozen=True):
     siblings: int = 0
     # For a copy of a trained model: where it has a BatchNorm whose statistics were left behind.
     blank_norm_site: int = 0
+    # It ran a Dropout or a BatchNorm, so that train mode and eval mode differ.
+    modal: bool = False
 
 
 class Param(Record, frozen=True):

@@ -81,7 +81,7 @@ class ModuleCall(Hook):
     def _enter_part(self, probe: Probe, forward: Forward, module: nn.Module, args: Args) -> Any:
         local = probe.local
         if isinstance(module, _MODE_DEPENDENT):
-            _note_mode(forward, module, args[1:])
+            _note_mode(probe, forward, module, args[1:])
             if module.training and not forward.training and isinstance(module, internals.DROPOUT):
                 # `eval()` cannot reach a layer that is not part of the model.
                 info = probe.registry.info(module)
@@ -114,7 +114,7 @@ class ModuleCall(Hook):
         forward = Forward(model, site, probe.step, grad, module.training, local.loader, local.batch)
         forward.model_training = getattr(model.ref(), "training", False)
         if isinstance(module, _MODE_DEPENDENT):
-            _note_mode(forward, module, args)
+            _note_mode(probe, forward, module, args)
         flow.leave()
         probe.emit("before_forward", forward, call)
         if grad and probe.sampler.credit and not _has_fast_path(module):
@@ -134,7 +134,7 @@ class ModuleCall(Hook):
         call.output = result
         if forward.model.record.opaque:
             for layer in self._hidden_layers(probe, call.module):
-                _note_mode(forward, layer, (result,))
+                _note_mode(probe, forward, layer, (result,))
         if probe.sampler.credit:
             probe.flow.mark_output(forward, call.input, result)
         probe.emit("after_forward", forward, call)
@@ -165,7 +165,7 @@ def _main_input(args: Args, kwargs: Kwargs) -> torch.Tensor | None:
     return max(plain, key=torch.Tensor.numel, default=None)
 
 
-def _note_mode(forward: Forward, module: nn.Module, args: Args) -> None:
+def _note_mode(probe: Probe, forward: Forward, module: nn.Module, args: Args) -> None:
     if isinstance(module, internals.BATCH_NORM):
         kind, matters = BATCH_NORM, module.track_running_stats
     elif isinstance(module, nn.RNNBase):
@@ -174,12 +174,18 @@ def _note_mode(forward: Forward, module: nn.Module, args: Args) -> None:
         kind, matters = DROPOUT, getattr(module, "p", 0) > 0
     if not matters:
         return
+    _note_modal(probe, forward)
     if module.training:
         if kind not in forward.layers_on:
             forward.layers_on |= {kind}
     # A frozen part that is kept in eval mode on purpose has no gradient passing through.
     elif forward.grad and any(t.requires_grad for t in (*tensors_in(args), *module.parameters())):
         forward.layers_off |= {kind}
+
+
+def _note_modal(probe: Probe, forward: Forward) -> None:
+    if not forward.model.record.modal:
+        probe.registry.describe(forward.model, modal=True)
 
 
 class DropoutCall(Hook):
@@ -203,6 +209,7 @@ class DropoutCall(Hook):
             return
         if not argument(args, kwargs, 1, "p", 0.5) > 0:
             return
+        _note_modal(probe, forward)
         if not argument(args, kwargs, 2, "training", self._on_by_default):
             if forward.grad and argument(args, kwargs, 0, "input").requires_grad:
                 forward.layers_off |= {DROPOUT}

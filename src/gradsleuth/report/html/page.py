@@ -15,12 +15,12 @@ from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count
 from gradsleuth.report import health
-from gradsleuth.report.html.evidence import charts_for
 from gradsleuth.report.html.figures import Figure
 from gradsleuth.report.html.layer_charts import layer_charts
 from gradsleuth.report.html.overview import overview
 from gradsleuth.report.html.run_charts import loss_chart, proof_chart, rate_chart, sweep_chart
 from gradsleuth.report.html.templating import asset, render
+from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.trace.experiments import Overfit, RateSweep
 
 # Enough for a GAN or an actor and its critics. A search over settings may have hundreds.
@@ -80,12 +80,16 @@ def _shown(run: Run, result: Result) -> list[Training]:
     return ranked[:MAX_TRAININGS]
 
 
+def _charts(finding: Finding) -> tuple[str, ...]:
+    return catalogue()[finding.rule].charts
+
+
 def _section(run: Run, training: Training, result: Result, figures: list[Figure]) -> Section:
     findings = [finding for finding in result.findings if finding.fit in (None, training.id)]
     sweep = next((r for r in run.all(RateSweep) if r.fit == training.id), None)
     drawn = {
         "loss": loss_chart(training, findings),
-        "rate": rate_chart(training, [f for f in findings if "rate" in charts_for(f.rule)]),
+        "rate": rate_chart(training, [f for f in findings if "rate" in _charts(f)]),
         **layer_charts(run, training),
         "sweep": sweep_chart(sweep) if sweep else None,
     }
@@ -108,10 +112,10 @@ def _card(
 ) -> Card:
     section = next((s for s in sections if finding.fit in (None, s.fit)), None)
     drawn = section.charts if section else {}
-    names = [name for name in charts_for(finding.rule) if name in drawn][:1]
+    names = [name for name in _charts(finding) if name in drawn][:1]
     charts = [drawn[name] for name in names]
     proof = finding.proof or Proof("")
-    if finding.verdict == "confirmed" and proof.curves and charts_for(finding.rule):
+    if finding.verdict == "confirmed" and proof.curves and _charts(finding):
         # The two curves say all that the loss alone would.
         charts = [*([] if names == ["loss"] else charts), len(figures)]
         figures.append(proof_chart(proof.curves))

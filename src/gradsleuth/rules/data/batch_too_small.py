@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
-from gradsleuth.rules.evidence import judged, outcome
+from gradsleuth.rules.advice import SKORCH, TRAINER, Advice
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import data_span
 from gradsleuth.rules.repairs.loop import loops_around, training_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.signal.depth import update_sizes
+from gradsleuth.rules.subjects import judged, judged_with
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, edit
@@ -26,12 +28,28 @@ NOISY_UPDATE = 0.03
 SIZES = (32, 64)
 
 
-@rule("inputs", "layers", "losses")
+@rule(
+    "mechanism",
+    subject=judged_with(lambda training: training.inputs, "no batch of inputs was seen"),
+    needs=("inputs", "layers", "losses"),
+    harms=Harm.TRAINING,
+    explains=("lr-too-high", "batchnorm-stats-mismatch"),
+    mending=Mending(safe=False, inferred=True),
+    advice=(
+        Advice(TRAINER, "raise `per_device_train_batch_size`", at=("per_device_train_batch_size",)),
+        Advice(SKORCH, "raise the net's `batch_size`", at=("batch_size",)),
+    ),
+)
 def batch_too_small(run: Run, code: Code) -> Iterator[Finding]:
     """Each step sees so few rows that its gradient, or BatchNorm's statistics, are mostly noise.
 
     Silent on accumulation, on single images whose pixels are many targets, and on any run that
     learns. For the opposite, too few updates, see `lr-too-low`.
+
+    ```diff
+    - loader = DataLoader(data, batch_size=2, shuffle=True)
+    + loader = DataLoader(data, batch_size=64, shuffle=True)
+    ```
     """
     for training, curve in judged(run):
         # Tiny batches make the skill itself noisy, so no margin is asked of it here.

@@ -2,17 +2,20 @@ import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, listed, percent
-from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.losses import sample_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged, judged_with, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, edit
 from gradsleuth.source.names import spell, written
 from gradsleuth.source.project import Project
+from gradsleuth.trace.measures import Score
 
 # A class is rare at under this share of the commonest one's rows.
 RARE = 0.125
@@ -25,7 +28,24 @@ MAX_CLASSES = 20
 _RANKING_METRIC = re.compile(r"roc_auc|average_precision|auroc", re.IGNORECASE)
 
 
-@rule("losses")
+def _late_labels(training: Training) -> list[Score]:
+    every = training.curve.scores if training.curve else ()
+    scores = [s for s in every if s.labels and 3 * s.fit_step >= training.steps]
+    if not scores or scores[0].weighted or scores[0].classes > MAX_CLASSES:
+        return []
+    of_tokens = training.inputs is not None and "float" not in training.inputs.summary.dtype
+    return [] if of_tokens else scores
+
+
+@rule(
+    "mechanism",
+    subject=judged_with(_late_labels, "it needs an unweighted loss over a few classes", present),
+    needs=("losses",),
+    harms=Harm.DRIFT,
+    explains=("constant-prediction",),
+    mending=Mending(safe=False, changes_loss=True),
+    advice=(Advice(TRAINER, at=("train_dataset",)),),
+)
 def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
     """A rare class is never predicted.
 
@@ -33,12 +53,14 @@ def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
     judges the model by a ranking, such as the area under the ROC curve.
 
     Silent with a weighted loss or a balancing sampler, and on the long tail of a vocabulary.
+
+    ```diff
+    - criterion = nn.CrossEntropyLoss()
+    + criterion = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 20.0]))
+    ```
     """
     for training, curve in judged(run):
-        scores = [s for s in curve.scores if s.labels and 3 * s.fit_step >= training.steps]
-        if not scores or scores[0].weighted or scores[0].classes > MAX_CLASSES:
-            continue
-        if training.inputs is not None and "float" not in training.inputs.summary.dtype:
+        if not (scores := _late_labels(training)):
             continue
         labels = [sum(column) for column in zip(*(s.labels for s in scores), strict=False)]
         guesses = [sum(column) for column in zip(*(s.predicted for s in scores), strict=False)]

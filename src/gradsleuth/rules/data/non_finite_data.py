@@ -3,9 +3,11 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import listed
+from gradsleuth.rules.advice import STABLE_BASELINES, TRAINER, Advice
 from gradsleuth.rules.evidence import moment
 from gradsleuth.rules.repairs.data import arrays, model_calls
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
+from gradsleuth.rules.subjects import losses_read
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Edit, Replace, edit
@@ -13,9 +15,24 @@ from gradsleuth.source.names import full_name, spell
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import ingredients
 from gradsleuth.trace.loop import NonFinite
+from gradsleuth.trace.plan import Intervention
 
 
-@rule("non-finite", live=True)
+@rule(
+    "fact",
+    subject=losses_read,
+    needs=("non-finite",),
+    explains=("non-finite",),
+    live=True,
+    mending=Mending(interventions=(Intervention("fill"),)),
+    advice=(
+        Advice(TRAINER, at=("train_dataset",)),
+        Advice(
+            STABLE_BASELINES, "wrap the vectorised environment: `VecCheckNan(env)`", always=True
+        ),
+    ),
+    checklist="input scale",
+)
 def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
     """A NaN or an infinity in the inputs or the targets reaches the loss.
 
@@ -23,6 +40,11 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
     weight into NaN at the next step.
 
     Silent on missing values that are masked or filled before they are used.
+
+    ```diff
+    - x = torch.tensor(frame.values)
+    + x = torch.tensor(frame.fillna(frame.median()).values)
+    ```
     """
     for event in run.all(NonFinite):
         if event.phase != "data":

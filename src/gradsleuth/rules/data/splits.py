@@ -8,11 +8,12 @@ from gradsleuth.analysis.skill import Curve
 from gradsleuth.analysis.training import Training, validation_skill
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
-from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.data import holders
 from gradsleuth.rules.repairs.loop import training_of
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged, observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -35,6 +36,8 @@ STRETCH = 1.6
 SKILL_LOST = 0.2
 ERROR_GAINED = 0.1
 MIN_LABELS = 40
+# The predictions of a model with less skill follow no numbering at all.
+LEARNT_SKILL = 0.3
 _HELD_OUT = re.compile(r"(?i)val|test")
 _SCALING = re.compile(r"(?i)normali[sz]|standardi[sz]|scale")
 
@@ -46,8 +49,7 @@ def _validations(run: Run) -> list[tuple[Training, Curve, Evaluation]]:
         for last in {(e.site, e.loader): e for e in training.validations}.values()
         if 2 * last.fit_step >= training.steps
     ]
-    if run.steps and not found:
-        raise NotChecked("no validation was seen")
+    observed(found, "no validation was seen")
     # The same rows, evaluated from two lines, are one data set.
     return list({(entry[0].id, entry[2].first_input): entry for entry in found[::-1]}.values())
 
@@ -57,7 +59,55 @@ def _source(run: Run, code: Code, seen: Evaluation, label: str) -> tuple[Span | 
     return code.at(loader.site if loader else 0, label), code.at(seen.site, "it is evaluated here")
 
 
-@rule("evaluations", "inputs")
+def _can_tell_rows(training: Training, seen: Evaluation) -> bool:
+    """Whether rows that are identical cannot be so by chance."""
+    inputs = training.inputs
+    if inputs is None or not seen.rows:
+        return False
+    spare = SPARE_BITS if "float" in inputs.summary.dtype else SPARE_BITS_OF_TOKENS
+    return inputs.bits >= math.log2(max(inputs.distinct_rows, 1)) + spare
+
+
+def _compared_rows(run: Run) -> list[Evaluation]:
+    found = (
+        seen
+        for training, _, seen in _validations(run)
+        if _can_tell_rows(training, seen) or seen.trained_rows < MIN_OVERLAP * seen.rows
+    )
+    return observed(found, "the held-out rows could not be told from the training rows")
+
+
+def _compared_scales(run: Run) -> list[Evaluation]:
+    known = (seen for *_, seen in _validations(run) if seen.inputs and seen.training_inputs)
+    found = observed(known, "the validation inputs were not measured")
+    scaled = (seen for seen in found if seen.inputs and "float" in seen.inputs.dtype)
+    return present(scaled, "the inputs are ids, which have no scale")
+
+
+def _compared_classes(run: Run) -> list[Evaluation]:
+    found = present(
+        (v for v in _validations(run) if v[2].error is not None), "there are no classes"
+    )
+    return observed(
+        (
+            seen
+            for _, curve, seen in found
+            if seen.renamed_error is not None
+            and seen.count >= MIN_LABELS
+            and curve.final >= LEARNT_SKILL
+        ),
+        f"it needs a model that has learnt, and {MIN_LABELS} held-out labels of few classes",
+    )
+
+
+@rule(
+    "fact",
+    subject=_compared_rows,
+    needs=("evaluations", "inputs"),
+    mending=Mending(safe=False, flatters=True),
+    advice=(Advice(TRAINER, at=("eval_dataset",)),),
+    checklist="training against validation",
+)
 def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
     """Some of the held-out rows were trained on, so the validation score is too good.
 
@@ -65,17 +115,21 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on folds, on scoring the training set or the whole data set, and on small discrete
     inputs that coincide by chance.
+
+    ```diff
+    - train, val = split(oversample(rows))
+    + train, val = split(rows)
+    + train = oversample(train)
+    ```
     """
     for training, _, seen in _validations(run):
         inputs = training.inputs
         if inputs is None or seen.inputs is None or seen.trained_rows < MIN_SHARED_ROWS:
             continue
         share = seen.trained_rows / seen.rows
-        spare = SPARE_BITS if "float" in inputs.summary.dtype else SPARE_BITS_OF_TOKENS
-        by_chance = inputs.bits < math.log2(max(inputs.distinct_rows, 1)) + spare
         # Scoring all the data takes in the whole training set, and leaks nothing.
         everything = share * seen.batches * seen.inputs.shape[0] >= 0.9 * inputs.distinct_rows
-        if share < MIN_OVERLAP or everything or by_chance:
+        if share < MIN_OVERLAP or everything or not _can_tell_rows(training, seen):
             continue
         yield finding(
             "warning",
@@ -90,13 +144,26 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-@rule("evaluations", "inputs", "losses")
+@rule(
+    "fact",
+    subject=_compared_scales,
+    needs=("evaluations", "inputs", "losses"),
+    harms=Harm.VALIDATION,
+    mending=Mending(safe=False),
+    advice=(Advice(TRAINER, at=("eval_dataset",)),),
+    checklist="training against validation",
+)
 def train_val_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     """Validation inputs are scaled or shifted unlike training inputs, and validation is bad.
 
     One of the two pipelines is missing a step, such as the normalisation.
 
     Silent on augmentation and mixup, and wherever validation is about as good as training.
+
+    ```diff
+      x_train = (x_train - mean) / std
+    + x_val = (x_val - mean) / std
+    ```
     """
     for training, curve, seen in _validations(run):
         ours, theirs = seen.training_inputs, seen.inputs
@@ -135,16 +202,30 @@ def _harm(curve: Curve, seen: Evaluation) -> str:
     return ""
 
 
-@rule("evaluations", "losses")
+@rule(
+    "fact",
+    subject=_compared_classes,
+    needs=("evaluations", "losses"),
+    harms=Harm.VALIDATION,
+    mending=Mending(safe=False),
+    checklist="training against validation",
+)
 def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     """Validation numbers the classes differently from training.
 
     The predictions are a consistent permutation of the labels. It happens when each split builds
     its own index from the order in which it meets the classes.
+
+    ```diff
+    - index = {name: i for i, name in enumerate(os.listdir(folder))}
+    + index = {name: i for i, name in enumerate(sorted(os.listdir(folder)))}
+    ```
     """
     for training, curve, seen in _validations(run):
         error, renamed = seen.error, seen.renamed_error
-        if error is None or renamed is None or seen.count < MIN_LABELS or curve.final < 0.3:
+        if error is None or renamed is None or seen.count < MIN_LABELS:
+            continue
+        if curve.final < LEARNT_SKILL:
             continue
         if error - renamed > ERROR_GAINED and renamed < error / 2 and renamed < 0.3:
             yield finding(

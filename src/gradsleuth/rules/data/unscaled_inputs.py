@@ -6,17 +6,20 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, listed
-from gradsleuth.rules.evidence import harmed, needs_ops, outcome
+from gradsleuth.rules.advice import STABLE_BASELINES, TRAINER, Advice
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import data_span, one_layer
 from gradsleuth.rules.repairs.data import arrays, model_calls
 from gradsleuth.rules.repairs.loop import training_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
+from gradsleuth.rules.subjects import harmed, judged, needs_ops, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Change, Edit, Replace, edit
 from gradsleuth.source.names import fresh, spell
 from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import Features
+from gradsleuth.trace.plan import Intervention
 
 # Default inits expect features of size 1. Small integers, up to 16 or so, still train well.
 LARGE = 30.0
@@ -28,7 +31,27 @@ TINY = 0.01
 STALLED_SKILL = 0.3
 
 
-@rule("layers", "losses", "dataflow")
+def _measured_features(run: Run) -> list[Features]:
+    own = {param.id for training, _ in judged(run) for param in training.params}
+    found = (features for features in run.all(Features) if features.param in own)
+    return present(found, "no floating-point data was seen to enter a weighted layer")
+
+
+@rule(
+    "fact",
+    subject=_measured_features,
+    needs=("layers", "losses", "dataflow"),
+    explains=("init-too-large", "init-too-small"),
+    mending=Mending(safe=False, inferred=True, interventions=(Intervention("standardise"),)),
+    advice=(
+        Advice(TRAINER, at=("train_dataset",)),
+        Advice(
+            STABLE_BASELINES, "wrap the vectorised environment: `VecNormalize(env)`", always=True
+        ),
+    ),
+    charts=("activations", "loss"),
+    checklist="input scale",
+)
 def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
     """Features reach the first layer on a huge, tiny or very unequal scale, and learning suffers.
 
@@ -37,6 +60,11 @@ def unscaled_inputs(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on ids and time steps that go to an embedding, on models that standardise inside, and on
     any run that learns.
+
+    ```diff
+    + x = (x - x_train.mean(0)) / x_train.std(0)
+      logits = model(x)
+    ```
     """
     needs_ops(run)
     for training in harmed(run, UNHARMED_SKILL, min_steps=1):

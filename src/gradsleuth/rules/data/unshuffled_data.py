@@ -6,17 +6,19 @@ from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.advice import SKORCH, Advice
 from gradsleuth.rules.names import data_span
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.loop import loops_around, training_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged_with
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Before, Edit, Keyword, Replace, edit
 from gradsleuth.source.names import fresh, spell
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
+from gradsleuth.trace.measures import Score
 
 MIN_BATCHES = 20
 # How far label agreement within batches lies from chance (0) to batches of one class (1).
@@ -27,7 +29,31 @@ MAX_CHANCE = 0.9
 HARMFUL_ERROR = 0.1
 
 
-@rule("losses")
+def _agreements(training: Training) -> list[Score]:
+    """The batches whose labels could show an order."""
+    every = training.curve.scores if training.curve else ()
+    scores = [score for score in every if score.agreement is not None]
+    chance = scores[-1].chance_agreement if scores else None
+    whole = training.accumulation >= (training.steps_per_epoch or training.steps)
+    unfit = chance is None or chance > MAX_CHANCE or len(scores) < MIN_BATCHES or whole
+    return [] if unfit else scores
+
+
+_batches_of_labels = judged_with(_agreements, "it needs many batches with one class for each row")
+
+
+@rule(
+    "fact",
+    subject=_batches_of_labels,
+    needs=("losses",),
+    harms=Harm.TRAINING | Harm.VALIDATION,
+    mending=Mending(safe=False),
+    advice=(
+        Advice(
+            SKORCH, "give the net `iterator_train__shuffle=True`", at=("iterator_train__shuffle",)
+        ),
+    ),
+)
 def unshuffled_data(run: Run, code: Code) -> Iterator[Finding]:
     """The training batches come sorted by class.
 
@@ -36,15 +62,17 @@ def unshuffled_data(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on full batches, on sequences that must keep their order, and on samplers that group a
     few classes in each batch.
+
+    ```diff
+    - loader = DataLoader(data, batch_size=64)
+    + loader = DataLoader(data, batch_size=64, shuffle=True)
+    ```
     """
-    for training, curve in judged(run):
-        scores = [score for score in curve.scores if score.agreement is not None]
-        chance = scores[-1].chance_agreement if scores else None
-        if chance is None or chance > MAX_CHANCE or len(scores) < MIN_BATCHES:
-            continue
+    for training in _batches_of_labels(run):
+        scores = _agreements(training)
+        chance = scores[-1].chance_agreement or 0.0
         agreement = mean([score.agreement or 0.0 for score in scores])
-        epoch = training.steps_per_epoch or training.steps
-        if (agreement - chance) / (1 - chance) < SORTEDNESS or training.accumulation >= epoch:
+        if (agreement - chance) / (1 - chance) < SORTEDNESS:
             continue
         last = training.last_validation
         result = f"; validation is {percent(last.error)} wrong" if last and last.error else ""

@@ -2,9 +2,10 @@ import statistics
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.repairs.loop import (
     CLIPPING,
     differentiated,
@@ -13,7 +14,8 @@ from gradsleuth.rules.repairs.loop import (
     training_of,
     usual_cycle,
 )
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
 from gradsleuth.source.edits import Before, Edit, Replace, edit
@@ -28,13 +30,24 @@ UNDERFLOW = 5e-7
 
 
 def _autocasts(run: Run) -> list[Autocast]:
-    events = [seen.event for seen in run.events(Autocast)]
-    if run.steps and not events:
-        raise NotChecked("autocast was not used")
-    return events
+    return present((seen.event for seen in run.events(Autocast)), "autocast was not used")
 
 
-@rule("modes")
+def _smallest_gradients(training: Training) -> list[float]:
+    # Late gradients are small because the loss is, and losing them does no harm.
+    early = [a.layers for a in training.activations if 2 * a.fit_step < training.steps]
+    sizes = [[x.half_gradient for x in layers if x.half_gradient is not None] for layers in early]
+    smallest = [min(sample) for sample in sizes if sample]
+    return smallest if len(smallest) >= MIN_REPEATS else []
+
+
+def _half_gradients(run: Run) -> list[Autocast]:
+    halves = present((e for e in _autocasts(run) if e.dtype == "float16"), "float16 was not used")
+    measured = any(map(_smallest_gradients, run.trainings))
+    return observed((e for e in halves if e.scaled or measured), "no gradient was measured")
+
+
+@rule("fact", subject=_autocasts, needs=("modes",), advice=(Advice(TRAINER, at=("bf16", "fp16")),))
 def amp_no_benefit(run: Run, code: Code) -> Iterator[Finding]:
     """Autocast is on where it makes training slower.
 
@@ -42,6 +55,12 @@ def amp_no_benefit(run: Run, code: Code) -> Iterator[Finding]:
     that an accelerator spends more on the casts than it saves. It is a note: time it both ways.
 
     Silent on bfloat16 on a CPU that has it.
+
+    ```diff
+    - with torch.autocast("cpu", dtype=torch.float16):
+    -     logits = model(x)
+    + logits = model(x)
+    ```
     """
     width = max(
         (min(p.shape[:2]) for p in run.params.values() if len(p.shape) > 1), default=MIN_WIDTH
@@ -63,23 +82,33 @@ def amp_no_benefit(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-@rule("layers", "modes", "dataflow")
+@rule(
+    "fact",
+    subject=_half_gradients,
+    needs=("layers", "modes", "dataflow"),
+    harms=Harm.STALL,
+    charts=("gradients", "loss"),
+    checklist="gradient sizes",
+)
 def amp_missing_scaler(run: Run, code: Code) -> Iterator[Finding]:
     """Float16 gradients underflow, and nothing scales the loss.
 
     Float16 cannot hold anything below 6e-8, so small gradients become zero on their way back.
 
     Silent with a `GradScaler`, with bfloat16, and where the gradients are large enough.
+
+    ```diff
+    - loss.backward()
+    - optimizer.step()
+    + scaler.scale(loss).backward()
+    + scaler.step(optimizer)
+    + scaler.update()
+    ```
     """
     unscaled = [e for e in _autocasts(run) if e.dtype == "float16" and not e.scaled]
     for training in run.trainings if unscaled else ():
-        # Late gradients are small because the loss is, and losing them does no harm.
-        early = [a.layers for a in training.activations if 2 * a.fit_step < training.steps]
-        sizes = [
-            [x.half_gradient for x in layers if x.half_gradient is not None] for layers in early
-        ]
-        smallest = [min(sample) for sample in sizes if sample]
-        if len(smallest) < MIN_REPEATS or (size := statistics.median(smallest)) > UNDERFLOW:
+        smallest = _smallest_gradients(training)
+        if not smallest or (size := statistics.median(smallest)) > UNDERFLOW:
             continue
         site = unscaled[0].site
         yield finding(

@@ -3,17 +3,23 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import survived
 from gradsleuth.source.code import Code
 from gradsleuth.trace.process import Machine
 
 
-@rule()
+@rule("fact", subject=survived)
 def cpu_build_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     """The script dies of an illegal instruction.
 
     Some compiled library was built for CPU features that this machine lacks. torch picks its own
     kernels at run time, so it is seldom torch itself, unless `ATEN_CPU_CAPABILITY` forces a choice
     or it was built from source elsewhere.
+
+    ```diff
+    - os.environ["ATEN_CPU_CAPABILITY"] = "avx512"
+      import torch
+    ```
     """
     if (machine := next(iter(run.all(Machine)), None)) is None:
         return

@@ -7,6 +7,7 @@ from gradsleuth.findings import Finding
 from gradsleuth.rules.repairs.data import holders, model_calls
 from gradsleuth.rules.repairs.losses import TARGET, given, uses
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import survived
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Before, Edit, Keyword, Replace, edit
@@ -30,12 +31,18 @@ _CASTS = {
 }
 
 
-@rule("crashes")
+@rule("fact", subject=survived, needs=("crashes",), charts=())
 def device_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     """The script dies because two tensors are on different devices, or of different dtypes.
 
     The finding names the odd one out: a batch that was not moved, float64 data from NumPy, or a
     tensor made inside `forward` without a `device`.
+
+    ```diff
+    - x.to(device)
+    + x = x.to(device)
+      logits = model(x)
+    ```
     """
     crash = run.crash
     if crash is None or not _MIXED.search(crash.message):

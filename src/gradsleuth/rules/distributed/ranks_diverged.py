@@ -9,16 +9,14 @@ from gradsleuth.analysis.ranks import Replica, common_steps
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.phrases import count, figure, listed
-from gradsleuth.rules.distributed.peers import teams_led_by
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.distributed.peers import MIN_LOOKS, teams_compared, teams_led_by
+from gradsleuth.rules.rule import NotApplicable, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.trace.models import Load
 
 # Replicas agree bit for bit. This leaves room for ranks whose devices round differently.
 TOLERANCE = 1e-6
-# They must differ at this many looks in a row, up to the last.
-MIN_LOOKS = 3
 # Calls by which a script keeps weights apart, or brings them together, on purpose.
 _SHARDING = re.compile(r"all_to_all\w*|reduce_scatter\w*|i?send|i?recv|batch_isend_irecv")
 _AVERAGING = re.compile(r"average_parameters|PeriodicModelAverager|PostLocalSGDOptimizer|LocalSGD")
@@ -26,7 +24,7 @@ _COLLECTIVES = ("all_reduce", "reduce", "all_gather")
 _WEIGHTS = re.compile(r"parameters\(|state_dict\(")
 
 
-@rule("replicas", live=True)
+@rule("fact", subject=teams_compared, needs=("replicas",), live=True)
 def ranks_diverged(run: Run, code: Code) -> Iterator[Finding]:
     """Weights that should be the same on every rank are not.
 
@@ -41,10 +39,15 @@ def ranks_diverged(run: Run, code: Code) -> Iterator[Finding]:
     Each rank writes checksums of its weights, and they are compared outside the job. Sharded
     weights, parameters that DDP was told to ignore, and scripts that average their weights by
     hand, as local SGD does, are left alone.
+
+    ```diff
+    - loss = criterion(ddp.module(x), y)
+    + loss = criterion(ddp(x), y)
+    ```
     """
     teams = [team for team in teams_led_by(run) if _is_replicated(team, code)]
     if not teams:
-        raise NotChecked("no weights are meant to be the same on every rank")
+        raise NotApplicable("no weights are meant to be the same on every rank")
     for team in teams:
         for part in ("inside", "outside"):
             steps = common_steps(team)

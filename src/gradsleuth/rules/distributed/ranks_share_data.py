@@ -6,7 +6,8 @@ from gradsleuth.analysis.ranks import Replica, common_steps
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import percent
-from gradsleuth.rules.distributed.peers import teams_led_by
+from gradsleuth.rules.advice import LIGHTNING, Advice
+from gradsleuth.rules.distributed.peers import teams_compared, teams_led_by
 from gradsleuth.rules.rule import NotChecked, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.source.search import argument_of_call
@@ -21,7 +22,20 @@ _USE_SAMPLER = (
 )
 
 
-@rule("replicas", "samplers", live=True)
+@rule(
+    "fact",
+    subject=teams_compared,
+    needs=("replicas", "samplers"),
+    live=True,
+    advice=(
+        Advice(
+            LIGHTNING,
+            "{}; Lightning adds that sampler unless `use_distributed_sampler=False`",
+            at=("use_distributed_sampler",),
+            always=True,
+        ),
+    ),
+)
 def ranks_share_data(run: Run, code: Code) -> Iterator[Finding]:
     """Data parallel ranks train on the same rows.
 
@@ -32,6 +46,11 @@ def ranks_share_data(run: Run, code: Code) -> Iterator[Finding]:
     Only ranks under one DistributedDataParallel group, or under FSDP2, are compared: tensor and
     pipeline parallel ranks share their batches by design. Shared validation data is no fault, and
     nor are batches that each rank draws at random for itself.
+
+    ```diff
+    - loader = DataLoader(data, batch_size=64, shuffle=True)
+    + loader = DataLoader(data, batch_size=64, sampler=DistributedSampler(data))
+    ```
     """
     teams = [team for team in teams_led_by(run) if team[0].replication.leader is not None]
     if not teams:

@@ -3,7 +3,8 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Before, Edit, edit
@@ -15,7 +16,12 @@ from gradsleuth.trace.stacks import Shard
 MIN_EPOCHS = 3
 
 
-@rule("loaders", "samplers")
+def _shuffling(run: Run) -> list[Shard]:
+    shards = present((s for s in run.all(Shard) if s.shuffle), "no DistributedSampler shuffles")
+    return observed((s for s in shards if s.epochs >= MIN_EPOCHS), f"it needs {MIN_EPOCHS} epochs")
+
+
+@rule("fact", subject=_shuffling, needs=("loaders", "samplers"))
 def sampler_epoch_not_set(run: Run, code: Code) -> Iterator[Finding]:
     """A shuffling DistributedSampler gives the same order in every epoch.
 
@@ -23,11 +29,14 @@ def sampler_epoch_not_set(run: Run, code: Code) -> Iterator[Finding]:
     same rows in the same batches for the whole run, and `drop_last` drops the same rows each time.
 
     Samplers that do not shuffle, and those used only for validation, are left alone.
+
+    ```diff
+      for epoch in range(epochs):
+    +     loader.sampler.set_epoch(epoch)
+          train(model, loader)
+    ```
     """
-    shards = [shard for shard in run.all(Shard) if shard.shuffle and shard.epochs >= MIN_EPOCHS]
-    if not shards:
-        raise NotChecked(f"no shuffling DistributedSampler fed {MIN_EPOCHS} epochs of training")
-    for shard in shards:
+    for shard in _shuffling(run):
         if shard.repeats == shard.epochs - 1:
             loader = run.loaders.get(shard.loader)
             yield finding(

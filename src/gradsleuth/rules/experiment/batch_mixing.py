@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.experiment.results import at, experiments, failures, proven
 from gradsleuth.rules.repairs.activations import along
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, edit
 from gradsleuth.source.names import full_name
@@ -18,7 +18,13 @@ _TIME_MAJOR = (
 )
 
 
-@rule("experiments")
+@rule(
+    "fact",
+    subject=experiments(Dependence, "batch-mixing"),
+    needs=("experiments",),
+    harms=Harm.TRAINING | Harm.VALIDATION,
+    checklist="outputs and shapes",
+)
 def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
     """One example's output depends on the other examples in its batch.
 
@@ -32,6 +38,11 @@ def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
     time-major input.
 
     To fix it, pass `batch_first=True`, or correct the axis at the line shown.
+
+    ```diff
+    - self.lstm = nn.LSTM(8, 64)
+    + self.lstm = nn.LSTM(8, 64, batch_first=True)
+    ```
     """
     for test in failures(run, Dependence, lambda test: test.test == "batch-mixing"):
         found = finding(

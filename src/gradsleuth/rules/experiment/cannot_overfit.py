@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, listed, percent
-from gradsleuth.rules.experiment.results import failures, proven
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.experiment.results import experiments, failures, proven
+from gradsleuth.rules.rule import Harm, NotChecked, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.experiments import Overfit
 
@@ -12,7 +12,14 @@ from gradsleuth.trace.experiments import Overfit
 FAILING_SKILL = 0.2
 
 
-@rule("experiments")
+@rule(
+    "symptom",
+    subject=experiments(Overfit),
+    needs=("experiments",),
+    harms=Harm.STALL,
+    explains=("constant-prediction",),
+    checklist="overfits a small batch",
+)
 def cannot_overfit(run: Run, code: Code) -> Iterator[Finding]:
     """The model cannot fit one small batch, at any reasonable learning rate.
 
@@ -26,6 +33,11 @@ def cannot_overfit(run: Run, code: Code) -> Iterator[Finding]:
 
     To find the fault, follow one batch through the model, and see where its rows stop differing
     or where the output's range stops covering the targets.
+
+    ```diff
+    - features = self.body(x).mean(dim=0).expand(len(x), -1)
+    + features = self.body(x)
+    ```
     """
     for test in failures(run, Overfit):
         training = run.training(test.fit)

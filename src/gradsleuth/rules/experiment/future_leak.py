@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.experiment.results import at, experiments, failures, proven
 from gradsleuth.rules.repairs.activations import along, operand
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
@@ -16,7 +16,13 @@ from gradsleuth.source.values import origins, parameters
 from gradsleuth.trace.experiments import Dependence
 
 
-@rule("experiments")
+@rule(
+    "fact",
+    subject=experiments(Dependence, "future-leak"),
+    needs=("experiments",),
+    mending=Mending(flatters=True, changes_loss=True),
+    checklist="outputs and shapes",
+)
 def future_leak(run: Run, code: Code) -> Iterator[Finding]:
     """The model is trained to predict the next element, and can see it.
 
@@ -29,6 +35,11 @@ def future_leak(run: Run, code: Code) -> Iterator[Finding]:
     targets of its own, and on sequence autoencoders.
 
     To fix it, make the operation at the line shown look only backwards.
+
+    ```diff
+    - y = F.scaled_dot_product_attention(q, k, v)
+    + y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    ```
     """
     for test in failures(run, Dependence, lambda test: test.test == "future-leak"):
         found = finding(

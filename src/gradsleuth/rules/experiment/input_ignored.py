@@ -2,13 +2,19 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.experiment.results import at, failures, proven
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.experiment.results import at, experiments, failures, proven
+from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.experiments import Dependence
 
 
-@rule("experiments")
+@rule(
+    "fact",
+    subject=experiments(Dependence, "input-ignored"),
+    needs=("experiments",),
+    harms=Harm.STALL,
+    checklist="outputs and shapes",
+)
 def input_ignored(run: Run, code: Code) -> Iterator[Finding]:
     """A floating-point input or a mask has no effect on the loss.
 
@@ -20,6 +26,11 @@ def input_ignored(run: Run, code: Code) -> Iterator[Finding]:
     starts at zero, and on the extra entries of a batch's dictionary.
 
     To fix it, use the input in `forward`, or stop passing it.
+
+    ```diff
+    - scores.masked_fill(mask, -torch.inf)
+    + scores = scores.masked_fill(mask, -torch.inf)
+    ```
     """
     for test in failures(run, Dependence, lambda test: test.test == "input-ignored"):
         found = finding(

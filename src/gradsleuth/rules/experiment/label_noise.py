@@ -3,12 +3,23 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.experiment.audits import label_finding, wrong_labels
-from gradsleuth.rules.rule import rule
+from gradsleuth.rules.experiment.results import experiments
+from gradsleuth.rules.rule import Harm, Mending, rule
 from gradsleuth.source.code import Code
+from gradsleuth.trace.experiments import LabelAudit
 
 
-@rule("experiments")
+@rule(
+    "mechanism",
+    subject=experiments(LabelAudit),
+    needs=("experiments",),
+    harms=Harm.DRIFT,
+    explains=("overfitting", "constant-prediction"),
+    mending=Mending(changes_loss=True),
+    advice=(Advice(TRAINER, at=("train_dataset",)),),
+)
 def label_noise(run: Run, code: Code) -> Iterator[Finding]:
     """Many training labels contradict their inputs.
 
@@ -22,6 +33,11 @@ def label_noise(run: Run, code: Code) -> Iterator[Finding]:
     where those say little about the class, as in large photographs.
 
     To fix it, look at the suspects. If they come from one source, check how it numbers its classes.
+
+    ```diff
+    - y = torch.cat([y_first, y_second])  # the second source counts its classes backwards
+    + y = torch.cat([y_first, 9 - y_second])
+    ```
     """
     for audit in wrong_labels(run):
         if audit.pattern in ("contradicted", "scattered") and audit.share:

@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.experiment.audits import label_finding, wrong_labels
-from gradsleuth.rules.experiment.results import at, held_out_skill, recorded
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.experiment.results import at, experiments, held_out_skill, recorded
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.experiments import LabelAudit, Overfit, RateSweep
 
@@ -13,7 +14,15 @@ NO_SKILL = 0.03
 _KEEP_TOGETHER = "shuffle, sort, filter and split the inputs and the labels with the same indices"
 
 
-@rule("experiments")
+@rule(
+    "mechanism",
+    subject=experiments(LabelAudit),
+    needs=("experiments",),
+    harms=Harm.DRIFT,
+    explains=("label-noise",),
+    mending=Mending(changes_loss=True),
+    advice=(Advice(TRAINER, at=("train_dataset",)),),
+)
 def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
     """The labels do not belong to the inputs that they come with.
 
@@ -26,6 +35,11 @@ def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
       labels better than chance. A task that is too hard looks the same, so this is not confirmed.
 
     To fix it, apply each reordering and each geometric augmentation to both.
+
+    ```diff
+    - x = x[order]
+    + x, y = x[order], y[order]
+    ```
     """
     for audit in recorded(run, LabelAudit):
         if audit.pattern == "unrelated" and not audit.failed and _nothing_generalises(run, audit):

@@ -8,7 +8,7 @@ from typing import TypeVar
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, validation_skill
 from gradsleuth.findings import Finding, Proof, Span
-from gradsleuth.rules.rule import NotChecked
+from gradsleuth.rules.rule import NotChecked, Subject
 from gradsleuth.source.code import Code
 from gradsleuth.trace.experiments import Place, Result
 
@@ -24,6 +24,16 @@ def recorded(
     if run.progress.world_size > 1:
         raise NotChecked("it needs `gradsleuth diagnose` on a single process")
     raise NotChecked("it needs `gradsleuth diagnose`")
+
+
+def experiments(kind: type[Result], test: str = "") -> Subject:
+    """The subject of a rule that reads one kind of experiment: those that came to an answer."""
+
+    def settled(run: Run) -> list[Result]:
+        results = recorded(run, kind, lambda result: getattr(result, "test", "") == test)
+        return [result for result in results if result.passed or result.failed]
+
+    return settled
 
 
 def failures(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
-from gradsleuth.rules.experiment.results import at, failures, proven
+from gradsleuth.rules.experiment.results import at, experiments, failures, proven
 from gradsleuth.rules.repairs.classes import method
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import After, Edit, Replace, edit
@@ -17,7 +17,13 @@ from gradsleuth.source.values import parameters
 from gradsleuth.trace.experiments import GradientCheck
 
 
-@rule("experiments")
+@rule(
+    "fact",
+    subject=experiments(GradientCheck),
+    needs=("experiments",),
+    harms=Harm.TRAINING,
+    checklist="gradients exist",
+)
 def wrong_gradient(run: Run, code: Code) -> Iterator[Finding]:
     """A custom backward is not the derivative of its forward.
 
@@ -31,6 +37,13 @@ def wrong_gradient(run: Run, code: Code) -> Iterator[Finding]:
 
     To fix it, derive the backward again and test it with `torch.autograd.gradcheck`. Or write the
     forward in plain torch operations, and let autograd differentiate it.
+
+    ```diff
+      def backward(ctx, grad):  # of x ** 2
+          (x,) = ctx.saved_tensors
+    -     return grad * x
+    +     return grad * 2 * x
+    ```
     """
     for check in failures(run, GradientCheck):
         for wrong in check.wrong:

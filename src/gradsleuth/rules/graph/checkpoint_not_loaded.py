@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -15,7 +16,16 @@ from gradsleuth.trace.models import Load
 MATCHED_SHARE = 0.2
 
 
-@rule("provenance")
+def _loads(run: Run) -> list[Load]:
+    return present((load for load in run.all(Load) if load.site), "no state dict was loaded")
+
+
+@rule(
+    "fact",
+    subject=_loads,
+    needs=("provenance",),
+    explains=("evaluating-untrained-model", "lr-too-low"),
+)
 def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
     """`load_state_dict(strict=False)` matched almost no keys, and nothing looked at its result.
 
@@ -26,6 +36,11 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
     the training, and loading it back restores nothing.
 
     Silent on a new head over a loaded backbone, on adapters, and where the result is used.
+
+    ```diff
+    - model.load_state_dict(checkpoint, strict=False)
+    + model.load_state_dict(checkpoint["model"])
+    ```
     """
     loads = run.all(Load)
     yield from (_never_copied(code, load) for load in loads if _is_alias(load))

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.phrases import count
-from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.names import layer_names
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.cuts import rejoinings
 from gradsleuth.rules.repairs.loop import BACKWARD, differentiated, loops_around
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, weights
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
 from gradsleuth.source.edits import Before, Change, Edit, Keyword, Remove, Replace, Unwrap, edit
@@ -33,7 +33,14 @@ _CUTS = {
 }
 
 
-@rule("parameters", "dataflow")
+@rule(
+    "fact",
+    subject=weights,
+    needs=("parameters", "dataflow"),
+    explains=("detached-graph",),
+    charts=("gradients", "loss"),
+    checklist="gradients exist",
+)
 def grad_disabled(run: Run, code: Code) -> Iterator[Finding]:
     """Weights that should learn run under `no_grad`, so no gradient reaches them.
 
@@ -41,6 +48,13 @@ def grad_disabled(run: Run, code: Code) -> Iterator[Finding]:
     is added to the loss, or after `loss.requires_grad_()`.
 
     Silent on teachers and target networks. A loaded or already trained encoder is a note at most.
+
+    ```diff
+    - with torch.no_grad():
+    -     features = encoder(x)
+    + features = encoder(x)
+      criterion(head(features), y).backward()
+    ```
     """
     for (cut, site), params in _severed(run).items():
         if cut != NO_GRAD or _samples(code, site):
@@ -61,7 +75,14 @@ def grad_disabled(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-@rule("parameters", "dataflow", "constant terms")
+@rule(
+    "fact",
+    subject=weights,
+    needs=("parameters", "dataflow", "constant terms"),
+    explains=("step-without-gradients", "input-ignored"),
+    charts=("gradients", "loss"),
+    checklist="gradients exist",
+)
 def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
     """The graph is cut between some weights and the loss.
 
@@ -73,6 +94,12 @@ def detached_graph(run: Run, code: Code) -> Iterator[Finding]:
     Silent on GANs, truncated BPTT and stop-gradient methods, where another path or another step
     reaches the weights, and on a gradient that serves as an attack, a weight or a target. A loaded
     or already trained encoder is a note at most.
+
+    ```diff
+    - features = torch.tensor(encoder(x))
+    + features = encoder(x)
+      criterion(head(features), y).backward()
+    ```
     """
     severed = _severed(run)
     if not any(cut for cut, _ in severed):

@@ -7,6 +7,7 @@ from gradsleuth.phrases import count
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import name_at
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import evaluations
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
 from gradsleuth.source.edits import After, Change, Edit, Remove, Replace, edit
@@ -15,7 +16,13 @@ from gradsleuth.trace.measures import Evaluation
 from gradsleuth.trace.models import Load
 
 
-@rule("evaluations", "parameters", "provenance", "updates", whole_run=True)
+@rule(
+    "fact",
+    subject=evaluations,
+    needs=("evaluations", "parameters", "provenance", "updates"),
+    whole_run=True,
+    checklist="training against validation",
+)
 def evaluating_untrained_model(run: Run, code: Code) -> Iterator[Finding]:
     """The model under evaluation is not the one that was trained.
 
@@ -24,6 +31,12 @@ def evaluating_untrained_model(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on a baseline before training or beside the trained model, on averaged copies, and on
     teachers.
+
+    ```diff
+      best = Net()
+    + best.load_state_dict(torch.load("best.pt"))
+      evaluate(best)
+    ```
     """
     evaluations = run.all(Evaluation)
     for last in {e.model: e for e in evaluations}.values():

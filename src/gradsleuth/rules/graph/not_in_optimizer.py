@@ -6,10 +6,11 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding, Severity
 from gradsleuth.phrases import count
-from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import layer_names, optimizer_name
 from gradsleuth.rules.repairs.loop import model_called, name_at, own_call, stepped, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, present, weights
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Before, Edit, Remove, Replace, edit
@@ -45,7 +46,24 @@ def _under_way(training: Training, param: Param) -> bool:
     return any(optimizer.first_step <= at < optimizer.last_step for at in param.reached_at[-1:])
 
 
-@rule("parameters", "provenance", "latecomers")
+def _optimised(run: Run) -> list[Param]:
+    built = (training for training in run.trainings if training.optimizer.kind != "by hand")
+    present(built, "the weights are updated by hand")
+    return weights(run)
+
+
+@rule(
+    "fact",
+    subject=_optimised,
+    needs=("parameters", "provenance", "latecomers"),
+    explains=("step-without-gradients",),
+    advice=(
+        Advice(
+            LIGHTNING, "in `configure_optimizers`, {}", at=("configure_optimizers",), always=True
+        ),
+    ),
+    checklist="optimizer's parameters",
+)
 def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
     """Weights get gradients on every step, but no optimizer holds them.
 
@@ -54,6 +72,12 @@ def parameter_not_in_optimizer(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on averaged copies, on groups that are added later and on several optimizers. A loaded or
     already trained backbone under a new head is a note.
+
+    ```diff
+    - optimizer = Adam(model.parameters())
+      model.fc = nn.Linear(512, 10)
+    + optimizer = Adam(model.parameters())
+    ```
     """
     trainings = [t for t in run.trainings if t.optimizer.kind != "by hand"]
     by_model: defaultdict[int, list[Param]] = defaultdict(list)

@@ -7,18 +7,29 @@ from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import count
 from gradsleuth.rules.graph.not_in_optimizer import left_out
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import present, weights
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
-from gradsleuth.trace.models import Stray
+from gradsleuth.trace.models import Param, Stray
 from gradsleuth.trace.process import Operand
 
 _LISTS, _DICTS = (ast.List, ast.ListComp, ast.Tuple), (ast.Dict, ast.DictComp)
 
 
-@rule("parameters", "crashes")
+def _module_weights(run: Run) -> list[Param]:
+    return present((param for param in weights(run) if param.model), "no model was seen")
+
+
+@rule(
+    "fact",
+    subject=_module_weights,
+    needs=("parameters", "crashes"),
+    explains=("parameter-not-in-optimizer", "device-mismatch"),
+    checklist="optimizer's parameters",
+)
 def unregistered_tensor(run: Run, code: Code) -> Iterator[Finding]:
     """A plain attribute holds a tensor that should be a parameter or a buffer.
 
@@ -27,6 +38,11 @@ def unregistered_tensor(run: Run, code: Code) -> Iterator[Finding]:
     it has another device or dtype than the model.
 
     Silent on constants that do no harm, and on tensors that are given to the optimizer by hand.
+
+    ```diff
+    - self.scale = torch.ones(64, requires_grad=True)
+    + self.scale = nn.Parameter(torch.ones(64))
+    ```
     """
     for stray in _untrained(run, "parameters"):
         yield _never_trained(run, code, stray, "`nn.Parameter`, or `nn.ParameterList` for several")
@@ -37,7 +53,13 @@ def unregistered_tensor(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-@rule("parameters", "crashes")
+@rule(
+    "fact",
+    subject=_module_weights,
+    needs=("parameters", "crashes"),
+    explains=("parameter-not-in-optimizer", "device-mismatch"),
+    checklist="optimizer's parameters",
+)
 def unregistered_module(run: Run, code: Code) -> Iterator[Finding]:
     """A plain list or dict holds layers, so they are not part of the model.
 
@@ -45,6 +67,11 @@ def unregistered_module(run: Run, code: Code) -> Iterator[Finding]:
     `.to()` and `eval()` pass them by as well.
 
     Silent on layers that are also registered, or that are given to the optimizer by hand.
+
+    ```diff
+    - self.blocks = [Block() for _ in range(4)]
+    + self.blocks = nn.ModuleList(Block() for _ in range(4))
+    ```
     """
     remedy = "`nn.ModuleList` or `nn.ModuleDict`"
     for stray in _untrained(run, "modules"):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
-from gradsleuth.rules.evidence import MIN_REPEATS, needs_ops
 from gradsleuth.rules.names import layer_names
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, needs_ops, weights
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -18,7 +18,14 @@ from gradsleuth.trace.models import Param
 UNHARMED_SKILL = 0.8
 
 
-@rule("parameters", "dataflow")
+@rule(
+    "fact",
+    subject=weights,
+    needs=("parameters", "dataflow"),
+    explains=("input-ignored",),
+    charts=("gradients", "loss"),
+    checklist="gradients exist",
+)
 def unused_parameter(run: Run, code: Code) -> Iterator[Finding]:
     """A trainable layer never takes part in the loss.
 
@@ -26,6 +33,12 @@ def unused_parameter(run: Run, code: Code) -> Iterator[Finding]:
     place. It is a warning where the model also learns poorly, and otherwise a note.
 
     Silent on frozen parameters, and on experts and heads that take turns.
+
+    ```diff
+      x = self.fc1(x).relu()
+    - x = self.fc1(x).relu()
+    + x = self.fc2(x).relu()
+    ```
     """
     needs_ops(run)
     trained = {param.model for param in run.params.values() if param.reached and param.changed}

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.advice import TRAINER, Advice
+from gradsleuth.rules.rule import Mending, finding, rule
+from gradsleuth.rules.subjects import present
 from gradsleuth.source.code import Code
 from gradsleuth.source.search import binding, call_of
 from gradsleuth.trace.stacks import Endings, Tokens
@@ -16,7 +18,20 @@ _PAD = re.compile(r"(?i)pad(_tok(en)?)?(_id|_idx|_index)?")
 _END = re.compile(r"(?i)(^|[^a-z])(eos|eot|end)([^a-z]|$)")
 
 
-@rule("loss", "tokens")
+def _padded_texts(run: Run) -> list[Tokens]:
+    losses = (tokens for tokens in run.all(Tokens) if 2 * tokens.one_ahead > tokens.compared)
+    found = present(losses, "no loss was seen that predicts the next token")
+    return present((tokens for tokens in found if tokens.endings), "no text was seen to be padded")
+
+
+@rule(
+    "fact",
+    subject=_padded_texts,
+    needs=("loss", "tokens"),
+    mending=Mending(changes_loss=True),
+    advice=(Advice(TRAINER, at=("data_collator", "train_dataset")),),
+    checklist="loss and target format",
+)
 def eos_masked_from_loss(run: Run, code: Code) -> Iterator[Finding]:
     """The end token closes the texts but is never a label, so the model cannot learn to stop.
 
@@ -26,11 +41,14 @@ def eos_masked_from_loss(run: Run, code: Code) -> Iterator[Finding]:
     The end token is the one that the model's config or a constant of the script names, or else the
     one that the attention mask shows every text to end in. If it serves only as padding, this is a
     note. Packed text with no end token is left alone.
+
+    ```diff
+      tokenizer.pad_token = tokenizer.eos_token
+    - labels[input_ids == tokenizer.pad_token_id] = -100
+    + labels[attention_mask == 0] = -100
+    ```
     """
-    losses = [tokens for tokens in run.all(Tokens) if 2 * tokens.one_ahead > tokens.compared]
-    if not losses:
-        raise NotChecked("no loss was seen that predicts the next token")
-    for tokens in losses:
+    for tokens in _padded_texts(run):
         endings = tokens.endings
         if endings is None or endings.learnt or not _is_end_token(endings):
             continue

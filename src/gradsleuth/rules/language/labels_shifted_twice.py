@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.advice import TRAINER, Advice
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -21,7 +23,22 @@ _LABELS = re.compile(r"labels?|targets?|y")
 _SHIFT = re.compile(r"[\[ ]1:|\+ 1:|roll\(")
 
 
-@rule("loss", "tokens", live=True)
+def _token_losses(run: Run) -> list[Tokens]:
+    losses = (tokens for tokens in run.all(Tokens) if tokens.compared >= MIN_LABELS)
+    return present(losses, "no loss was seen with a label for each input token")
+
+
+@rule(
+    "fact",
+    subject=_token_losses,
+    needs=("loss", "tokens"),
+    harms=Harm.STALL,
+    explains=("labels-misaligned",),
+    live=True,
+    mending=Mending(changes_loss=True),
+    advice=(Advice(TRAINER, at=("data_collator", "train_dataset")),),
+    checklist="loss and target format",
+)
 def labels_shifted_twice(run: Run, code: Code) -> Iterator[Finding]:
     """The labels are shifted by one position, and then shifted again for the loss.
 
@@ -31,10 +48,13 @@ def labels_shifted_twice(run: Run, code: Code) -> Iterator[Finding]:
 
     The labels that reach the loss are compared with the input tokens by value. One shift, by
     either side, is right. Heads that predict further ahead on purpose are left alone.
+
+    ```diff
+    - loss = model(input_ids=ids[:, :-1], labels=ids[:, 1:]).loss
+    + loss = model(input_ids=ids, labels=ids).loss
+    ```
     """
-    losses = [tokens for tokens in run.all(Tokens) if tokens.compared >= MIN_LABELS]
-    if not losses:
-        raise NotChecked("no loss was seen with a label for each input token")
+    losses = _token_losses(run)
     if any(tokens.one_ahead >= ALIGNED * tokens.compared for tokens in losses):
         return
     for tokens in losses:

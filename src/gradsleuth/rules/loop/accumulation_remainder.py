@@ -8,6 +8,7 @@ from gradsleuth.phrases import count
 from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.repairs.loop import meeting, passes, training_of, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import accumulating
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Before, Change, Edit, Replace, edit
@@ -20,7 +21,7 @@ MIN_EPOCHS = 2
 _ADVICE = "step on the epoch's last batch too, and divide that group's losses by its real size"
 
 
-@rule("gradients", "scaler")
+@rule("fact", subject=accumulating, needs=("gradients", "scaler"))
 def accumulation_remainder(run: Run, code: Code) -> Iterator[Finding]:
     """The last micro-batches of each epoch are dropped, or leak into the next epoch's first step.
 
@@ -28,6 +29,12 @@ def accumulation_remainder(run: Run, code: Code) -> Iterator[Finding]:
     full one. The harm is mild, so this is a note.
 
     Silent on a short last group that is stepped, and on steady groups that span epochs.
+
+    ```diff
+    - if (i + 1) % 4 == 0:
+    + if (i + 1) % 4 == 0 or i + 1 == len(loader):
+          optimizer.step()
+    ```
     """
     for training in run.trainings:
         steps = [s for s in cycles(run, training) if s.event.backwards and s.event.one_site]

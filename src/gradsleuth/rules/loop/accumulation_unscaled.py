@@ -5,7 +5,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, needs_ops, total
+from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.repairs.loop import (
     BACKWARD,
     differentiated,
@@ -13,7 +13,8 @@ from gradsleuth.rules.repairs.loop import (
     training_of,
     usual_cycle,
 )
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, accumulating, needs_ops, observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -22,7 +23,42 @@ from gradsleuth.source.values import origins
 from gradsleuth.trace.loop import Objective
 
 
-@rule("gradients", "objective", "dataflow", live=True)
+def _weights(run: Run, site: int) -> set[float | None]:
+    """The factors on the mean losses that one line's backward passes were given."""
+    return {seen.event.weight for seen in run.events(Objective) if seen.event.site == site}
+
+
+def _feels_the_scale(training: Training) -> bool:
+    optimizer = training.optimizer
+    coupled = any(group.weight_decay and not group.decoupled for group in optimizer.groups)
+    return coupled or not optimizer.adaptive
+
+
+def _is_rescaled(run: Run, training: Training) -> bool:
+    return any(seen.event.edited or seen.event.closure for seen in cycles(run, training))
+
+
+def _plain_sums(run: Run) -> list[Training]:
+    found = present(filter(_feels_the_scale, accumulating(run)), "the optimizer cancels the scale")
+    return observed(
+        (
+            training
+            for training in found
+            if not _is_rescaled(run, training)
+            and any(_weights(run, commonest(cycles(run, training)).backward_site))
+        ),
+        "the scale of the summed gradients is not known",
+    )
+
+
+@rule(
+    "fact",
+    subject=_plain_sums,
+    needs=("gradients", "objective", "dataflow"),
+    harms=Harm.TRAINING,
+    live=True,
+    checklist="gradient sizes",
+)
 def accumulation_unscaled(run: Run, code: Code) -> Iterator[Finding]:
     """A step applies the sum of several mean losses, so it is that many times too long.
 
@@ -31,6 +67,13 @@ def accumulation_unscaled(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent where the loss, the gradients or the rate are divided, on a GAN's real and fake passes,
     and under Adam and AdamW without coupled decay.
+
+    ```diff
+    - loss.backward()
+    + (loss / 4).backward()
+      if (i + 1) % 4 == 0:
+          optimizer.step()
+    ```
     """
     needs_ops(run)
     for training in run.trainings:
@@ -38,18 +81,10 @@ def accumulation_unscaled(run: Run, code: Code) -> Iterator[Finding]:
         summed = [seen for seen in steps if seen.event.backwards > 1 and seen.event.one_site]
         if total(summed) < max(MIN_REPEATS, training.steps / 2):
             continue
-        if any(seen.event.edited or seen.event.closure for seen in steps):
+        if _is_rescaled(run, training) or not _feels_the_scale(training):
             continue
         cycle, optimizer = commonest(summed), training.optimizer
-        weights = {
-            s.event.weight for s in run.events(Objective) if s.event.site == cycle.backward_site
-        }
-        coupled = any(group.weight_decay and not group.decoupled for group in optimizer.groups)
-        if (
-            weights != {1.0}
-            or (optimizer.adaptive and not coupled)
-            or _rate_is_divided(code, training)
-        ):
+        if _weights(run, cycle.backward_site) != {1.0} or _rate_is_divided(code, training):
             continue
         size, rate = cycle.backwards, training.peak_rate
         effect = f"so the rate of {figure(rate)} acts as {figure(size * rate)}"

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.findings import Finding
-from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.repairs.loop import own_call, stepped, usual_cycle, with_guard
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Before, Edit, Keyword, Move, Remove, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
 from gradsleuth.trace.loop import Clip
+from gradsleuth.trace.plan import Intervention
 
 _BETWEEN = "move the clipping to between the backward pass and the step"
 # For each timing: what is wrong, the label, and the remedy.
@@ -32,7 +34,29 @@ _FAULTS = {
 }
 
 
-@rule("clipping", "scaler", live=True)
+def _clips(run: Run) -> list[Seen[Clip]]:
+    calls = present(run.events(Clip), "no call that clips gradients was seen")
+    return observed((seen for seen in calls if seen.count >= MIN_REPEATS), "it clips too seldom")
+
+
+@rule(
+    "fact",
+    subject=_clips,
+    needs=("clipping", "scaler"),
+    explains=("exploding-gradients",),
+    live=True,
+    mending=Mending(interventions=(Intervention("clip"),)),
+    advice=(
+        Advice(
+            LIGHTNING,
+            "pass `gradient_clip_val` to the Trainer, or clip in `on_before_optimizer_step`: "
+            'Lightning runs backward after `training_step` has returned; under "16-mixed", '
+            "neither works with `fused=True` in the optimizer",
+            always=True,
+        ),
+    ),
+    charts=("gradients", "loss"),
+)
 def clipping_ineffective(run: Run, code: Code) -> Iterator[Finding]:
     """Gradients are clipped at a point where it cannot do its job.
 
@@ -40,6 +64,13 @@ def clipping_ineffective(run: Run, code: Code) -> Iterator[Finding]:
     GradScaler, and on parameters that are really passed: a generator serves only once.
 
     Silent on a limit that is never reached, and on a call that only measures the norm.
+
+    ```diff
+    - clip_grad_norm_(model.parameters(), 1.0)
+      loss.backward()
+    + clip_grad_norm_(model.parameters(), 1.0)
+      optimizer.step()
+    ```
     """
     by_site: defaultdict[int, list[Seen[Clip]]] = defaultdict(list)
     for seen in run.events(Clip):

@@ -3,10 +3,11 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
-from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
+from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.loop.step_without_gradients import comes_after_step
 from gradsleuth.rules.repairs.loop import end_of_step, meeting, training_of, usual_cycle
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, stepped_gradients
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Move, Remove, edit
@@ -16,7 +17,14 @@ from gradsleuth.source.project import Project
 STEP_SHARE = 0.8
 
 
-@rule("gradients", "zero_grad", "scaler", live=True)
+@rule(
+    "fact",
+    subject=stepped_gradients,
+    needs=("gradients", "zero_grad", "scaler"),
+    explains=("missing-step", "accumulation-remainder"),
+    live=True,
+    checklist="gradients exist",
+)
 def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
     """Gradients are cleared between backward and the step that should use them.
 
@@ -24,6 +32,13 @@ def gradients_discarded(run: Run, code: Code) -> Iterator[Finding]:
     of an accumulating loop, only the last of each group counts.
 
     Silent on passes that are cleared on purpose, as in SAM, GANs and adversarial training.
+
+    ```diff
+      loss.backward()
+    - optimizer.zero_grad()
+      optimizer.step()
+    + optimizer.zero_grad()
+    ```
     """
     for training in run.trainings:
         lost = [

@@ -5,13 +5,15 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import size
 from gradsleuth.rules.repairs.loop import BACKWARD, differentiated
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, NotChecked, finding, rule
+from gradsleuth.rules.subjects import observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Decorate, Edit, Replace, Wrap, edit
 from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
-from gradsleuth.trace.loop import Retained
+from gradsleuth.trace.loop import Pass, Retained
+from gradsleuth.trace.models import Model
 
 # The variables of a loop hold on to one or two graphs by themselves.
 MIN_UNUSED = 8
@@ -19,7 +21,14 @@ MIN_UNUSED = 8
 MIN_SPENT = 40
 
 
-@rule("graphs")
+def _many_passes(run: Run) -> list[Model]:
+    unused = sum(seen.count for seen in run.events(Pass))
+    if run.steps < MIN_SPENT and unused < MIN_UNUSED:
+        raise NotChecked("there were too few forward passes for graphs to pile up")
+    return observed(run.models.values(), "no model was seen")
+
+
+@rule("fact", subject=_many_passes, needs=("graphs",), mending=Mending(measure="memory"), charts=())
 def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
     """Losses or outputs are kept together with their autograd graphs.
 
@@ -28,6 +37,11 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
     and keeping those is only a note.
 
     Silent on detached losses, on graphs that a later backward uses, and on recurrent state.
+
+    ```diff
+    - losses.append(criterion(model(x), y))
+    + losses.append(criterion(model(x), y).item())
+    ```
     """
     for pile in run.all(Retained):
         forward = code.at(pile.site, "this builds a graph")

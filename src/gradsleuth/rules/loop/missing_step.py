@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
+from gradsleuth.rules.advice import LIGHTNING, STABLE_BASELINES, Advice
 from gradsleuth.rules.names import optimizer_name
 from gradsleuth.rules.repairs.loop import (
     BACKWARD,
@@ -13,7 +14,8 @@ from gradsleuth.rules.repairs.loop import (
     own_call,
     with_parentheses,
 )
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Change, Edit, Replace, edit
@@ -25,7 +27,35 @@ from gradsleuth.trace.models import Optimizer, Param
 MIN_PASSES = 16
 
 
-@rule("parameters", "updates by hand", "graphs", "provenance")
+def _moved(run: Run) -> list[Param]:
+    return observed((p for p in run.params.values() if p.changed), "no weight was seen to change")
+
+
+@rule(
+    "fact",
+    subject=_moved,
+    needs=("parameters", "updates by hand", "graphs", "provenance"),
+    harms=Harm.TRAINING,
+    explains=(
+        "evaluating-untrained-model",
+        "init-too-small",
+        "symmetric-init",
+        "scheduler-never-stepped",
+        "lr-collapsed",
+        "graph-retained",
+    ),
+    spills_over=True,
+    advice=(
+        Advice(LIGHTNING, "return the loss from `training_step`", at=("training_step",)),
+        Advice(
+            STABLE_BASELINES,
+            "learn for more steps than `learning_starts`",
+            at=("learning_starts",),
+            always=True,
+        ),
+    ),
+    checklist="optimizer's parameters",
+)
 def missing_step(run: Run, code: Code) -> Iterator[Finding]:
     """There is an optimizer or a training loop, but the weights never change.
 
@@ -34,6 +64,11 @@ def missing_step(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on updates written by hand or made inside hooks, and on a run that only evaluates a
     checkpoint but builds an optimizer on the way.
+
+    ```diff
+      loss.backward()
+    + optimizer.step()
+    ```
     """
     for optimizer in run.optimizers.values():
         ids = [param for group in optimizer.groups for param in group.params]

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
+from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.names import layer_names, optimizer_name
 from gradsleuth.rules.repairs.loop import (
     BACKWARD,
@@ -15,15 +15,27 @@ from gradsleuth.rules.repairs.loop import (
     usual_cycle,
     with_parentheses,
 )
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, stepped_gradients
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Before, Change, Edit, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Cycle
+from gradsleuth.trace.plan import Intervention
 
 
-@rule("gradients", "updates by hand", live=True)
+@rule(
+    "fact",
+    subject=stepped_gradients,
+    needs=("gradients", "updates by hand"),
+    harms=Harm.TRAINING,
+    explains=("accumulation-unscaled", "accumulation-remainder"),
+    live=True,
+    mending=Mending(interventions=(Intervention("clear"),)),
+    charts=("gradients", "loss"),
+    checklist="gradient sizes",
+)
 def missing_zero_grad(run: Run, code: Code) -> Iterator[Finding]:
     """A gradient that one step used is added to, and used again.
 
@@ -33,6 +45,12 @@ def missing_zero_grad(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on accumulation, on clearing after the step, by `p.grad = None` or by
     `p.grad.data.zero_()`, and on leftovers that are cleared before a step uses them.
+
+    ```diff
+    + optimizer.zero_grad()
+      loss.backward()
+      optimizer.step()
+    ```
     """
     for training in run.trainings:
         stale = [seen for seen in cycles(run, training) if seen.event.stale]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.evidence import MIN_REPEATS
 from gradsleuth.rules.repairs.classes import added_to_init
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Change, Edit, Move, Remove, Replace, edit
@@ -19,7 +19,20 @@ from gradsleuth.trace.models import Model
 FEW_STEPS = 2
 
 
-@rule("provenance", "inputs", live=True)
+def _trained_models(run: Run) -> list[Model]:
+    if run.steps <= MIN_REPEATS:
+        raise NotChecked(f"it needs more than {MIN_REPEATS} steps")
+    return present(run.models.values(), "no model was seen")
+
+
+@rule(
+    "fact",
+    subject=_trained_models,
+    needs=("provenance", "inputs"),
+    explains=("parameter-not-in-optimizer", "optimizer-recreated"),
+    live=True,
+    checklist="optimizer's parameters",
+)
 def model_recreated(run: Run, code: Code) -> Iterator[Finding]:
     """Fresh weights keep replacing trained ones.
 
@@ -28,6 +41,12 @@ def model_recreated(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on folds, sweeps, ensembles and range tests, which differ in data, settings or seed, or
     train for more than one pass.
+
+    ```diff
+      def forward(self, x):
+    -     return nn.Linear(64, 10)(self.body(x))
+    +     return self.head(self.body(x))
+    ```
     """
     # Layers that one method builds together are one mistake.
     methods = {code.function(code.at(s.event.site)): s for s in run.events(BuiltInForward)[::-1]}

@@ -2,10 +2,12 @@ import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count
 from gradsleuth.rules.repairs.loop import loops_after
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import long_enough, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Before, Edit, Move, Remove, Replace, edit
@@ -18,7 +20,20 @@ MIN_REBUILDS = 3
 EPOCH_MARGIN = 1.1
 
 
-@rule("provenance", "inputs", live=True)
+def _stateful(run: Run) -> list[Training]:
+    found = (training for training in long_enough(run) if training.optimizer.stateful)
+    return present(found, "the optimizer has no state to lose")
+
+
+@rule(
+    "fact",
+    subject=_stateful,
+    needs=("provenance", "inputs"),
+    harms=Harm.BLOW_UP | Harm.STALL,
+    explains=("scheduler-never-stepped", "scheduler-too-slow"),
+    live=True,
+    checklist="optimizer's parameters",
+)
 def optimizer_recreated(run: Run, code: Code) -> Iterator[Finding]:
     """One line keeps building a new optimizer for the same weights, and its state is lost.
 
@@ -26,6 +41,13 @@ def optimizer_recreated(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on optimizers without state, on folds, phases and resumes, and where the weights are
     loaded in between, as federated clients do.
+
+    ```diff
+    + optimizer = Adam(model.parameters())
+      for epoch in range(epochs):
+    -     optimizer = Adam(model.parameters())
+          train(model, optimizer)
+    ```
     """
     for training in run.trainings:
         optimizer = training.optimizer

@@ -2,7 +2,8 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.evidence import MIN_REPEATS, commonest, cycles, total
+from gradsleuth.rules.advice import LIGHTNING, Advice
+from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.names import optimizer_name
 from gradsleuth.rules.repairs.loop import (
     latest_loss,
@@ -13,6 +14,7 @@ from gradsleuth.rules.repairs.loop import (
     with_parentheses,
 )
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, stepped_gradients
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Before, Edit, Move, edit
 from gradsleuth.source.project import Project
@@ -23,7 +25,15 @@ EMPTY_SHARE = 0.95
 _CHANGED_IN_PLACE = "modified by an inplace operation"
 
 
-@rule("gradients", live=True)
+@rule(
+    "fact",
+    subject=stepped_gradients,
+    needs=("gradients",),
+    explains=("missing-step", "gradients-discarded", "clipping-ineffective"),
+    live=True,
+    advice=(Advice(LIGHTNING, "return the loss from `training_step`", at=("training_step",)),),
+    checklist="gradients exist",
+)
 def step_without_gradients(run: Run, code: Code) -> Iterator[Finding]:
     """The optimizer steps when there is no fresh gradient to apply.
 
@@ -32,6 +42,12 @@ def step_without_gradients(run: Run, code: Code) -> Iterator[Finding]:
     its backward makes torch raise an error about an in-place operation, which this rule explains.
 
     Silent on closures, as under LBFGS and Lightning, and on steps that GradScaler skips.
+
+    ```diff
+      optimizer.zero_grad()
+    + loss.backward()
+      optimizer.step()
+    ```
     """
     yield from _crashed(run, code)
     for training in run.trainings:

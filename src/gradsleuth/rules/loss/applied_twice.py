@@ -7,15 +7,17 @@ from gradsleuth.phrases import figure
 from gradsleuth.rules.loss.samples import (
     BCE,
     BCE_WITH_LOGITS,
+    CLASSES_BY_HAND,
     CROSS_ENTROPY,
     always,
     ended_at,
     extent,
+    losses,
     origin_span,
 )
 from gradsleuth.rules.repairs.activations import removal, thresholds_for_logits
 from gradsleuth.rules.repairs.losses import sample_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, edit
 from gradsleuth.source.project import Project
@@ -25,7 +27,15 @@ from gradsleuth.trace.measures import LossSample
 MIN_STEPS_BY_VALUE = 100
 
 
-@rule("losses", live=True)
+@rule(
+    "fact",
+    subject=losses("cross-entropy", CROSS_ENTROPY, CLASSES_BY_HAND),
+    needs=("losses",),
+    explains=("output-range",),
+    live=True,
+    mending=Mending(changes_loss=True),
+    checklist="loss and target format",
+)
 def double_softmax(run: Run, code: Code) -> Iterator[Finding]:
     """Cross-entropy is given probabilities, and applies softmax to them again.
 
@@ -35,8 +45,13 @@ def double_softmax(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on `log_softmax` before cross-entropy, which changes nothing, and on softmax in
     attention, routers and distillation targets.
+
+    ```diff
+    - loss = F.cross_entropy(logits.softmax(1), y)
+    + loss = F.cross_entropy(logits, y)
+    ```
     """
-    for sample in always(run, _is_softmax, CROSS_ENTROPY, "classes by hand"):
+    for sample in always(run, _is_softmax, CROSS_ENTROPY, CLASSES_BY_HAND):
         classes = sample.prediction.shape[1]
         floor = math.log(1 + (classes - 1) / math.e)
         yield finding(
@@ -59,7 +74,15 @@ def _is_softmax(sample: LossSample) -> bool:
     return 1 in sample.probability_axes or sample.origin.op == "softmax" or sample.origin.twice
 
 
-@rule("losses", live=True)
+@rule(
+    "fact",
+    subject=losses("binary loss", BCE_WITH_LOGITS, BCE),
+    needs=("losses",),
+    explains=("output-range", "unstable-sigmoid-bce"),
+    live=True,
+    mending=Mending(changes_loss=True),
+    checklist="loss and target format",
+)
 def double_sigmoid(run: Run, code: Code) -> Iterator[Finding]:
     """A sigmoid is applied twice on the way to a binary loss.
 
@@ -67,6 +90,11 @@ def double_sigmoid(run: Run, code: Code) -> Iterator[Finding]:
     0.73, so the model can never say no.
 
     Silent on gates and other sigmoids inside the model.
+
+    ```diff
+    - loss = F.binary_cross_entropy_with_logits(logits.sigmoid(), y)
+    + loss = F.binary_cross_entropy_with_logits(logits, y)
+    ```
     """
     for sample in always(run, _is_sigmoid, BCE_WITH_LOGITS, BCE):
         if sample.origin.op != "sigmoid" and sample.step < MIN_STEPS_BY_VALUE:

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import shape
-from gradsleuth.rules.evidence import MIN_REPEATS, needs_ops
 from gradsleuth.rules.repairs.activations import along, removal, swap
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, needs_ops, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, edit
 from gradsleuth.source.project import Project
@@ -13,7 +13,19 @@ from gradsleuth.trace.loop import Softmax
 from gradsleuth.trace.measures import Origin
 
 
-@rule("objective", "dataflow")
+def _softmaxes(run: Run) -> list[Seen[Softmax]]:
+    own = (seen for seen in run.events(Softmax) if not run.via(seen.event.site))
+    found = present(own, "no softmax of the script's own was seen")
+    return found if sum(seen.count for seen in found) >= MIN_REPEATS else []
+
+
+@rule(
+    "fact",
+    subject=_softmaxes,
+    needs=("objective", "dataflow"),
+    explains=("init-too-small", "output-range", "unstable-sigmoid-bce"),
+    checklist="outputs and shapes",
+)
 def degenerate_softmax(run: Run, code: Code) -> Iterator[Finding]:
     """A softmax runs over an axis that always has size 1.
 
@@ -21,9 +33,15 @@ def degenerate_softmax(run: Run, code: Code) -> Iterator[Finding]:
     attention, every item then gets the same weight.
 
     Silent on an axis that is sometimes longer, as after a first decoding step.
+
+    ```diff
+      scores = self.score(states)  # (batch, time, 1)
+    - weights = scores.softmax(dim=-1)
+    + weights = scores.softmax(dim=1)
+    ```
     """
     needs_ops(run)
-    events = [seen for seen in run.events(Softmax) if not run.via(seen.event.site)]
+    events = _softmaxes(run)
     useful = {(run.place(s.event.site), s.event.layer_site) for s in events if not s.event.trivial}
     for site, layer_site in dict.fromkeys((s.event.site, s.event.layer_site) for s in events):
         own = [s for s in events if (s.event.site, s.event.layer_site) == (site, layer_site)]

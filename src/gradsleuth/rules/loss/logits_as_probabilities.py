@@ -2,21 +2,33 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.loss.samples import BCE, extent, samples_by_site
+from gradsleuth.rules.loss.samples import BCE, extent, losses, samples_by_site
 from gradsleuth.rules.repairs.activations import LAYERS, removal, thresholds_for_logits
 from gradsleuth.rules.repairs.losses import PREDICTION, converted, sample_of, switched
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, edit
 from gradsleuth.source.project import Project
 
 
-@rule("losses", "crashes")
+@rule(
+    "fact",
+    subject=losses("BCELoss", BCE),
+    needs=("losses", "crashes"),
+    explains=("output-range",),
+    mending=Mending(changes_loss=True),
+    checklist="loss and target format",
+)
 def logits_as_probabilities(run: Run, code: Code) -> Iterator[Finding]:
     """`BCELoss` is given values outside [0, 1].
 
     It expects probabilities, and raises on anything else. Raw logits belong in
     `BCEWithLogitsLoss`. The same error comes from a NaN, which `non-finite` reports.
+
+    ```diff
+    - criterion = nn.BCELoss()
+    + criterion = nn.BCEWithLogitsLoss()
+    ```
     """
     for samples in samples_by_site(run, BCE):
         sample, values = samples[-1], samples[-1].prediction

@@ -6,9 +6,9 @@ from itertools import zip_longest
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import shape
-from gradsleuth.rules.loss.samples import samples_by_site
+from gradsleuth.rules.loss.samples import losses, samples_by_site
 from gradsleuth.rules.repairs.losses import PREDICTION, TARGET, converted, given, sample_of, uses
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -19,7 +19,16 @@ from gradsleuth.trace.measures import LossSample
 _ELEMENTWISE = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "by hand")
 
 
-@rule("losses", "objective", live=True)
+@rule(
+    "fact",
+    subject=losses("regression loss", *_ELEMENTWISE, "squared by hand", "absolute by hand"),
+    needs=("losses", "objective"),
+    harms=Harm.TRAINING,
+    explains=("batch-mixing",),
+    live=True,
+    mending=Mending(changes_loss=True),
+    checklist="outputs and shapes",
+)
 def loss_broadcast(run: Run, code: Code) -> Iterator[Finding]:
     """An elementwise loss compares every prediction with every target.
 
@@ -27,6 +36,11 @@ def loss_broadcast(run: Run, code: Code) -> Iterator[Finding]:
     the model collapses to it. torch warns for its own losses, and not for one written by hand.
 
     Silent on pairwise matrices that are meant as such, and on masks.
+
+    ```diff
+    - loss = F.mse_loss(model(x), y)  # (N, 1) against (N,)
+    + loss = F.mse_loss(model(x).squeeze(1), y)
+    ```
     """
     for samples in samples_by_site(run, *_ELEMENTWISE):
         if wrong := [sample for sample in samples if _is_grid(sample)]:

@@ -3,10 +3,11 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.loss.samples import MIN_SAMPLES, NLL, always, extent, origin_span
+from gradsleuth.rules.advice import SKORCH, Advice
+from gradsleuth.rules.loss.samples import MIN_SAMPLES, NLL, always, extent, losses, origin_span
 from gradsleuth.rules.repairs.activations import removal, renamed
 from gradsleuth.rules.repairs.losses import PREDICTION, converted, sample_of, switched
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -17,7 +18,23 @@ from gradsleuth.trace.measures import LossSample
 _NOT_NORMALISING = ("linear", "log_sigmoid", "log of sigmoid")
 
 
-@rule("losses", live=True)
+@rule(
+    "fact",
+    subject=losses("NLLLoss", NLL),
+    needs=("losses",),
+    explains=("output-range",),
+    live=True,
+    mending=Mending(changes_loss=True),
+    advice=(
+        Advice(
+            SKORCH,
+            "give the net `criterion=nn.CrossEntropyLoss`, or end the module in a softmax",
+            at=("criterion",),
+            always=True,
+        ),
+    ),
+    checklist="loss and target format",
+)
 def nll_without_log_softmax(run: Run, code: Code) -> Iterator[Finding]:
     """`NLLLoss` or `KLDivLoss` is given something other than log-probabilities.
 
@@ -26,6 +43,11 @@ def nll_without_log_softmax(run: Run, code: Code) -> Iterator[Finding]:
     input as log-probabilities too, though its target as probabilities.
 
     Silent on `log(softmax(x))`, and on log-probabilities that are weighted, as in a focal loss.
+
+    ```diff
+    - loss = F.nll_loss(logits, y)
+    + loss = F.cross_entropy(logits, y)
+    ```
     """
     if divergences := list(_divergences(run, code)):
         yield from divergences

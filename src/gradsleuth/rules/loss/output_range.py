@@ -4,7 +4,6 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.evidence import needs_ops
 from gradsleuth.rules.loss.samples import (
     BCE,
     BCE_WITH_LOGITS,
@@ -13,12 +12,14 @@ from gradsleuth.rules.loss.samples import (
     always,
     ended_at,
     extent,
+    losses,
     origin_span,
     samples_by_site,
 )
 from gradsleuth.rules.repairs.activations import removal
 from gradsleuth.rules.repairs.losses import sample_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import needs_ops
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, edit
 from gradsleuth.source.project import Project
@@ -32,7 +33,14 @@ _SQUASHING = {
 }
 
 
-@rule("losses", "dataflow", live=True)
+@rule(
+    "fact",
+    subject=losses("loss"),
+    needs=("losses", "dataflow"),
+    harms=Harm.TRAINING,
+    live=True,
+    checklist="outputs and shapes",
+)
 def output_range(run: Run, code: Code) -> Iterator[Finding]:
     """The model's last activation cannot reach the targets, or squashes the logits.
 
@@ -40,6 +48,11 @@ def output_range(run: Run, code: Code) -> Iterator[Finding]:
     been through a sigmoid or tanh cannot express confidence, so the loss has a floor.
 
     Silent on a sigmoid decoder for targets in [0, 1], and on logits that are capped widely.
+
+    ```diff
+    - model = nn.Sequential(body, nn.Linear(64, 1), nn.ReLU())  # some targets are negative
+    + model = nn.Sequential(body, nn.Linear(64, 1))
+    ```
     """
     needs_ops(run)
     for sample in always(run, _squashes, *_SQUASHING):

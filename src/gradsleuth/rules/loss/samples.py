@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Span
 from gradsleuth.phrases import figure
-from gradsleuth.rules.rule import NotChecked
+from gradsleuth.rules.subjects import observed, present
 from gradsleuth.source.code import Code
 from gradsleuth.trace.measures import LossSample, Summary
 
 CROSS_ENTROPY, NLL = "cross_entropy", "nll_loss"
+CLASSES_BY_HAND = "classes by hand"
 BCE, BCE_WITH_LOGITS = "binary_cross_entropy", "binary_cross_entropy_with_logits"
 # A property of the code shows in every batch. This many rule out a coincidence of values.
 MIN_SAMPLES = 3
 
 
 def samples_by_site(run: Run, *names: str) -> list[list[LossSample]]:
-    if run.steps and not run.all(LossSample):
-        raise NotChecked("no loss was recognised")
     groups = defaultdict(list)
     for sample in run.all(LossSample):
         # A caught exception is the script's own business.
@@ -26,6 +25,19 @@ def samples_by_site(run: Run, *names: str) -> list[list[LossSample]]:
         if (not names or sample.name in names) and (fatal or not sample.raised):
             groups[sample.site, sample.name].append(sample)
     return list(groups.values())
+
+
+def losses(kind: str, *names: str) -> Callable[[Run], list[LossSample]]:
+    """The subject of a rule about these losses, or about any if none is named."""
+
+    def samples(run: Run) -> list[LossSample]:
+        observed(run.all(LossSample), "no loss was recognised")
+        groups = present(samples_by_site(run, *names), f"no {kind} was seen")
+        finite = ([s for s in group if not s.prediction.non_finite] for group in groups)
+        enough = (sample for group in finite if len(group) >= MIN_SAMPLES for sample in group)
+        return observed(enough, f"it needs {MIN_SAMPLES} batches with finite outputs")
+
+    return samples
 
 
 def always(run: Run, test: Callable[[LossSample], bool], *names: str) -> Iterator[LossSample]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, shape
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.loss.samples import (
     BCE,
     BCE_WITH_LOGITS,
@@ -11,10 +12,11 @@ from gradsleuth.rules.loss.samples import (
     MIN_SAMPLES,
     NLL,
     extent,
+    losses,
     samples_by_site,
 )
 from gradsleuth.rules.repairs.losses import TARGET, converted, sample_of, switched
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, edit
 from gradsleuth.source.project import Project
@@ -28,7 +30,16 @@ SUM_TOLERANCE = 0.05
 Fault = tuple[str, str, str]
 
 
-@rule("losses", "crashes", live=True)
+@rule(
+    "fact",
+    subject=losses("loss over classes", BCE, BCE_WITH_LOGITS, CROSS_ENTROPY, NLL),
+    needs=("losses", "crashes"),
+    explains=("degenerate-softmax", "device-mismatch"),
+    live=True,
+    mending=Mending(changes_loss=True),
+    advice=(Advice(TRAINER, at=("train_dataset",)),),
+    checklist="loss and target format",
+)
 def target_format(run: Run, code: Code) -> Iterator[Finding]:
     """The targets are not in the form that the loss expects.
 
@@ -37,6 +48,11 @@ def target_format(run: Run, code: Code) -> Iterator[Finding]:
     Cross-entropy over a single class is always zero.
 
     Silent on float one-hot labels, on mixup, on grey pixels and on `ignore_index`.
+
+    ```diff
+    - loss = F.binary_cross_entropy_with_logits(logits, y)  # y is -1 or +1
+    + loss = F.binary_cross_entropy_with_logits(logits, (y > 0).float())
+    ```
     """
     for samples in samples_by_site(run, BCE, BCE_WITH_LOGITS, CROSS_ENTROPY, NLL):
         faults = [(s, fault) for s in samples if (fault := _fault(s)) and not s.target.non_finite]

@@ -5,10 +5,10 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.loss.samples import BCE, MIN_SAMPLES, origin_span, samples_by_site
+from gradsleuth.rules.loss.samples import BCE, MIN_SAMPLES, losses, origin_span, samples_by_site
 from gradsleuth.rules.repairs.activations import bypass, operand, removal, thresholds_for_logits
 from gradsleuth.rules.repairs.losses import PREDICTION, given, sample_of, switched, uses
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, edit
@@ -19,7 +19,15 @@ from gradsleuth.source.values import origins
 STUCK_SHARE = 0.02
 
 
-@rule("losses", live=True)
+@rule(
+    "fact",
+    subject=losses("BCELoss", BCE),
+    needs=("losses",),
+    harms=Harm.TRAINING,
+    live=True,
+    mending=Mending(changes_loss=True),
+    checklist="loss and target format",
+)
 def unstable_sigmoid_bce(run: Run, code: Code) -> Iterator[Finding]:
     """A sigmoid before `BCELoss` saturates on the wrong side, and those rows give no gradient.
 
@@ -27,6 +35,11 @@ def unstable_sigmoid_bce(run: Run, code: Code) -> Iterator[Finding]:
     gradient is zero, so the worst mistakes are never corrected. `BCEWithLogitsLoss` is exact there.
 
     Silent on outputs that saturate on the right side: the pair is valid until then.
+
+    ```diff
+    - loss = F.binary_cross_entropy(logits.sigmoid(), y)
+    + loss = F.binary_cross_entropy_with_logits(logits, y)
+    ```
     """
     for samples in samples_by_site(run, BCE):
         latest = samples[-MIN_SAMPLES:]

@@ -3,21 +3,36 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import shape
-from gradsleuth.rules.loss.samples import CROSS_ENTROPY, NLL, always, origin_span
+from gradsleuth.rules.loss.samples import (
+    CLASSES_BY_HAND,
+    CROSS_ENTROPY,
+    NLL,
+    always,
+    losses,
+    origin_span,
+)
 from gradsleuth.rules.repairs.activations import along
 from gradsleuth.rules.repairs.losses import PREDICTION, TARGET, converted, sample_of
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.measures import LossSample
 
-_LOSSES = (CROSS_ENTROPY, NLL, "classes by hand")
+_LOSSES = (CROSS_ENTROPY, NLL, CLASSES_BY_HAND)
 _MOVE = "bring the classes to axis 1 with `transpose` or `permute`, or flatten to (rows, classes)"
 
 
-@rule("losses", "crashes", live=True)
+@rule(
+    "fact",
+    subject=losses("loss over several classes", *_LOSSES),
+    needs=("losses", "crashes"),
+    explains=("nll-without-log-softmax", "target-format", "batch-mixing"),
+    live=True,
+    mending=Mending(changes_loss=True),
+    checklist="outputs and shapes",
+)
 def wrong_class_dimension(run: Run, code: Code) -> Iterator[Finding]:
     """The loss or its softmax runs along an axis that is not the classes.
 
@@ -27,6 +42,11 @@ def wrong_class_dimension(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on (batch, classes, time) logits, on square contrastive logits, and where all axes have
     one size, so that they cannot be told apart.
+
+    ```diff
+    - loss = F.nll_loss(logits.log_softmax(dim=0), y)
+    + loss = F.nll_loss(logits.log_softmax(dim=1), y)
+    ```
     """
     for sample in always(run, _normalised_elsewhere, *_LOSSES):
         axis = (sample.log_probability_axes or sample.probability_axes)[0]

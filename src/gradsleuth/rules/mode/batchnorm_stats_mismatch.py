@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.training import validation_skill
+from gradsleuth.analysis.training import Training, validation_skill
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import judged, needs_ops
 from gradsleuth.rules.names import model_name
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged, needs_ops, observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Edit, Replace, edit
@@ -26,7 +26,26 @@ MIN_SKILL_LOST = 0.1
 MIN_LOSS_RATIO = 2.0
 
 
-@rule("layers", "evaluations", "losses", "dataflow")
+def _eval_mode_skill(training: Training) -> float | None:
+    last = training.last_validation
+    return validation_skill(last) if last and not last.training else None
+
+
+def _validated_norms(run: Run) -> list[Training]:
+    normed = {t.id for t in run.trainings if any(sample.norms for sample in t.activations)}
+    present(normed, "no BatchNorm was seen")
+    found = (t for t, _ in judged(run) if t.id in normed and _eval_mode_skill(t) is not None)
+    return observed(found, "no late validation in eval mode was scored")
+
+
+@rule(
+    "mechanism",
+    subject=_validated_norms,
+    needs=("layers", "evaluations", "losses", "dataflow"),
+    harms=Harm.VALIDATION,
+    mending=Mending(safe=False),
+    checklist="training against validation",
+)
 def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     """BatchNorm's running statistics cannot stand in for those of the training batches.
 
@@ -35,14 +54,18 @@ def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     the evaluated model is a copy, such as a moving average, that got only the parameters.
 
     Silent on the ordinary lag early in training, and where validation does not suffer.
+
+    ```diff
+    - norm = nn.BatchNorm1d(64, momentum=0.0001)
+    + norm = nn.BatchNorm1d(64)
+    ```
     """
     if blank := list(_left_behind(run, code)):
         yield from blank
         return
     needs_ops(run)
     for training, curve in judged(run):
-        last = training.last_validation
-        skill = validation_skill(last) if last and not last.training else None
+        last, skill = training.last_validation, _eval_mode_skill(training)
         # Either skill is NaN in a run that has been lost, which says nothing of BatchNorm.
         if skill is None or not curve.final - skill >= MIN_SKILL_LOST:
             continue

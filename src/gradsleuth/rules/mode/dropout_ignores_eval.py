@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.subjects import evaluations, models_with_modes, observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Change, Edit, Keyword, Replace, edit
@@ -13,7 +14,14 @@ from gradsleuth.trace.loop import AttentionDropout
 from gradsleuth.trace.measures import Evaluation
 
 
-@rule("evaluations", "functional dropout", live=True)
+def _in_eval_mode(run: Run) -> list[Evaluation]:
+    if not run.events(AttentionDropout):
+        models_with_modes(run)
+    found = (seen for seen in evaluations(run) if seen.fit_step and not seen.training)
+    return observed(found, "the trained model was not seen in eval mode")
+
+
+@rule("fact", subject=_in_eval_mode, needs=("evaluations", "functional dropout"), live=True)
 def dropout_ignores_eval(run: Run, code: Code) -> Iterator[Finding]:
     """Dropout stays active although the model is in eval mode.
 
@@ -22,9 +30,14 @@ def dropout_ignores_eval(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on Monte Carlo dropout, where one input goes through several times, and on other kinds
     of sampling.
+
+    ```diff
+    - x = F.dropout(x, 0.5)
+    + x = F.dropout(x, 0.5, training=self.training)
+    ```
     """
     attention = _unconditional_attention_dropout(run, code)
-    evaluations = [
+    dropping = [
         (seen, site)
         for seen in run.all(Evaluation)
         if seen.fit_step and not seen.training
@@ -32,8 +45,8 @@ def dropout_ignores_eval(run: Run, code: Code) -> Iterator[Finding]:
             site := seen.functional_dropout_site or (seen.random and not seen.dropout and attention)
         )
     ]
-    sampled = {run.place(site) for seen, site in evaluations if seen.repeated}
-    for seen, site in evaluations:
+    sampled = {run.place(site) for seen, site in dropping if seen.repeated}
+    for seen, site in dropping:
         span = code.at(site, "this drops units in eval mode too")
         on_purpose = site != attention and code.argument(span, 2, "training") is not None
         if run.place(site) in sampled or seen.fate == "trained on":

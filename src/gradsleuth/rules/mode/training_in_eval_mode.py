@@ -3,18 +3,40 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import meeting, model_called, name_at, own_call
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, long_enough, models_with_modes, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Before, Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import EvalModeStep
+from gradsleuth.trace.models import Model
 
 
-@rule("modes", "graphs", "functional dropout", live=True)
+def _trained_with_modes(run: Run) -> list[Model]:
+    trained = {param.model for training in long_enough(run) for param in training.params}
+    found = (model for model in models_with_modes(run) if model.id in trained)
+    return present(found, "the trained model has no Dropout or BatchNorm")
+
+
+@rule(
+    "fact",
+    subject=_trained_with_modes,
+    needs=("modes", "graphs", "functional dropout"),
+    harms=Harm.TRAINING | Harm.VALIDATION,
+    live=True,
+    advice=(
+        Advice(
+            LIGHTNING,
+            "call `.train()` on the model before `fit`: Lightning leaves each module in the "
+            "mode that it finds, and `from_pretrained` gives one in eval mode",
+            always=True,
+        ),
+    ),
+)
 def training_in_eval_mode(run: Run, code: Code) -> Iterator[Finding]:
     """The model is trained while in eval mode, so Dropout is off and BatchNorm is frozen.
 
@@ -22,6 +44,14 @@ def training_in_eval_mode(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on frozen parts that are kept in eval mode, on teachers, on attacks, and on optimising
     an input.
+
+    ```diff
+      for epoch in range(epochs):
+    +     model.train()
+          train(model)
+          model.eval()
+          validate(model)
+    ```
     """
     events = [s for s in run.events(EvalModeStep) if s.event.whole or s.event.after_evaluation]
     for site in dict.fromkeys(seen.event.site for seen in events):

@@ -7,7 +7,8 @@ from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, listed
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import BACKWARD, model_called, with_parentheses
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, NotChecked, finding, rule
+from gradsleuth.rules.subjects import evaluations, models_with_modes, observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
@@ -20,7 +21,23 @@ from gradsleuth.trace.measures import Evaluation
 STEP_SHARE = 0.25
 
 
-@rule("evaluations", "inputs", "graphs", "functional dropout", live=True)
+def _evaluated_with_modes(run: Run) -> list[Evaluation]:
+    """Those whose mode was right. One in train mode that was let pass is no proof of anything."""
+    models_with_modes(run)
+    used = [seen for seen in evaluations(run) if seen.fate != "trained on"]
+    if any((seen.dropout or seen.batch_norm) and not is_training_set(seen) for seen in used):
+        raise NotChecked("rows went through the model in train mode, for a purpose that is unclear")
+    return observed((seen for seen in used if not is_training_set(seen)), "no validation was seen")
+
+
+@rule(
+    "fact",
+    subject=_evaluated_with_modes,
+    needs=("evaluations", "inputs", "graphs", "functional dropout"),
+    harms=Harm.VALIDATION,
+    live=True,
+    checklist="training against validation",
+)
 def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
     """Held-out rows are evaluated with Dropout or BatchNorm still in train mode.
 
@@ -29,6 +46,12 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on Monte Carlo dropout, on `update_bn`, on passes that feed the training loss, and on
     models with no such layer.
+
+    ```diff
+    + model.eval()
+      with torch.no_grad():
+          validate(model)
+    ```
     """
     for training in run.trainings:
         for seen in {

@@ -5,8 +5,8 @@ from gradsleuth.analysis.skill import Curve
 from gradsleuth.analysis.training import OWN_LOSS, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
-from gradsleuth.rules.evidence import judged
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged, judged_with, observed
 from gradsleuth.source.code import Code
 from gradsleuth.trace.measures import Evaluation, Score
 
@@ -35,7 +35,24 @@ def _stuck(training: Training, curve: Curve) -> bool:
     )
 
 
-@rule("losses", "objective")
+_long_runs = judged_with(
+    lambda training: training.steps >= MIN_STEPS and not training.lost,
+    f"it needs {MIN_STEPS} steps with a finite loss",
+)
+
+
+def _with_spread(run: Run) -> list[Training]:
+    found = (t for t in _long_runs(run) if t.curve and t.curve.final_spread is not None)
+    return observed(found, "the spread of the predictions is not known")
+
+
+@rule(
+    "symptom",
+    subject=_long_runs,
+    needs=("losses", "objective"),
+    harms=Harm.STALL,
+    mending=Mending(safe=False),
+)
 def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
     """The loss stays at that of the best constant prediction.
 
@@ -44,6 +61,12 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
     own, such as a focal loss, it goes by the errors in training and in validation.
 
     Silent on GANs and reinforcement learning, whose losses mean something else, and on short runs.
+
+    ```diff
+    - x, y = x[torch.randperm(len(x))], y[torch.randperm(len(y))]
+    + order = torch.randperm(len(x))
+    + x, y = x[order], y[order]
+    ```
     """
     if guessing := list(_guessing(run, code)):
         yield from guessing
@@ -97,13 +120,26 @@ def _blind_error(batches: Sequence[Score | Evaluation]) -> float | None:
     return blind if blind >= MIN_BLIND_ERROR and error > (1 - GUESSING) * blind else None
 
 
-@rule("losses", "objective")
+@rule(
+    "symptom",
+    subject=_with_spread,
+    needs=("losses", "objective"),
+    harms=Harm.STALL,
+    explains=("loss-at-chance",),
+    mending=Mending(safe=False),
+    checklist="outputs and shapes",
+)
 def constant_prediction(run: Run, code: Code) -> Iterator[Finding]:
     """The model gives the same output whatever its input.
 
     This is a symptom: it stands alone only where no cause was found.
 
     Silent in the first steps of a run.
+
+    ```diff
+    - x = (pixels // 256).float()  # every pixel becomes 0
+    + x = pixels / 255
+    ```
     """
     for training, curve in judged(run):
         spread = curve.final_spread

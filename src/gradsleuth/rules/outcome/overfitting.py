@@ -6,7 +6,7 @@ from gradsleuth.analysis.skill import Curve, mean
 from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import judged
+from gradsleuth.rules.advice import LIGHTNING, SKORCH, TRAINER, Advice
 from gradsleuth.rules.repairs.loop import (
     held_out_loss,
     loops_around,
@@ -15,7 +15,8 @@ from gradsleuth.rules.repairs.loop import (
     training_of,
     usual_cycle,
 )
-from gradsleuth.rules.rule import NotChecked, finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged, judged_with
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Before, Edit, edit
@@ -35,18 +36,53 @@ ERROR_RISE = 1.1
 PATIENCE = (5, 10)
 
 
-@rule("evaluations", "losses", "provenance", whole_run=True)
+def _validated(training: Training) -> list[Evaluation]:
+    series = [e for e in training.validation_series if validation_loss(e) is not None]
+    return series if len(series) >= MIN_VALIDATIONS else []
+
+
+_often_validated = judged_with(_validated, f"it needs {MIN_VALIDATIONS} validations with a loss")
+
+
+@rule(
+    "symptom",
+    subject=_often_validated,
+    needs=("evaluations", "losses", "provenance"),
+    harms=Harm.VALIDATION,
+    whole_run=True,
+    mending=Mending(safe=False),
+    advice=(
+        Advice(
+            LIGHTNING,
+            "add an `EarlyStopping` or `ModelCheckpoint` callback that monitors the validation "
+            "loss; weight decay, dropout and more data help too",
+            at=("max_epochs",),
+            always=True,
+        ),
+        Advice(
+            TRAINER,
+            'set `load_best_model_at_end=True`, `eval_strategy="epoch"` and '
+            '`save_strategy="epoch"`, or lower `num_train_epochs`',
+            at=("num_train_epochs", "max_steps"),
+        ),
+        Advice(SKORCH, "add the callback `EarlyStopping(load_best=True)`", at=("max_epochs",)),
+    ),
+    checklist="training against validation",
+)
 def overfitting(run: Run, code: Code) -> Iterator[Finding]:
     """The validation loss rises for long while the training loss falls, and the last weights stay.
 
     Silent on an ordinary gap, on early stopping, and where weights are saved along the way.
+
+    ```diff
+      val_loss = validate(model)
+    + if val_loss < best_loss:
+    +     best_loss, best_weights = val_loss, copy.deepcopy(model.state_dict())
+    ```
     """
-    validated = [pair for pair in judged(run) if len(pair[0].validation_series) >= MIN_VALIDATIONS]
-    if run.steps and not validated:
-        raise NotChecked(f"it needs at least {MIN_VALIDATIONS} validations")
-    for training, curve in validated:
-        series = [e for e in training.validation_series if validation_loss(e) is not None]
-        best = _long_past_best(training, curve, series) if len(series) >= MIN_VALIDATIONS else None
+    for training, curve in judged(run):
+        series = _validated(training)
+        best = _long_past_best(training, curve, series) if series else None
         if best is None or not curve.final > curve.between(best.fit_step / 2, best.fit_step + 1):
             continue
         if _saves(run, training) or any(code.can_break(span) for span in code.stack(best.site)):

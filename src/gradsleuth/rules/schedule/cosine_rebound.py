@@ -3,11 +3,12 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
+from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import scheduler_name
 from gradsleuth.rules.repairs.loop import loops_after, passes
 from gradsleuth.rules.repairs.schedules import horizon, scheduler_of
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.schedule.paths import schedules
+from gradsleuth.rules.schedule.paths import schedulers, schedules
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -17,7 +18,23 @@ from gradsleuth.source.project import Project
 MIN_REBOUND = 0.05
 
 
-@rule("schedulers", "series", live=True)
+@rule(
+    "fact",
+    subject=schedulers("CosineAnnealingLR"),
+    needs=("schedulers", "series"),
+    explains=("loss-spike",),
+    live=True,
+    advice=(
+        Advice(
+            LIGHTNING,
+            "set `T_max` to `self.trainer.max_epochs`, or to "
+            '`self.trainer.estimated_stepping_batches` with `"interval": "step"`',
+            at=("configure_optimizers",),
+            always=True,
+        ),
+    ),
+    charts=("rate",),
+)
 def cosine_rebound(run: Run, code: Code) -> Iterator[Finding]:
     """`CosineAnnealingLR` passes `T_max`, and the rate climbs back.
 
@@ -25,6 +42,11 @@ def cosine_rebound(run: Run, code: Code) -> Iterator[Finding]:
     `T_max`, and undoes the annealing.
 
     Silent on `CosineAnnealingWarmRestarts`, and on cyclic and one-cycle schedules.
+
+    ```diff
+    - scheduler = CosineAnnealingLR(optimizer, T_max=10)
+    + scheduler = CosineAnnealingLR(optimizer, T_max=epochs)
+    ```
     """
     for schedule in schedules(run, "CosineAnnealingLR"):
         scheduler, training = schedule.scheduler, schedule.training

@@ -7,11 +7,13 @@ from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
+from gradsleuth.rules.advice import LIGHTNING, TRAINER, Advice
 from gradsleuth.rules.names import rate_stores
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.schedules import horizon
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.schedule.paths import PLATEAU, settled_below
+from gradsleuth.rules.subjects import observed, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
@@ -32,13 +34,43 @@ STILL_FALLING = 0.03
 FINAL_SHARE = 0.1
 
 
-@rule("series", whole_run=True)
+def _changing_rates(run: Run) -> list[Training]:
+    rated = observed((t for t in run.trainings if t.rates), "no learning rate is known")
+    changing = present(
+        (t for t in rated if len({r for _, r in t.rates}) > 1), "the rate is constant"
+    )
+    lasting = (training for training in changing if training.steps >= MIN_STEPS_TO_JUDGE)
+    return observed(lasting, f"it needs {MIN_STEPS_TO_JUDGE} steps")
+
+
+@rule(
+    "fact",
+    subject=_changing_rates,
+    needs=("series",),
+    harms=Harm.STALL,
+    whole_run=True,
+    mending=Mending(safe=False),
+    advice=(
+        Advice(LIGHTNING, at=("configure_optimizers",)),
+        Advice(
+            TRAINER,
+            "fit `warmup_steps` and `lr_scheduler_type` to the length of the run",
+            at=("warmup_steps", "lr_scheduler_type"),
+        ),
+    ),
+    charts=("rate",),
+)
 def lr_collapsed(run: Run, code: Code) -> Iterator[Finding]:
     """The learning rate is near zero for much of the run, before the loss has converged.
 
     The schedule decays too hard, or reaches zero long before the end.
 
     Silent on a warm-up from zero, on a decay to zero at the end, and on cuts that follow a plateau.
+
+    ```diff
+    - scheduler = ExponentialLR(optimizer, gamma=0.1)
+    + scheduler = ExponentialLR(optimizer, gamma=0.95)
+    ```
     """
     for training in run.trainings:
         step = settled_below(training, NEAR_ZERO)

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure, percent
+from gradsleuth.rules.advice import LIGHTNING, TRAINER, Advice
 from gradsleuth.rules.names import scheduler_name
 from gradsleuth.rules.repairs.loop import (
     carry_after,
@@ -14,7 +15,8 @@ from gradsleuth.rules.repairs.loop import (
 )
 from gradsleuth.rules.repairs.schedules import horizon, lightning_interval, scheduler_of
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedules, settled_below
+from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedulers, schedules, settled_below
+from gradsleuth.rules.subjects import observed, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
@@ -30,7 +32,35 @@ UNFINISHED_WARM_UP = 0.35
 _DECAYING = ("CosineAnnealingLR", "MultiStepLR", "PolynomialLR", "LinearLR")
 
 
-@rule("schedulers", "series", whole_run=True)
+def _in_epochs(run: Run) -> list[Schedule]:
+    own = observed((s for s in schedulers()(run) if not s.scheduler.nested), "it is one of several")
+    found = (s for s in own if not s.per_step or (s.epochs or MIN_EPOCHS) >= MIN_EPOCHS)
+    return observed(found, f"it needs {MIN_EPOCHS} epochs")
+
+
+def _paced(run: Run) -> list[Schedule]:
+    own = (s for s in schedulers()(run) if not s.scheduler.nested and s.scheduler.kind != PLATEAU)
+    found = present(own, "no schedule has a length of its own")
+    return observed((s for s in found if s.scheduler.calls > 1), "it was stepped only once")
+
+
+@rule(
+    "fact",
+    subject=_in_epochs,
+    needs=("schedulers", "series"),
+    explains=("lr-collapsed", "cosine-rebound"),
+    whole_run=True,
+    advice=(
+        Advice(
+            LIGHTNING,
+            'end `configure_optimizers` with `return [optimizer], [{"scheduler": scheduler, '
+            '"interval": "epoch"}]`',
+            at=("interval", "configure_optimizers"),
+            always=True,
+        ),
+    ),
+    charts=("rate",),
+)
 def scheduler_too_fast(run: Run, code: Code) -> Iterator[Finding]:
     """A schedule that is written in epochs is stepped after every batch.
 
@@ -38,6 +68,13 @@ def scheduler_too_fast(run: Run, code: Code) -> Iterator[Finding]:
     up and down.
 
     Silent on schedules that are written in steps and last the run.
+
+    ```diff
+      for batch in loader:
+          train_step(batch)
+    -     scheduler.step()
+    + scheduler.step()
+    ```
     """
     for schedule in schedules(run):
         scheduler, training, epochs = schedule.scheduler, schedule.training, schedule.epochs
@@ -78,13 +115,42 @@ def _stops_dead(schedule: Schedule) -> bool:
     return {rate for _, rate in schedule.training.rates} <= {0.0, schedule.training.peak_rate}
 
 
-@rule("schedulers", "series", whole_run=True)
+@rule(
+    "fact",
+    subject=_paced,
+    needs=("schedulers", "series"),
+    explains=("lr-collapsed",),
+    whole_run=True,
+    advice=(
+        Advice(
+            LIGHTNING,
+            'end `configure_optimizers` with `return [optimizer], [{"scheduler": scheduler, '
+            '"interval": "step"}]`',
+            at=("interval", "configure_optimizers"),
+            always=True,
+        ),
+        Advice(
+            TRAINER,
+            "fit `warmup_steps` and `lr_scheduler_type` to the length of the run",
+            at=("warmup_steps", "lr_scheduler_type"),
+        ),
+    ),
+    charts=("rate",),
+)
 def scheduler_too_slow(run: Run, code: Code) -> Iterator[Finding]:
     """A schedule that is written in steps is stepped only once per epoch.
 
     A warm-up then never ends, and a decay never starts.
 
     Silent on a run that stops early, and on a schedule whose length fits the epochs.
+
+    ```diff
+      scheduler = OneCycleLR(optimizer, 0.01, total_steps=epochs * len(loader))
+      for batch in loader:
+          train_step(batch)
+    +     scheduler.step()
+    - scheduler.step()
+    ```
     """
     for schedule in schedules(run):
         scheduler, training = schedule.scheduler, schedule.training

@@ -1,11 +1,11 @@
 """Each scheduler, beside the learning rates that it really produced."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
-from gradsleuth.rules.rule import NotChecked
+from gradsleuth.rules.subjects import observed, present
 from gradsleuth.trace.loop import Scheduler
 
 PLATEAU = "ReduceLROnPlateau"
@@ -31,12 +31,20 @@ class Schedule:
 
 
 def schedules(run: Run, *kinds: str) -> Iterator[Schedule]:
-    if run.steps and not run.all(Scheduler):
-        raise NotChecked("there is no scheduler")
     for scheduler in run.all(Scheduler):
         training = run.training(scheduler.fit)
         if training is not None and training.rates and (not kinds or scheduler.kind in kinds):
             yield Schedule(scheduler, training)
+
+
+def schedulers(*kinds: str) -> Callable[[Run], list[Schedule]]:
+    """The subject of a rule about stepped schedulers of these kinds, or of any."""
+
+    def stepped(run: Run) -> list[Schedule]:
+        found = present(schedules(run, *kinds), f"there is no {' or '.join(kinds) or 'scheduler'}")
+        return observed((s for s in found if s.scheduler.calls), "the scheduler was not stepped")
+
+    return stepped
 
 
 def settled_below(training: Training, share: float) -> int | None:

@@ -7,10 +7,12 @@ from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
+from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import scheduler_name
 from gradsleuth.rules.repairs.loop import held_out_loss, training_of
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedules
+from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedulers, schedules
+from gradsleuth.rules.subjects import observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Edit, Keyword, Remove, Replace, edit
@@ -29,7 +31,36 @@ def _calls(run: Run, schedule: Schedule) -> list[PlateauStep]:
     return [call for call in run.all(PlateauStep) if call.scheduler == schedule.scheduler.id]
 
 
-@rule("schedulers", "evaluations")
+def _out_of_patience(run: Run) -> list[Schedule]:
+    found = schedulers(PLATEAU)(run)
+    due = (s for s in found if len(_calls(run, s)) >= max(MIN_CALLS, s.scheduler.first_change))
+    return observed(due, "the scheduler was not called often enough to make a cut")
+
+
+def _beside_validation(run: Run) -> list[Schedule]:
+    found = (
+        schedule
+        for schedule in schedulers(PLATEAU)(run)
+        if min(len(_calls(run, schedule)), len(schedule.training.validation_series)) >= MIN_CALLS
+    )
+    return observed(found, f"it needs {MIN_CALLS} calls of the scheduler, and as many validations")
+
+
+@rule(
+    "fact",
+    subject=_beside_validation,
+    needs=("schedulers", "evaluations"),
+    explains=("overfitting",),
+    advice=(
+        Advice(
+            LIGHTNING,
+            'set the scheduler\'s `"monitor"` to a loss that `validation_step` logs',
+            at=("monitor", "configure_optimizers"),
+            always=True,
+        ),
+    ),
+    charts=("rate",),
+)
 def plateau_on_train_loss(run: Run, code: Code) -> Iterator[Finding]:
     """`ReduceLROnPlateau` watches the training loss, although a validation loss is computed.
 
@@ -38,6 +69,11 @@ def plateau_on_train_loss(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent where there is no held-out loss, and on a value that matches no average of the training
     losses.
+
+    ```diff
+    - scheduler.step(train_loss)
+    + scheduler.step(val_loss)
+    ```
     """
     for schedule in schedules(run, PLATEAU):
         calls, scheduler = _calls(run, schedule), schedule.scheduler
@@ -63,7 +99,15 @@ def plateau_on_train_loss(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-@rule("schedulers", "evaluations", "series", live=True)
+@rule(
+    "fact",
+    subject=_out_of_patience,
+    needs=("schedulers", "evaluations", "series"),
+    explains=("lr-collapsed",),
+    live=True,
+    advice=(Advice(LIGHTNING, at=("configure_optimizers",)),),
+    charts=("rate",),
+)
 def plateau_wrong_mode(run: Run, code: Code) -> Iterator[Finding]:
     """`ReduceLROnPlateau` cuts the rate while its metric is improving.
 
@@ -71,6 +115,12 @@ def plateau_wrong_mode(run: Run, code: Code) -> Iterator[Finding]:
     loss under `mode="max"`.
 
     Silent on a negated score in "min" mode, and on gains too small for the scheduler's threshold.
+
+    ```diff
+    - scheduler = ReduceLROnPlateau(optimizer)
+    + scheduler = ReduceLROnPlateau(optimizer, mode="max")
+      scheduler.step(val_accuracy)
+    ```
     """
     for schedule in schedules(run, PLATEAU):
         calls, scheduler = _calls(run, schedule), schedule.scheduler

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import MIN_REPEATS
+from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import scheduler_name
 from gradsleuth.rules.repairs.loop import (
     end_of_step,
@@ -16,14 +16,31 @@ from gradsleuth.rules.repairs.loop import (
 )
 from gradsleuth.rules.repairs.schedules import scheduler_of
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.schedule.paths import PLATEAU, schedules
+from gradsleuth.rules.schedule.paths import PLATEAU, schedulers, schedules
+from gradsleuth.rules.subjects import MIN_REPEATS
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Edit, edit
 from gradsleuth.source.project import Project
 
 
-@rule("schedulers", "series", whole_run=True)
+@rule(
+    "fact",
+    subject=schedulers(),
+    needs=("schedulers", "series"),
+    explains=("lr-collapsed",),
+    whole_run=True,
+    advice=(
+        Advice(
+            LIGHTNING,
+            'end `configure_optimizers` with `return [optimizer], [{"scheduler": scheduler}]`; '
+            'for ReduceLROnPlateau, add a `"monitor"` that names a logged value',
+            at=("configure_optimizers",),
+            always=True,
+        ),
+    ),
+    charts=("rate",),
+)
 def scheduler_never_stepped(run: Run, code: Code) -> Iterator[Finding]:
     """A scheduler is built, but never stepped, so the learning rate stays where it started.
 
@@ -31,6 +48,12 @@ def scheduler_never_stepped(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on the parts of a `SequentialLR`, on a late `SWALR`, and on a run that ends before the
     first change was due.
+
+    ```diff
+      for epoch in range(epochs):
+          train(model, optimizer)
+    +     scheduler.step()
+    ```
     """
     every = list(schedules(run))
     for schedule in every:

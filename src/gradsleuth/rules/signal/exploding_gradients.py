@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import commonest, cycles, harmed, outcome
+from gradsleuth.rules.advice import LIGHTNING, SKORCH, STABLE_BASELINES, TRAINER, Advice
+from gradsleuth.rules.evidence import commonest, cycles, outcome
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.signal.depth import gradient_norm
+from gradsleuth.rules.subjects import harmed, with_updates
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.plan import Intervention
 
 GRADIENT_GROWTH = 100.0
 LOSS_GROWTH = 10.0
@@ -23,7 +26,36 @@ LOSS_GROWTH = 10.0
 RUINED_SKILL = 0.0
 
 
-@rule("updates", "series")
+@rule(
+    "mechanism",
+    subject=with_updates,
+    needs=("updates", "series"),
+    harms=Harm.BLOW_UP | Harm.STALL,
+    explains=("non-finite", "loss-spike"),
+    mending=Mending(safe=False, interventions=(Intervention("clip"), Intervention("rate", 0.1))),
+    advice=(
+        Advice(
+            LIGHTNING,
+            "pass `gradient_clip_val=1.0` to the Trainer, or lower the learning rate; under "
+            '"16-mixed", clipping needs an optimizer without `fused=True`',
+            at=("gradient_clip_val", "training_step"),
+            always=True,
+        ),
+        Advice(
+            TRAINER,
+            "set `max_grad_norm=1.0`, or lower `learning_rate`",
+            at=("max_grad_norm", "learning_rate"),
+        ),
+        Advice(SKORCH, "add the callback `GradientNormClipping(1.0)`, or lower `lr`", at=("lr",)),
+        Advice(
+            STABLE_BASELINES,
+            "lower `learning_rate`; A2C, DQN and PPO also take a lower `max_grad_norm`",
+            at=("max_grad_norm", "learning_rate"),
+        ),
+    ),
+    charts=("gradients", "loss"),
+    checklist="gradient sizes",
+)
 def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
     """The gradient norm grows by orders of magnitude, and the loss with it.
 
@@ -31,6 +63,12 @@ def exploding_gradients(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on LBFGS's line search, on GradScaler's scale, on clipping that copes, and on a spike
     that the run recovers from.
+
+    ```diff
+      loss.backward()
+    + clip_grad_norm_(model.parameters(), 1.0)
+      optimizer.step()
+    ```
     """
     for training in harmed(run, RUINED_SKILL, min_steps=1):
         start = training.blow_up(LOSS_GROWTH)

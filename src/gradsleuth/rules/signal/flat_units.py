@@ -4,13 +4,14 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.evidence import harmed, needs_ops, outcome
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import one_layer
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import rate_edits
 from gradsleuth.rules.repairs.weights import activation_edits, bias_edits, init_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, Subject, finding, rule
 from gradsleuth.rules.signal.depth import late_layers
+from gradsleuth.rules.subjects import harmed, judged_with, needs_ops, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -26,13 +27,34 @@ SATURATED_SKILL = 0.85
 MIN_ROWS = 8
 
 
-@rule("layers", "losses", "dataflow")
+def _with_activation(*names: str) -> Subject:
+    def has(training: Training) -> bool:
+        hidden = [layer for layers in late_layers(training) for layer in layers[:-1]]
+        return any(name in layer.activation for layer in hidden for name in names)
+
+    return judged_with(has, f"no hidden layer was seen to have a {names[0]} or the like", present)
+
+
+@rule(
+    "mechanism",
+    subject=_with_activation("tanh", "sigmoid"),
+    needs=("layers", "losses", "dataflow"),
+    harms=Harm.STALL,
+    explains=("vanishing-gradients",),
+    mending=Mending(safe=False),
+    charts=("idle", "activations"),
+)
 def saturated_units(run: Run, code: Code) -> Iterator[Finding]:
     """Nearly a whole tanh or sigmoid layer sits on its flat ends, and the loss has stalled.
 
     Large inputs to these activations leave almost no slope for the gradient.
 
     Silent on an output layer, and on any run that learns.
+
+    ```diff
+    - hidden = torch.tanh(100 * self.fc(x))
+    + hidden = torch.tanh(self.fc(x))
+    ```
     """
     needs_ops(run)
     for training in harmed(run, SATURATED_SKILL):
@@ -51,13 +73,26 @@ def saturated_units(run: Run, code: Code) -> Iterator[Finding]:
             )
 
 
-@rule("layers", "losses", "dataflow")
+@rule(
+    "mechanism",
+    subject=_with_activation("relu", "gelu", "silu", "mish", "hardswish"),
+    needs=("layers", "losses", "dataflow"),
+    harms=Harm.STALL,
+    explains=("vanishing-gradients",),
+    mending=Mending(safe=False),
+    charts=("idle", "activations"),
+)
 def dead_units(run: Run, code: Code) -> Iterator[Finding]:
     """Nearly a whole ReLU layer is off for every input, and the loss has stalled.
 
     A unit that is always off gets no gradient, so it never comes back.
 
     Silent on sparse layers in a run that learns.
+
+    ```diff
+    - nn.init.constant_(layer.bias, -5.0)
+    + nn.init.zeros_(layer.bias)
+    ```
     """
     needs_ops(run)
     for training in harmed(run, STALLED_SKILL):

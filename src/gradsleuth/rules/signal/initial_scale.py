@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
-from gradsleuth.rules.evidence import harmed, needs_ops, outcome
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import init_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import activation_edits, init_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.signal.depth import activation, first_layers, gain, is_sigmoid, suitable_init
+from gradsleuth.rules.subjects import harmed, judged_with, needs_ops, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -34,7 +35,18 @@ RECOVERED_SKILL = 0.7
 SOUND_GAIN = 0.4
 
 
-@rule("layers", "losses", "updates", "dataflow")
+_from_scratch = judged_with(first_layers, "the weights do not start afresh", present)
+
+
+@rule(
+    "fact",
+    subject=_from_scratch,
+    needs=("layers", "losses", "updates", "dataflow"),
+    harms=Harm.STALL,
+    mending=Mending(safe=False, inferred=True),
+    charts=("activations", "loss"),
+    checklist="gradient sizes",
+)
 def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
     """The first weights shrink the signal at every layer, until the output ignores the input.
 
@@ -43,6 +55,11 @@ def init_too_small(run: Run, code: Code) -> Iterator[Finding]:
 
     Silent on shallow networks, on residual and normalised ones, on a small last layer, and on any
     run that learns.
+
+    ```diff
+    - nn.init.normal_(layer.weight, std=0.001)
+    + nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    ```
     """
     needs_ops(run)
     for training in harmed(run, STALLED_SKILL):
@@ -79,7 +96,16 @@ def _is_blocked(layer: Layer) -> bool:
     return max(layer.dead, layer.saturated) > 0.9 and layer.spread > 0.1 * layer.spread_in > 0
 
 
-@rule("layers", "losses", "updates", "dataflow")
+@rule(
+    "fact",
+    subject=_from_scratch,
+    needs=("layers", "losses", "updates", "dataflow"),
+    harms=Harm.BLOW_UP | Harm.STALL,
+    explains=("unstable-sigmoid-bce",),
+    mending=Mending(safe=False, inferred=True),
+    charts=("activations", "loss"),
+    checklist="gradient sizes",
+)
 def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
     """The first weights blow the signal up at every layer, or saturate its activations.
 
@@ -87,6 +113,11 @@ def init_too_large(run: Run, code: Code) -> Iterator[Finding]:
     root of the layer's inputs.
 
     Silent on a run that recovers.
+
+    ```diff
+    - nn.init.normal_(layer.weight)
+    + nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    ```
     """
     needs_ops(run)
     for training in harmed(run, RECOVERED_SKILL, min_steps=1):

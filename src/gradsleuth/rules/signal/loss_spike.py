@@ -6,14 +6,16 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
-from gradsleuth.rules.evidence import judged, moment
+from gradsleuth.rules.evidence import moment
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import judged, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Window
+from gradsleuth.trace.plan import Intervention
 
 # Windows that set the level before a jump, and show it after.
 CONTEXT = 15
@@ -26,7 +28,18 @@ STAYS_ABOVE = 2.0
 PROGRESS_LOST = 0.25
 
 
-@rule("series", "losses")
+def _has_context(training: Training) -> bool:
+    return len(training.windows) > 2 * CONTEXT and not training.optimizer.rebuilt
+
+
+@rule(
+    "mechanism",
+    subject=judged_with(_has_context, "it needs one optimizer with a longer history"),
+    needs=("series", "losses"),
+    harms=Harm.BLOW_UP | Harm.STALL,
+    explains=("dead-units", "saturated-units"),
+    mending=Mending(safe=False, interventions=(Intervention("clip"),)),
+)
 def loss_spike(run: Run, code: Code) -> Iterator[Finding]:
     """The loss jumps at one step, and the run is slow to recover.
 
@@ -34,9 +47,15 @@ def loss_spike(run: Run, code: Code) -> Iterator[Finding]:
     loader counts them.
 
     Silent on warm restarts, on a new phase, and on a jump that the next steps undo.
+
+    ```diff
+      loss.backward()  # one batch holds a corrupt row
+    + clip_grad_norm_(model.parameters(), 1.0)
+      optimizer.step()
+    ```
     """
     for training, _ in judged(run):
-        found = _first_spike(training) if not training.optimizer.rebuilt else None
+        found = _first_spike(training) if _has_context(training) else None
         if found is None:
             continue
         spike, before, after = found

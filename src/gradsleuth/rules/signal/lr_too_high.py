@@ -5,18 +5,21 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
-from gradsleuth.rules.evidence import commonest, cycles, harmed, outcome
+from gradsleuth.rules.advice import SKORCH, STABLE_BASELINES, TRAINER, Advice
+from gradsleuth.rules.evidence import commonest, cycles, outcome
 from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.signal.depth import first_layers, late_layers, update_sizes
 from gradsleuth.rules.signal.flat_units import SATURATED_SKILL
+from gradsleuth.rules.subjects import harmed, with_updates
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Cycle
+from gradsleuth.trace.plan import Intervention
 
 POOR_SKILL = 0.5
 # A hard task ends below that in any case, so a rough start is blamed only for ending below this.
@@ -41,7 +44,25 @@ NO_PROGRESS = 0.9
 MANY_PASSES = 4
 
 
-@rule("updates", "series", "losses")
+@rule(
+    "mechanism",
+    subject=with_updates,
+    needs=("updates", "series", "losses"),
+    harms=Harm.BLOW_UP | Harm.STALL,
+    explains=("weight-decay-too-high", "exploding-gradients", "overfitting"),
+    mending=Mending(
+        safe=False,
+        inferred=True,
+        interventions=(Intervention("rate", 0.1), Intervention("rate", 0.01)),
+    ),
+    advice=(
+        Advice(TRAINER, "change `learning_rate`: {}", at=("learning_rate",)),
+        Advice(SKORCH, "change the net's `lr`: {}", at=("lr",)),
+        Advice(STABLE_BASELINES, "change `learning_rate`: {}", at=("learning_rate",)),
+    ),
+    charts=("sweep", "loss"),
+    checklist="a smaller rate",
+)
 def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
     """The learning rate is so high that the updates wreck the model, or keep it from settling.
 
@@ -49,6 +70,11 @@ def lr_too_high(run: Run, code: Code) -> Iterator[Finding]:
     `gradsleuth diagnose` settles it with a sweep.
 
     Silent on a run that learns all the same, on LBFGS, and on a range test.
+
+    ```diff
+    - optimizer = Adam(model.parameters(), lr=0.5)
+    + optimizer = Adam(model.parameters(), lr=0.001)
+    ```
     """
     wrecked = [training for training in run.trainings if _wrecked_unscored(run, training)]
     failed = {training.id for training in harmed(run, POOR_SKILL, min_steps=1, known=wrecked)}

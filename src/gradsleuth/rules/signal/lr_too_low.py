@@ -5,17 +5,20 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure, percent
-from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.advice import SKORCH, STABLE_BASELINES, TRAINER, Advice
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import rate_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.signal.depth import relative
+from gradsleuth.rules.subjects import harmed, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Update
+from gradsleuth.trace.plan import Intervention
 
 POOR_SKILL = 0.15
 # Learning from scratch moves the weights by a good part of their size. This is a small part.
@@ -38,7 +41,30 @@ LONG_RUN = 150
 FEW_STEPS = 100
 
 
-@rule("updates", "series", "losses", whole_run=True)
+def _starts_afresh(training: Training) -> bool:
+    loaded = training.optimizer.continues or any(param.pretrained for param in training.params)
+    return bool(training.updates) and not loaded
+
+
+@rule(
+    "mechanism",
+    subject=judged_with(_starts_afresh, "weights that were trained before need not move far"),
+    needs=("updates", "series", "losses"),
+    harms=Harm.STALL,
+    whole_run=True,
+    mending=Mending(
+        safe=False,
+        inferred=True,
+        interventions=(Intervention("rate", 10.0), Intervention("rate", 100.0)),
+    ),
+    advice=(
+        Advice(TRAINER, "change `learning_rate`: {}", at=("learning_rate",)),
+        Advice(SKORCH, "change the net's `lr`: {}", at=("lr",)),
+        Advice(STABLE_BASELINES, "change `learning_rate`: {}", at=("learning_rate",)),
+    ),
+    charts=("sweep", "loss"),
+    checklist="a larger rate",
+)
 def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
     """The learning rate is so low that the weights barely move in the whole run.
 
@@ -46,6 +72,11 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
     with a sweep.
 
     Silent on a warm-up, on fine-tuning, and on a run too short to judge.
+
+    ```diff
+    - optimizer = SGD(model.parameters(), lr=1e-6)
+    + optimizer = SGD(model.parameters(), lr=0.1)
+    ```
     """
     swept = {t.id: sweep for t in run.trainings if (sweep := sweeps.shows_too_low(run, t))}
     for training in (t for t in run.trainings if t.id in swept):
@@ -60,13 +91,9 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             lr=training.peak_rate,
         )
     for training in (t for t in harmed(run, UNFINISHED_SKILL) if t.id not in swept):
-        last = training.updates[-1] if training.updates else None
-        if (
-            last is None
-            or training.optimizer.continues
-            or any(p.pretrained for p in training.params)
-        ):
+        if not _starts_afresh(training):
             continue
+        last = training.updates[-1]
         share, steady = _moved(run, last), _keeps_its_speed(run, training)
         leeway = STEADY_LEEWAY if steady else 1
         if not 0 < share < leeway * BARELY_MOVED or not (steady or training.poor(POOR_SKILL)):

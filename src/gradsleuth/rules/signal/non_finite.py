@@ -3,11 +3,13 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
+from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.evidence import moment
 from gradsleuth.rules.repairs.activations import operand
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
+from gradsleuth.rules.subjects import losses_read
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
@@ -31,7 +33,22 @@ GUARD = "1e-6"
 HALF_EPS = ("1e-4", "1e-3")
 
 
-@rule("non-finite", live=True)
+@rule(
+    "mechanism",
+    subject=losses_read,
+    needs=("non-finite",),
+    harms=Harm.BLOW_UP | Harm.STALL,
+    explains=("dead-units", "saturated-units"),
+    live=True,
+    advice=(
+        Advice(
+            TRAINER,
+            "{}; Trainer's log leaves such steps out unless `logging_nan_inf_filter=False`",
+            always=True,
+        ),
+    ),
+    checklist="gradient sizes",
+)
 def non_finite(run: Run, code: Code) -> Iterator[Finding]:
     """A NaN or an infinity reaches the loss or the weights.
 
@@ -40,6 +57,11 @@ def non_finite(run: Run, code: Code) -> Iterator[Finding]:
     `run` may only date it. `gradsleuth diagnose` then runs again to find the op.
 
     Silent on minus infinity in masks, and on overflows that GradScaler skips.
+
+    ```diff
+    - distance = (a - b).square().sum(1).sqrt()
+    + distance = ((a - b).square().sum(1) + 1e-8).sqrt()
+    ```
     """
     for event in run.all(NonFinite):
         training = run.training(event.fit)

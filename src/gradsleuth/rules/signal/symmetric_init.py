@@ -3,15 +3,17 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
-from gradsleuth.rules.evidence import harmed, outcome
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import init_span, layer_names
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import init_edits
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.signal.depth import first_layers, suitable_init
+from gradsleuth.rules.subjects import harmed, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.models import Param
 
 # Zeroed residual branches wake one after another, each a step after the one above it.
 MIN_STEPS = 20
@@ -19,7 +21,16 @@ MIN_STEPS = 20
 UNHARMED_SKILL = 0.8
 
 
-@rule("parameters", "losses")
+def _has_units(training: Training) -> list[Param]:
+    return [p for p in training.params if p.reached and len(p.shape) > 1 and p.shape[0] > 1]
+
+
+@rule(
+    "fact",
+    subject=judged_with(_has_units, "no layer with several units was watched"),
+    needs=("parameters", "losses"),
+    explains=("init-too-small", "init-too-large"),
+)
 def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
     """A layer's units start out identical, and stay so.
 
@@ -27,6 +38,11 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
     nothing below the last bias learns.
 
     Silent on zero-initialised residual branches, heads and LoRA matrices, which part at once.
+
+    ```diff
+    - nn.init.zeros_(layer.weight)
+    + nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    ```
     """
     for training in harmed(run, UNHARMED_SKILL, known=list(filter(_one_unit_wide, run.trainings))):
         since = training.optimizer.first_step + MIN_STEPS
@@ -49,7 +65,7 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
 
 def _one_unit_wide(training: Training) -> bool:
     """For a loss that we cannot score: the steps do change weights, and part no layer's units."""
-    layers = [p for p in training.params if p.reached and len(p.shape) > 1 and p.shape[0] > 1]
+    layers = _has_units(training)
     return (
         training.curve is None
         and training.steps >= MIN_STEPS_TO_JUDGE

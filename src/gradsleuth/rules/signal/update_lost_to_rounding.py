@@ -3,17 +3,21 @@ import statistics
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import percent
-from gradsleuth.rules.evidence import MIN_REPEATS, judged, outcome
+from gradsleuth.rules.advice import TRAINER, Advice
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import setting_span
 from gradsleuth.rules.repairs.activations import renamed
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
+from gradsleuth.rules.subjects import MIN_REPEATS, judged, judged_with, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Change, Edit, Replace, edit
 from gradsleuth.source.names import full_name, spell
 from gradsleuth.source.project import Project
+from gradsleuth.trace.models import Param
 
 LOST_SHARE = 0.75
 POOR_SKILL = 0.5
@@ -21,13 +25,36 @@ POOR_SKILL = 0.5
 STALLED = 0.9
 
 
-@rule("updates", "losses")
+def _narrow(training: Training) -> list[Param]:
+    return [param for param in training.params if param.dtype in ("float16", "bfloat16")]
+
+
+@rule(
+    "fact",
+    subject=judged_with(_narrow, "no weight has 16 bits", present),
+    needs=("updates", "losses"),
+    harms=Harm.STALL,
+    mending=Mending(safe=False),
+    advice=(
+        Advice(
+            TRAINER,
+            "load the model in float32, and for speed set `bf16=True` on a GPU that has it",
+            always=True,
+        ),
+    ),
+    charts=("updates", "loss"),
+)
 def update_lost_to_rounding(run: Run, code: Code) -> Iterator[Finding]:
     """Most updates are too small to change a 16-bit weight at all.
 
     bfloat16 keeps about three digits, so a step under 0.4% of a weight rounds back to where it was.
 
     Silent on autocast with float32 weights, and on a run that learns all the same.
+
+    ```diff
+    - model = Net().bfloat16()
+    + model = Net()
+    ```
     """
     for training, curve in judged(run):
         if not training.poor(POOR_SKILL) and curve.final_loss < STALLED * curve.first_loss:
@@ -36,7 +63,7 @@ def update_lost_to_rounding(run: Run, code: Code) -> Iterator[Finding]:
         shares = [u.rounded_away for u in training.updates if 2 * u.fit_step < training.steps]
         if len(shares) < MIN_REPEATS or (share := statistics.median(shares)) < LOST_SHARE:
             continue
-        narrow = next(p for p in training.params if p.dtype in ("float16", "bfloat16"))
+        narrow = _narrow(training)[0]
         yield finding(
             "warning",
             f"most updates are lost to rounding in {narrow.dtype} weights",

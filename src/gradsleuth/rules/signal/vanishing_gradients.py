@@ -5,12 +5,13 @@ from itertools import pairwise
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
-from gradsleuth.rules.evidence import harmed, needs_ops, outcome
+from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import one_layer
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import activation_edits, init_edits
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.signal.depth import activation, is_sigmoid, late_layers
+from gradsleuth.rules.subjects import harmed, judged_with, needs_ops, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -24,7 +25,23 @@ MOVED = 0.02
 STALLED_SKILL = 0.3
 
 
-@rule("layers", "updates", "losses", "dataflow")
+_deep = judged_with(
+    lambda training: any(len(layers) >= MIN_LAYERS for layers in late_layers(training)),
+    f"the model has fewer than {MIN_LAYERS} layers",
+    present,
+)
+
+
+@rule(
+    "mechanism",
+    subject=_deep,
+    needs=("layers", "updates", "losses", "dataflow"),
+    harms=Harm.STALL,
+    explains=("lr-too-low",),
+    mending=Mending(safe=False),
+    charts=("gradients", "loss"),
+    checklist="gradient sizes",
+)
 def vanishing_gradients(run: Run, code: Code) -> Iterator[Finding]:
     """Gradients shrink steadily towards the input, and the early layers do not move.
 
@@ -32,6 +49,11 @@ def vanishing_gradients(run: Run, code: Code) -> Iterator[Finding]:
     they fall below its `eps`.
 
     Silent on a layer that is merely rarely used, and on any run that learns.
+
+    ```diff
+    - layers = [nn.Sequential(nn.Linear(64, 64), nn.Sigmoid()) for _ in range(12)]
+    + layers = [nn.Sequential(nn.Linear(64, 64), nn.Tanh()) for _ in range(12)]
+    ```
     """
     needs_ops(run)
     for training in harmed(run, STALLED_SKILL):

@@ -1,0 +1,146 @@
+"""What a rule must have seen in a run before it may pass. Each gives those things, or raises."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.skill import Curve
+from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
+from gradsleuth.rules.rule import NotApplicable, NotChecked
+from gradsleuth.trace.loop import Cycle
+from gradsleuth.trace.measures import Evaluation
+from gradsleuth.trace.models import Model, Param
+
+Some = TypeVar("Some")
+
+# A pattern that is seen less often may be a warm-up, a dry run or a resume.
+MIN_REPEATS = 4
+# A trial that ends with this much less skill than another is one that the search will discard.
+BEATEN = 0.1
+
+
+def present(things: Iterable[Some], absence: str) -> list[Some]:
+    """For things without which the fault has no place in the run."""
+    if not (found := list(things)):
+        raise NotApplicable(absence)
+    return found
+
+
+def observed(things: Iterable[Some], lack: str) -> list[Some]:
+    """For things without which the fault may be there, and cannot be told."""
+    if not (found := list(things)):
+        raise NotChecked(lack)
+    return found
+
+
+def long_enough(run: Run) -> list[Training]:
+    """The trainings that took enough steps to show a pattern."""
+    found = (training for training in run.trainings if training.steps > MIN_REPEATS)
+    return observed(found, f"it needs more than {MIN_REPEATS} steps")
+
+
+def stepped_gradients(run: Run) -> list[Training]:
+    """Those of which it is known what led up to each step."""
+    followed = {seen.event.fit for seen in run.events(Cycle)}
+    return observed((t for t in long_enough(run) if t.id in followed), "no gradient was followed")
+
+
+def accumulating(run: Run) -> list[Training]:
+    summing = {
+        seen.event.fit
+        for seen in run.events(Cycle)
+        if seen.event.backwards > 1 and seen.event.one_site
+    }
+    found = (training for training in stepped_gradients(run) if training.id in summing)
+    return present(found, "no step accumulates several batches")
+
+
+def survived(run: Run) -> list[Training]:
+    """For a fault that kills the script."""
+    if run.crash is not None:
+        raise NotChecked("the script died of something else")
+    return run.trainings
+
+
+def losses_read(run: Run) -> list[Training]:
+    return observed((t for t in run.trainings if t.windows), "no loss was read")
+
+
+def weights(run: Run) -> list[Param]:
+    watched = (p for p in run.params.values() if p.trainable and p.looks >= MIN_REPEATS)
+    return observed(watched, f"fewer than {MIN_REPEATS} backward passes were watched closely")
+
+
+def models_with_modes(run: Run) -> list[Model]:
+    models = observed(run.models.values(), "no model was seen")
+    return present((m for m in models if m.modal), "no Dropout or BatchNorm was seen")
+
+
+def evaluations(run: Run) -> list[Evaluation]:
+    """Passes after some training, whose output the script then used."""
+    used = (e for e in run.all(Evaluation) if e.step and (e.count or e.fate in ("scored", "read")))
+    return observed(used, "no evaluation was seen")
+
+
+def judged(run: Run) -> list[tuple[Training, Curve]]:
+    """The training runs whose skill means something, each with its loss."""
+    supervised = [(t, t.curve) for t in run.trainings if t.curve and not t.is_range_test]
+    lasting = [pair for pair in supervised if pair[0].steps >= MIN_STEPS_TO_JUDGE]
+    if run.trainings and not supervised:
+        reason = run.trainings[-1].unsupervised or "no supervised loss was recognised"
+        raise NotChecked(f"learning cannot be measured: {reason}")
+    if supervised and not lasting:
+        raise NotChecked(f"a run of under {MIN_STEPS_TO_JUDGE} steps is too short to judge")
+    return [pair for pair in lasting if not _lost_search(run, pair[0])]
+
+
+def judged_with(
+    has: Callable[[Training], object],
+    otherwise: str,
+    required: Callable[[Iterable[Training], str], list[Training]] = observed,
+) -> Callable[[Run], list[Training]]:
+    """The judged training runs that have something."""
+    return lambda run: required((t for t, _ in judged(run) if has(t)), otherwise)
+
+
+with_updates = judged_with(lambda training: training.updates, "no update was measured")
+
+
+def harmed(
+    run: Run, skill: float, min_steps: int = MIN_STEPS_TO_JUDGE, known: Iterable[Training] = ()
+) -> list[Training]:
+    """The training runs that ended below a skill. A shorter one counts if it has blown up.
+
+    `known` are runs whose harm a rule has seen in a way of its own.
+    """
+    short = [t for t in run.trainings if t.ruined] if min_steps < MIN_STEPS_TO_JUDGE else []
+    ruined = [*known, *(training for training in short if not _lost_search(run, training))]
+    try:
+        poor = [training for training, _ in judged(run) if training.poor(skill)]
+    except NotChecked:
+        if not ruined:
+            raise
+        poor = []
+    return list({training.id: training for training in (*poor, *ruined)}.values())
+
+
+def needs_ops(run: Run) -> None:
+    """For rules that look inside the model, which compiled and scripted code does not allow."""
+    if run.trainings and not any(training.activations for training in run.trainings):
+        raise NotChecked("the model's layers could not be seen, as in compiled or scripted code")
+
+
+def _lost_search(run: Run, training: Training) -> bool:
+    """Whether it is a trial that another, from the same line with other settings, has beaten."""
+    place = run.place(training.optimizer.site)
+    trials = [t for t in run.trainings if run.place(t.optimizer.site) == place]
+    trials = [t for t in trials if not t.optimizer.continues]
+    trials = [t for t in trials if _is_loaded(t) == _is_loaded(training)]
+    rivals = [t for t in trials if t.settings != training.settings and t.skill is not None]
+    # A trial that has learnt nothing beats no other. This order makes `max` pass over a NaN.
+    bar = max(0.0, training.skill or 0.0) + BEATEN
+    return not training.optimizer.continues and any((t.skill or 0.0) > bar for t in rivals)
+
+
+def _is_loaded(training: Training) -> bool:
+    return any(param.pretrained for param in training.params)
