@@ -31,7 +31,7 @@ from gradsleuth.trace.process import Progress
 LAYERS, STEPS, VALIDATIONS, OPENINGS = 500, 1_000_000, 1000, 5
 # A busy machine stretches the clock far more than it does CPU time.
 MEASURES = ("text shown", "charts on the screen drawn", "CPU time of the page's main thread")
-FIRST_TEXT = "performance.getEntriesByName('first-contentful-paint')[0].startTime"
+FIRST_TEXT = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"
 # Milliseconds from the start of navigation until every chart on the screen is drawn.
 WAIT_FOR_CHARTS = """() => new Promise((resolve) => {
   const waiting = () => [...document.querySelectorAll(".chart:not(.drawn)")]
@@ -102,7 +102,7 @@ def opening_seconds(playwright, chromium, path):
     session = page.context.new_cdp_session(page)
     session.send("Performance.enable")
     page.goto(path.as_uri(), timeout=0)
-    charts, text = page.evaluate(WAIT_FOR_CHARTS), page.evaluate(FIRST_TEXT)
+    charts, text = page.evaluate(WAIT_FOR_CHARTS), page.wait_for_function(FIRST_TEXT).json_value()
     metrics = {m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]}
     browser.close()
     return text / 1000, charts / 1000, metrics["ThreadTime"]

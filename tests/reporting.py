@@ -13,7 +13,7 @@ from gradsleuth.judge.result import Result
 from gradsleuth.source.code import Code
 
 SCHEMA = Path(__file__).parents[1] / "docs" / "result.schema.json"
-# Markup for HTML, Plotly, Markdown, rich, a terminal and GitHub Actions, all at once.
+# Markup for HTML, Markdown, rich, a terminal and GitHub Actions, all at once.
 MARKUP = "</script><img src=x onerror=alert(1)><a href=x>a</a> [red]b[/red] \x1b[31m \u202e %0A é"
 SECRET = "hunter2-a81f"
 FILE = "my <b>, 100% é.py"

@@ -54,7 +54,7 @@ def assert_every_command_works(programs, folder, *options):
     assert findings("report", "--html", "report.html") == [("missing-zero-grad", "untested")]
     page = (project / "report.html").read_text(encoding="utf-8")
     assert "missing-zero-grad" in page
-    assert "Plotly" in page
+    assert "Chart.js v" in page
     assert findings("diagnose", *options, script) == [("missing-zero-grad", "confirmed")]
     findings("fix", *options, "--write", script)
     assert "optimizer.zero_grad()" in script.read_text()

@@ -52,5 +52,11 @@ def test_run_needs_nothing_of_linux_and_loads_nothing_heavy(tmp_path):
     theirs = loaded(tmp_path, "probe", str(run.parent), status=0)
 
     assert "gradsleuth.rules.loop.missing_zero_grad" in ours
-    assert not ours & {"torch", "libcst", "plotly", "jinja2", "gradsleuth.sandbox"}
-    assert not theirs & {"rich", "libcst", "plotly", "gradsleuth.rules", "gradsleuth.experiments"}
+    assert not ours & {"torch", "libcst", "chartkick", "jinja2", "gradsleuth.sandbox"}
+    assert not theirs & {
+        "rich",
+        "libcst",
+        "chartkick",
+        "gradsleuth.rules",
+        "gradsleuth.experiments",
+    }

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from reporting import HEALTHY, MARKUP, MODEL, SETUP
+from reporting import HEALTHY, MARKUP, MODEL, SETUP, STEPS
 from watching import watch_script
 
 from gradsleuth.report.text import printable
@@ -19,11 +19,22 @@ CONTRAST = """() => {
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
   const ground = light(getComputedStyle(document.querySelector(".panels figure")).backgroundColor);
-  const ratios = [...document.querySelectorAll("body :not(script, style, svg *), svg text")]
+  const ratios = [...document.querySelectorAll("body :not(script, style)")]
     .filter((node) => [...node.childNodes].some((child) => child.nodeValue?.trim()))
-    .map((node) => light(getComputedStyle(node)[node.tagName === "text" ? "fill" : "color"]));
+    .map((node) => light(getComputedStyle(node).color));
+  ratios.push(light(Chart.helpers.color(Chart.defaults.color).rgbString()));
   return Math.min(...ratios.map((text) => Math.max(text / ground, ground / text)));
 }"""
+
+# Axes and their labels are grey, so these are the data's.
+COLOURED_PIXELS = """(canvas) => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const { top } = Chart.getChart(canvas).chartArea;
+  const belowLegend = data.subarray(4 * canvas.width * Math.ceil(top));
+  return belowLegend.filter((red, at) =>
+    at % 4 === 0 && belowLegend[at + 3] > 128 && Math.abs(red - belowLegend[at + 2]) > 60).length;
+}"""
+AREA = "(canvas) => Chart.getChart(canvas).chartArea"
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +48,7 @@ def visit(browser):
     """Opens a page offline and scrolls to each chart. It may not complain, or fetch anything."""
     context, events = browser.new_context(offline=True), []
 
-    # A busy machine can take far longer than Playwright's default to load Plotly.
+    # A busy machine can take far longer than Playwright's default to start a page.
     context.set_default_timeout(180_000)
 
     def open_page(path, scheme="light", width=1280):
@@ -73,17 +84,31 @@ def test_a_diagnosis_is_readable(diagnosed, visit, scheme, width):
     page = visit(diagnosed.folder / "r.html", scheme, width)
     assert page.locator(".chart").count() >= 8
     for chart in page.locator(".chart").all():
-        assert chart.locator(".js-line, .box").count() > 0
+        assert chart.locator("canvas").evaluate(COLOURED_PIXELS) > 50
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(CONTRAST) >= 4.5
 
 
 def test_the_charts_follow_a_change_of_theme(page_of, visit):
     page = visit(page_of(HEALTHY))
-    stroke = "getComputedStyle(document.querySelector('.js-line')).stroke"
+    stroke = "Chart.getChart(document.querySelector('canvas')).data.datasets[0].borderColor"
     light = page.evaluate(stroke)
     page.emulate_media(color_scheme="dark")
     page.wait_for_function(f"(light) => {stroke} !== light", arg=light)
+
+
+def test_a_drag_zooms_in_and_a_double_click_out(page_of, visit):
+    page = visit(page_of(HEALTHY))
+    canvas = page.get_by_role("img", name="Loss").locator("canvas")
+    canvas.scroll_into_view_if_needed()
+    steps = "(canvas) => ['min', 'max'].map((end) => Chart.getChart(canvas).scales.x[end])"
+    whole, area, box = canvas.evaluate(steps), canvas.evaluate(AREA), canvas.bounding_box()
+    for share, act in ((0.25, page.mouse.down), (0.5, page.mouse.up)):
+        page.mouse.move(box["x"] + area["left"] + share * area["width"], box["y"] + 100)
+        act()
+    assert canvas.evaluate(steps) == pytest.approx([STEPS / 4, STEPS / 2], abs=2)
+    canvas.dblclick()
+    assert canvas.evaluate(steps) == whole
 
 
 def test_markup_in_source_names_and_exceptions_stays_text(crashed, visit):
@@ -105,7 +130,7 @@ model.extend([nn.Linear(8, 8) for _ in range({extra_layers})] + [nn.Linear(8, 4)
 """
     page = visit(page_of(HEALTHY.replace(SETUP + MODEL, SETUP + model)))
     chart = page.get_by_role("img", name="Gradient norm by layer").last
-    assert name in chart.text_content()
-    chart.locator(".nsewdrag").hover(position={"x": 5, "y": 3}, force=True)
-    chart.locator(".hoverlayer", has_text=name).wait_for(state="attached")
+    area = chart.locator("canvas").evaluate(AREA)
+    chart.hover(position={"x": area["left"] + 5, "y": area["top"] + 3})
+    assert chart.locator(".readout").inner_text().startswith(name)
     assert page.locator("a").count() == 0

@@ -203,4 +203,4 @@ def test_one_report_that_fails_costs_no_other(crashed, report, tmp_path, monkeyp
 def test_run_imports_nothing_for_outputs_that_were_not_asked_for():
     code = "import sys, gradsleuth.cli.run; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"torch", "plotly", "jinja2", "tensorboard", "IPython", "libcst"}.isdisjoint(loaded)
+    assert {"torch", "chartkick", "jinja2", "tensorboard", "IPython", "libcst"}.isdisjoint(loaded)

@@ -1,7 +1,7 @@
 """The report under a notebook's cell.
 
-It holds no script: hosts differ in which they run, and Plotly would add megabytes to the notebook
-for each cell. So the loss is a plain SVG.
+It holds no script: hosts differ in which they run, and Chart.js would add a megabyte to the
+notebook for each cell. So the loss is a plain SVG.
 """
 
 import math

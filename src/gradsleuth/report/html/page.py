@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 
 import msgspec
 from markupsafe import Markup
@@ -123,9 +124,9 @@ def _card(
 
 
 def _scripts() -> list[Markup]:
-    from plotly.offline import get_plotlyjs
-
-    return [Markup(get_plotlyjs()), asset("charts.js")]
+    """Of chartkick we use only its copy of Chart.js, which carries its own licence notices."""
+    library = files("chartkick").joinpath("django/static/chartkick/Chart.bundle.js")
+    return [Markup(library.read_text(encoding="utf-8")), asset("charts.js")]
 
 
 def _hash(script: str) -> str:
