@@ -53,7 +53,9 @@ test-gpu: $(READY)
 # small CPU builds of them. The frameworks stay out, since they would make pip replace an old torch.
 VERSIONS ?= 2.6.0-3.11 2.14.1-3.13 2.10.0-3.14
 ENVS ?= .venv-versions
-TESTS ?= tests/probe tests/rules
+TESTS ?= $(addprefix tests/,command diagnose experiments faults probe rules sandbox source trace \
+	fix/test_command.py fix/test_styles.py reports/test_notebook_files.py \
+	stacks/test_devices.py stacks/test_engines.py stacks/test_missing_apis.py)
 
 $(ENVS)/%/conda-meta/history:
 	micromamba create --yes --quiet --prefix $(abspath $(ENVS)/$*) \
@@ -65,7 +67,7 @@ $(ENVS)/%/conda-meta/history:
 test-versions: $(VERSIONS:%=test-version-%)
 test-version-%: $(ENVS)/%/conda-meta/history
 	$(ENVS)/$*/bin/python -m pip install --quiet --constraint requirements-dev.txt \
-		hypothesis jsonschema numpy pytest pytest-xdist scikit-learn syrupy .
+		hypothesis ipython jsonschema numpy pytest pytest-xdist pyyaml safetensors scikit-learn syrupy .
 	$(ENVS)/$*/bin/python -m pytest --numprocesses $(JOBS) $(TESTS)
 
 docs: $(READY)
