@@ -80,6 +80,8 @@ def validated(path):
     jsonschema.Draft202012Validator.check_schema(schema)
     parts = schema["$defs"]
     closed = [schema, *(parts[n] for n in ("finding", "proof", "item", "fix", "edit", "left"))]
+    health = parts["health"]
+    closed += [health, *(health["properties"][n] for n in ("loss", "validation", "learning_rate"))]
     for part in [*closed, parts["finding"]["properties"]["related"]["items"]]:
         part["unevaluatedProperties"] = False
     jsonschema.validate(document, schema)

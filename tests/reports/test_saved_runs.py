@@ -4,9 +4,12 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from reporting import STEPS
 
 from gradsleuth.store import disk, saved
+from gradsleuth.trace.file import Reader, Writer
+from gradsleuth.trace.process import Progress
 
 DAY = 24 * 3600
 
@@ -64,6 +67,42 @@ def test_list(crashed, report, tmp_path):
     assert "unreadable" in rows[0] and "unfinished" in rows[1]
     assert f" {STEPS} " in rows[2] and "1 error" in rows[2] and "100% é.py" in rows[2]
     assert "double-softmax" in report(tmp_path, first.name)[1]
+
+
+@pytest.fixture
+def trace(crashed):
+    """The trace of a copy of a saved run."""
+    shutil.copytree(crashed.folder / saved.HOME, saved.HOME)
+    [path] = saved.saved_runs()[0].glob("*.trace")
+    return path
+
+
+@pytest.mark.parametrize(("size", "said"), [(None, "holds no trace"), (0, "cut"), (25, "cut")])
+def test_a_trace_with_nothing_left_is_an_error(size, said, trace, report, tmp_path):
+    trace.unlink() if size is None else os.truncate(trace, size)
+    status, out, err = report(tmp_path)
+    assert (status, out) == (2, "")
+    assert "there is nothing to report" in err and said in err
+
+
+def test_a_trace_that_is_cut_says_so(trace, report, tmp_path):
+    assert "cut short" not in report(tmp_path)[1]
+    os.truncate(trace, trace.stat().st_size - 3)
+    status, out, _ = report(tmp_path)
+    assert status == 0 and "double-softmax" in out and f"{trace.name} is cut short" in out
+
+
+def test_a_run_that_goes_on_is_not_called_cut_off(trace, report, tmp_path):
+    records = list(Reader(trace).read())
+    trace.unlink()
+    Writer(trace).write(replace(r, ending="") if isinstance(r, Progress) else r for r in records)
+    (trace.parent / "run.json").unlink()
+    saved.write_manifest(trace.parent, saved.Manifest(command=("train.py",)))
+    status, out, _ = report(tmp_path)
+    assert status == 0 and "has not ended" in out and f"in {STEPS} steps so far." in out
+    assert "cut off" not in out and "cut short" not in out
+    trace.unlink()
+    assert "has not ended" in report(tmp_path)[1]
 
 
 def test_another_projects_folder_stands_for_its_latest_run(tmp_path, monkeypatch):

@@ -31,5 +31,10 @@ class Traces:
                 self.damage[path] = str(error)
         return grew
 
+    def cut(self) -> list[Path]:
+        """The traces that are empty, or end within a record."""
+        whole = ((path, reader) for path, (reader, _) in self._open.items())
+        return [path for path, reader in whole if path not in self.damage and reader.is_cut]
+
     def runs(self) -> list[Run]:
         return runs_of([store for _, store in self._open.values()])

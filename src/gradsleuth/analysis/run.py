@@ -3,14 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
+from msgspec import structs
+
 from gradsleuth.analysis.store import SomeRecord, Store
-from gradsleuth.analysis.training import OWN_LOSS, Training
+from gradsleuth.analysis.supervision import why_unsupervised
+from gradsleuth.analysis.training import Training
 from gradsleuth.trace.base import Record
-from gradsleuth.trace.loop import Cycle, Objective, Pass, Tally, Window
+from gradsleuth.trace.loop import Cycle, Tally, Window
 from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
 from gradsleuth.trace.models import Model, Optimizer, Param, Update
 from gradsleuth.trace.process import Crash, Header, ObserverFailed, Progress, Site
@@ -115,7 +118,11 @@ class Run:
     def trainings(self) -> list[Training]:
         """Every optimizer that has stepped, and every set of weights updated by hand."""
         stepped = [o for o in sorted(self.optimizers.values(), key=lambda o: o.id) if o.steps]
-        return [self._training(optimizer, stepped) for optimizer in stepped]
+        found = [self._training(optimizer) for optimizer in stepped]
+        return [
+            replace(t, unsupervised=why_unsupervised(self, t, [o for o in found if o is not t]))
+            for t in found
+        ]
 
     def training(self, fit: int | None) -> Training | None:
         return next((training for training in self.trainings if training.id == fit), None)
@@ -138,7 +145,7 @@ class Run:
         sizes = [sum(math.prod(param.shape) for param in training.params) for training in final]
         return final[sizes.index(max(sizes))] if final else self.main_training
 
-    def _training(self, optimizer: Optimizer, stepped: list[Optimizer]) -> Training:
+    def _training(self, optimizer: Optimizer) -> Training:
         fit = optimizer.id
         ids = [param for group in optimizer.groups for param in group.params]
         inputs = next((found for found in self.all(Inputs) if found.fit == fit), None)
@@ -150,48 +157,36 @@ class Run:
             scores=tuple(s for s in self.all(Score) if s.fit == fit),
             updates=tuple(u for u in self.all(Update) if u.fit == fit),
             activations=tuple(a for a in self.all(Activations) if a.fit == fit),
-            evaluations=tuple(e for e in self.all(Evaluation) if e.fit == fit),
+            evaluations=tuple(e for e in self.evaluations if e.fit == fit),
             inputs=inputs,
             loader=self.loaders.get(inputs.loader) if inputs else None,
             accumulation=max(cycles, key=lambda s: s.count).event.backwards if cycles else 1,
-            unsupervised=self._why_unsupervised(optimizer, stepped),
         )
 
-    def _backward_sites(self, optimizer: Optimizer) -> set[int]:
-        return {s.event.backward_site for s in self.events(Cycle) if s.event.fit == optimizer.id}
+    @cached_property
+    def evaluations(self) -> list[Evaluation]:
+        """With each of a reloaded or averaged copy credited to the training that it came from."""
+        every = self.all(Evaluation)
+        teachers = {evaluation.model for evaluation in every if evaluation.fate == "trained on"}
+        return [e if e.fit or e.unlike or e.model in teachers else self._credited(e) for e in every]
 
-    def _why_unsupervised(self, optimizer: Optimizer, stepped: list[Optimizer]) -> str:
-        sites = self._backward_sites(optimizer)
-        objectives = [seen for seen in self.events(Objective) if seen.event.site in sites]
-        total = sum(seen.count for seen in objectives)
-        if any(seen.event.moving_targets for seen in objectives):
-            return "the targets come from a model"
-        for other in stepped:
-            together = max(other.first_step, optimizer.first_step) < min(
-                other.last_step, optimizer.last_step
-            )
-            if other is not optimizer and together and not self._backward_sites(other) & sites:
-                return "two optimizers take turns, as in a GAN"
-        if self._collects_its_data(optimizer):
-            return "the model collects its own data, as in reinforcement learning"
-        if 2 * sum(seen.count for seen in objectives if seen.event.other_terms) > total:
-            return OWN_LOSS
-        return ""
+    def _credited(self, evaluation: Evaluation) -> Evaluation:
+        for optimizer in sorted(self.optimizers.values(), key=lambda o: -o.first_step):
+            held = (self.params.get(i) for group in optimizer.groups for i in group.params)
+            shapes = [self._shapes.get(model) for model in {p.model for p in held if p}]
+            begun = optimizer.steps and optimizer.first_step < evaluation.step
+            if begun and self._shapes.get(evaluation.model, []) in shapes:
+                steps = min(evaluation.step - optimizer.first_step, optimizer.steps)
+                return structs.replace(evaluation, fit=optimizer.id, fit_step=steps)
+        return evaluation
 
-    def _collects_its_data(self, optimizer: Optimizer) -> bool:
-        fates = defaultdict(set)
-        for evaluation in self.all(Evaluation):
-            if evaluation.fit == optimizer.id:
-                fates[evaluation.site].add(evaluation.fate)
-        rollouts = sum(
-            seen.count
-            for seen in self.events(Pass)
-            if seen.event.site in fates
-            and "scored" not in fates[seen.event.site]
-            and not self.loaders
-            and seen.first < optimizer.last_step
-        )
-        return 2 * rollouts >= optimizer.steps > 0 and rollouts > 0
+    @cached_property
+    def _shapes(self) -> dict[int, list[tuple[int, ...]]]:
+        """Those of each model's weights. A wrapper around a copy changes only their names."""
+        shapes = defaultdict(list)
+        for param in self.params.values():
+            shapes[param.model].append(param.shape)
+        return {model: sorted(own) for model, own in shapes.items() if model}
 
 
 def runs_of(stores: Sequence[Store]) -> list[Run]:

@@ -43,7 +43,7 @@ class Training:
     # Backward passes in the usual step.
     accumulation: int
     # Why skill says nothing about this run; empty if it does.
-    unsupervised: str
+    unsupervised: str = ""
 
     @property
     def id(self) -> int:
@@ -59,6 +59,15 @@ class Training:
         groups = [(g.lr, g.momentum, g.weight_decay) for g in self.optimizer.groups]
         shapes = [param.shape for param in self.params]
         return self.optimizer.kind, *groups, *shapes, self.inputs and self.inputs.batch_rows
+
+    @property
+    def models(self) -> set[int]:
+        return {param.model for param in self.params} - {0}
+
+    def overlaps(self, other: "Training") -> bool:
+        """Whether the two were under way at the same time."""
+        pair = (self.optimizer, other.optimizer)
+        return max(o.first_step for o in pair) < min(o.last_step for o in pair)
 
     def step_of(self, fit_step: int) -> int:
         """This optimizer's step, counted over the whole run."""
@@ -160,15 +169,19 @@ class Training:
         return rates[-1] > RANGE_TEST_GROWTH * rates[0] and rates[len(rates) // 2] < rates[-1] / 4
 
     @cached_property
-    def validations(self) -> list[Evaluation]:
-        """Scored evaluations on rows that were not trained on, from every line."""
+    def scorings(self) -> list[Evaluation]:
+        """The evaluations whose output met labels."""
         return [
             evaluation
             for evaluation in self.evaluations
             if evaluation.fate != "trained on"
             and (evaluation.count or evaluation.script_loss is not None)
-            and not is_training_set(evaluation)
         ]
+
+    @cached_property
+    def validations(self) -> list[Evaluation]:
+        """Those on rows that were not trained on, from every line."""
+        return [evaluation for evaluation in self.scorings if not is_training_set(evaluation)]
 
     @cached_property
     def validation_series(self) -> list[Evaluation]:
@@ -206,3 +219,13 @@ def validation_skill(evaluation: Evaluation) -> float | None:
     if evaluation.loss is None or not evaluation.baseline:
         return None
     return 1 - evaluation.loss / evaluation.baseline
+
+
+def no_better_than_constant(evaluation: Evaluation) -> bool:
+    """A classifier that is mostly right, but too sure of itself, does better despite its loss."""
+    skill, error, labels = validation_skill(evaluation), evaluation.error, evaluation.labels
+    if skill is None or skill >= CHANCE_SKILL:
+        return False
+    # Without the counts of the classes, a constant is taken to be right half of the time.
+    blind = 1 - max(labels) / sum(labels) if any(labels) else 0.5
+    return error is None or error >= (1 - CHANCE_SKILL) * blind

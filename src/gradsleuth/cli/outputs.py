@@ -13,7 +13,7 @@ from gradsleuth.errors import UsageError
 from gradsleuth.judge.result import Result
 from gradsleuth.report import one_line
 from gradsleuth.report.json_report import render_json
-from gradsleuth.report.terminal import Terminal, closing_line
+from gradsleuth.report.terminal import Terminal, closing_lines
 from gradsleuth.rules.catalogue import catalogue
 
 
@@ -112,7 +112,7 @@ def show_result(result: Result, arguments: argparse.Namespace, terminal: Termina
     else:
         terminal.show(one_line.concise(result))
     if result.steps or result.findings:
-        terminal.show([closing_line(result)])
+        terminal.show(closing_lines(result))
 
 
 def fails(result: Result, config: Config) -> bool:

@@ -33,6 +33,8 @@ def main(arguments: argparse.Namespace) -> int:
     check_outputs(arguments)
     with reporting_on(folder := saved.find_run(arguments.run)):
         result = saved.load_result(folder, config)
+        if saved.is_lost(folder, result):
+            raise UsageError(f"there is nothing to report. {' '.join(result.problems)}")
         write_outputs(result, arguments)
         show_result(result, arguments, terminal)
     return int(fails(result, config))

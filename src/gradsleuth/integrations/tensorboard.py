@@ -17,7 +17,7 @@ from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.report.layers import by_layer
-from gradsleuth.report.terminal import MAX_WIDTH, closing_line
+from gradsleuth.report.terminal import MAX_WIDTH, closing_lines
 from gradsleuth.report.text import printable
 
 
@@ -35,7 +35,7 @@ def write_events(result: Result, folder: Path) -> None:
 
 
 def _values(result: Result) -> Iterator[tuple[int, Summary.Value]]:
-    yield result.steps, _text("gradsleuth/summary", [*result.problems, closing_line(result)])
+    yield result.steps, _text("gradsleuth/summary", [*result.problems, *closing_lines(result)])
     for number, finding in enumerate(result.findings, 1):
         lines = [line.plain for line in diagnostic(finding, result, MAX_WIDTH)]
         yield finding.step + 1, _text(f"gradsleuth/findings/{number}-{finding.rule}", lines)

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import Training
 from gradsleuth.findings import SEVERITIES, Check, Finding, Item
+from gradsleuth.judge.health import Health, health_of, trouble_of
+from gradsleuth.judge.triage import accounts_for
 from gradsleuth.source.code import Code
 
 
@@ -41,6 +44,25 @@ class Result:
     def ending(self) -> str:
         """One of "exit", "crash", "interrupt" and "stop"; empty if it was killed or goes on."""
         return self.main_run.progress.ending if self.main_run else ""
+
+    @property
+    def final(self) -> tuple[Run, Training] | None:
+        """The training that the summary is about."""
+        run = self.main_run
+        return (run, run.final_training) if run and run.final_training else None
+
+    @property
+    def health(self) -> Health:
+        return health_of(*self.final) if self.final else Health()
+
+    @property
+    def unexplained(self) -> str:
+        """What is bad in the figures, if no finding gives a cause for it."""
+        trouble = trouble_of(*self.final) if self.final else None
+        alarms = (finding.rule for finding in self.findings if finding.severity != "note")
+        if trouble is None or any(accounts_for(rule, trouble.harm) for rule in alarms):
+            return ""
+        return trouble.text
 
     def reaches(self, level: str) -> bool:
         """Whether there is a finding of this severity or a worse one."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gradsleuth.findings import SEVERITIES, Finding
 from gradsleuth.rules.catalogue import catalogue
-from gradsleuth.rules.rule import STAGES
+from gradsleuth.rules.rule import STAGES, Harm
 
 # Sampling is sparse, so a cause may be dated a little after the effect that it had.
 SLACK_STEPS = 5
@@ -24,6 +24,15 @@ def effects_of(name: str) -> frozenset[str]:
         if rule.stage in later and rule.harms and rule.harms in cause.harms
     )
     return direct.union(*map(effects_of, direct))
+
+
+def accounts_for(name: str, harm: Harm) -> bool:
+    """Whether a finding of this rule says why a run came to this harm."""
+    rules = [catalogue()[rule] for rule in (name, *effects_of(name))]
+    if harm is Harm.VALIDATION:
+        # Whatever spoils the training spoils the validation too.
+        return any(rule.harms for rule in rules)
+    return rules[0].stage != "symptom" and any(harm in rule.harms for rule in rules)
 
 
 def fold(findings: Iterable[Finding]) -> list[Finding]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
-from gradsleuth.analysis.training import Training, validation_loss
+from gradsleuth.analysis.training import Training
+from gradsleuth.judge.health import Validation, health_of, loss_points
 from gradsleuth.phrases import count, figure, percent, shape
 from gradsleuth.trace.measures import LossSample, Summary
 
@@ -33,40 +34,35 @@ def sparkline(points: Sequence[tuple[int, float]], blocks: str) -> str:
     )
 
 
-def summary(training: Training, blocks: str) -> Iterator[Row]:
-    curve, points = training.curve, [(w.start, w.loss) for w in training.windows]
-    if curve is not None:
-        points = list(curve.dense) or [(score.fit_step, score.loss) for score in curve.scores]
-        first, last = curve.first_loss, curve.final_loss if len(points) > 10 else points[-1][1]
-        against = f"; a constant prediction scores {figure(curve.baseline)}"
-    elif any(not math.isnan(loss) for _, loss in points):
-        first = points[0][1]
-        against = f"; not judged, since {training.unsupervised}" if training.unsupervised else ""
-        last = mean([loss for _, loss in points[-max(len(points) // 10, 1) :]])
-    if curve is not None or any(not math.isnan(loss) for _, loss in points):
-        spark = f"{sparkline(points, blocks)}  " if blocks else ""
-        yield "loss", f"{spark}{figure(first)} to {figure(last)}{against}"
-    if training.validations and (training.curves or training.validations[-1].loss_site):
-        yield "validation", _validation(training)
-    if training.rates:
-        rates = [rate for _, rate in training.rates]
-        turns = dict.fromkeys(map(figure, (rates[0], training.peak_rate, rates[-1])))
-        yield "learning rate", f"{' to '.join(turns)} ({training.optimizer.kind})"
+def summary(run: Run, training: Training, blocks: str = "") -> Iterator[Row]:
+    health = health_of(run, training)
+    if (loss := health.loss) is not None:
+        spark = f"{sparkline(loss_points(training), blocks)}  " if blocks else ""
+        against = f"; not judged, since {loss.not_judged}" if loss.not_judged else ""
+        if loss.baseline is not None:
+            against = f"; a constant prediction scores {figure(loss.baseline)}"
+        yield "loss", f"{spark}{figure(loss.first)} to {figure(loss.last)}{against}"
+    if health.validation is not None:
+        trained = loss.error if loss and training.modest else None
+        yield "validation", ", ".join(_validation(health.validation, trained))
+    if (rate := health.learning_rate) is not None:
+        turns = dict.fromkeys(map(figure, (rate.first, rate.peak, rate.last)))
+        yield "learning rate", f"{' to '.join(turns)} ({rate.optimizer})"
 
 
-def _validation(training: Training) -> str:
-    last, parts = training.validations[-1], []
-    if (loss := validation_loss(last)) is not None:
-        series = [validation_loss(e) for e in training.validation_series]
-        best = min((value for value in series if value is not None), default=loss)
-        shown = last in training.validation_series and figure(best) != figure(loss)
-        parts.append(f"loss {figure(loss)}" + (f" (best {figure(best)})" if shown else ""))
-    if last.error is not None:
-        parts.append(f"{percent(last.error)} wrong")
-        trained = training.curve.final_error if training.curve and training.modest else None
-        if trained is not None:
-            parts.append(f"against {percent(trained)} in training")
-    return ", ".join(parts)
+def _validation(scored: Validation, training_error: float | None) -> Iterator[str]:
+    if scored.loss is not None:
+        loss, best = figure(scored.loss), figure(scored.best_loss or scored.loss)
+        name = "loss" if scored.training_loss is None else "the supervised term's mean is"
+        yield f"{name} {loss}" + (f" (best {best})" if best != loss else "")
+    if scored.training_loss is not None:
+        yield f"against {figure(scored.training_loss)} in training"
+    if scored.error is not None:
+        yield f"{percent(scored.error)} wrong"
+        if training_error is not None and scored.held_out:
+            yield f"against {percent(training_error)} in training"
+    if not scored.held_out:
+        yield "on inputs that were trained on"
 
 
 def data_table(run: Run, training: Training) -> list[Row]:
@@ -98,9 +94,8 @@ def layer_table(run: Run, training: Training) -> list[Row]:
     layers = training.activations[-1].layers if training.activations else ()
     spreads = {layer.param: layer.spread for layer in layers}
     held = {param.id for param in training.params}
-    models = {param.model for param in training.params} - {0}
     rows: list[Row] = [("parameter", "shape", "gradient norm", "update/weight", "output spread")]
-    for param in (p for p in run.params.values() if p.id in held or p.model in models):
+    for param in (p for p in run.params.values() if p.id in held or p.model in training.models):
         gradient, ratio = "frozen" if not param.trainable else "not in the optimizer", ""
         if update is not None and (i := index.get(param.id)) is not None:
             size = update.gradient[i]
@@ -114,8 +109,7 @@ def layer_table(run: Run, training: Training) -> list[Row]:
 
 
 def parameter_totals(run: Run, training: Training) -> str:
-    models = {param.model for param in training.params} - {0}
-    own = [param for param in run.params.values() if param.model in models] or training.params
+    own = [p for p in run.params.values() if p.model in training.models] or training.params
     total = sum(math.prod(param.shape) for param in own)
     trainable = sum(math.prod(param.shape) for param in own if param.trainable)
     held = sum(math.prod(param.shape) for param in training.params)

@@ -17,6 +17,7 @@ def render_json(result: Result) -> str:
         "format": FORMAT,
         "steps": result.steps,
         "findings": [_finding(finding, result) for finding in result.findings],
+        "health": {**asdict(result.health), "unexplained": result.unexplained or None},
         "checks": {name: check.status for name, check in result.checks.items()},
         "skipped": {n: c.reason for n, c in result.checks.items() if c.status == "skipped"},
         "not_applicable": [name for name, check in result.checks.items() if not check.applies],

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
@@ -94,11 +95,11 @@ class Terminal:
         for finding in result.findings:
             yield ""
             yield from diagnostic(finding, result, self._width, screen=self._screen)
-        run = result.main_run
-        training = run.final_training if run else None
-        if run is not None and training is not None:
+        if result.final is not None:
+            run, training = result.final
             unicode = self._console.encoding.startswith("utf")
-            rows = list(health.summary(training, health.BLOCKS if unicode else health.ASCII_BLOCKS))
+            blocks = health.BLOCKS if unicode else health.ASCII_BLOCKS
+            rows = list(health.summary(run, training, blocks))
             if len(run.stages) > 1:
                 built = run.sites.get(training.optimizer.site or training.optimizer.step_site)
                 which = f", built on line {built.line}" if built else ""
@@ -120,11 +121,11 @@ class Terminal:
         yield ""
         for problem in result.problems:
             yield Text.assemble(("gradsleuth: ", "bold"), printable(problem))
-        unexplained = training is not None and training.modest and not result.reaches("warning")
-        if unexplained and result.command and not result.checklist:
+        modest = result.final and result.final[1].modest and not result.reaches("warning")
+        if modest and result.command and not (result.checklist or result.unexplained):
             yield "If you expected better, `gradsleuth diagnose` runs further experiments."
         if result.steps or result.findings:
-            yield Text(closing_line(result, verbose), "bold")
+            yield from (Text(printable(line), "bold") for line in closing_lines(result, verbose))
 
 
 def _is_terminal(stream: IO[str]) -> bool:
@@ -148,13 +149,30 @@ def tally(result: Result) -> str:
     return listed(count(severities[s], s) for s in SEVERITIES if severities[s])
 
 
-def closing_line(result: Result, verbose: bool = True) -> str:
-    return f"{findings_line(result)} {checks_line(result, verbose)}"
+def closing_lines(result: Result, verbose: bool = True) -> list[str]:
+    counts = f"{findings_line(result)} {checks_line(result, verbose)}"
+    return list(filter(None, [counts, next_step(result)]))
+
+
+def next_step(result: Result) -> str:
+    """Empty unless the figures are bad and no finding says why."""
+    if not (trouble := result.unexplained):
+        return ""
+    # Arguments may hold a secret, and this line goes into logs and pages.
+    target = shlex.join(result.command) if len(result.command) == 1 else "..."
+    command = f"`gradsleuth diagnose {target}` experiments on the same script"
+    if result.hidden:
+        command = "a hidden finding may give it, and otherwise " + command
+    if result.checklist or result.fix is not None:
+        command = "`gradsleuth report -v` shows the data, each layer and the checks not made"
+    return f"The figures are bad, and no cause was found: {trouble}. Next: {command}."
 
 
 def findings_line(result: Result) -> str:
     found = tally(result) or "No findings"
-    line = f"{found} in {count(result.steps, 'step')}{_ENDINGS.get(result.ending, '')}."
+    unfinished = not result.ending and result.status is None and result.command
+    ending = " so far" if unfinished else _ENDINGS.get(result.ending, "")
+    line = f"{found} in {count(result.steps, 'step')}{ending}."
     if result.hidden:
         line += f" {count(result.hidden, 'finding')} hidden."
     return line

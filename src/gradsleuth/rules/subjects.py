@@ -78,7 +78,7 @@ def models_with_modes(run: Run) -> list[Model]:
 
 def evaluations(run: Run) -> list[Evaluation]:
     """Passes after some training, whose output the script then used."""
-    used = (e for e in run.all(Evaluation) if e.step and (e.count or e.fate in ("scored", "read")))
+    used = (e for e in run.evaluations if e.step and (e.count or e.fate in ("scored", "read")))
     return observed(used, "no evaluation was seen")
 
 
@@ -91,7 +91,7 @@ def judged(run: Run) -> list[tuple[Training, Curve]]:
         raise NotChecked(f"learning cannot be measured: {reason}")
     if supervised and not lasting:
         raise NotChecked(f"a run of under {MIN_STEPS_TO_JUDGE} steps is too short to judge")
-    return [pair for pair in lasting if not _lost_search(run, pair[0])]
+    return [pair for pair in lasting if not lost_search(run, pair[0])]
 
 
 def judged_with(
@@ -114,7 +114,7 @@ def harmed(
     `known` are runs whose harm a rule has seen in a way of its own.
     """
     short = [t for t in run.trainings if t.ruined] if min_steps < MIN_STEPS_TO_JUDGE else []
-    ruined = [*known, *(training for training in short if not _lost_search(run, training))]
+    ruined = [*known, *(training for training in short if not lost_search(run, training))]
     try:
         poor = [training for training, _ in judged(run) if training.poor(skill)]
     except NotChecked:
@@ -130,7 +130,7 @@ def needs_ops(run: Run) -> None:
         raise NotChecked("the model's layers could not be seen, as in compiled or scripted code")
 
 
-def _lost_search(run: Run, training: Training) -> bool:
+def lost_search(run: Run, training: Training) -> bool:
     """Whether it is a trial that another, from the same line with other settings, has beaten."""
     place = run.place(training.optimizer.site)
     trials = [t for t in run.trainings if run.place(t.optimizer.site) == place]

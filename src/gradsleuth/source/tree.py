@@ -43,6 +43,8 @@ def at(file: File, span: Span) -> ast.AST | None:
     if span.end_line:
         first, last = (span.line, span.column), (span.end_line, span.end_column)
         found = [n for n in ast.walk(file.tree) if start(n) <= first and last <= end(n)]
+        # Before Python 3.12, each part of an f-string claims the place of the whole.
+        found = [n for n in found if (start(n), end(n)) == (first, last)] or found
     else:
         found = [n for n in find(file.tree, ast.stmt) if n.lineno <= span.line <= end(n)[0]]
     return found[-1] if found else None

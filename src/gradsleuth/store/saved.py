@@ -7,6 +7,7 @@ import re
 import secrets
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from gradsleuth.errors import UsageError
 from gradsleuth.findings import Item, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
+from gradsleuth.phrases import count, listed
 from gradsleuth.store import disk
 from gradsleuth.store.shared_folder import latest_job
 from gradsleuth.trace.base import FORMAT
@@ -182,4 +184,32 @@ def result_of(
 
 
 def load_result(folder: Path, config: Config) -> Result:
-    return result_of(Traces(folder), read_manifest(folder), config, _read_diagnosis(folder))
+    traces, manifest = Traces(folder), read_manifest(folder)
+    result = result_of(traces, manifest, config, _read_diagnosis(folder))
+    return replace(result, problems=(*result.problems, *_gaps(folder, traces, manifest, result)))
+
+
+def is_lost(folder: Path, result: Result) -> bool:
+    """Whether a run has ended with nothing to show, and not because it had no training."""
+    manifest = read_manifest(folder)
+    return not (result.steps or result.findings or manifest.problems or manifest.status is None)
+
+
+def _gaps(folder: Path, traces: Traces, manifest: Manifest, result: Result) -> Iterator[str]:
+    """What is missing from the saved files, each as a sentence."""
+    if manifest.status is None and not (
+        result.runs and all(r.progress.ending for r in result.runs)
+    ):
+        silence = max(time.time() - disk.last_written(folder), 0)
+        yield (
+            "This run has not ended: it is still going, or was killed along with gradsleuth. "
+            f"It last wrote {count(round(silence), 'second')} ago."
+        )
+    elif manifest.problems or manifest.unsaved:
+        return
+    elif not result.runs:
+        yield f"{folder} holds no trace: it has been removed, or was not copied with the rest."
+    elif cut := traces.cut():
+        yield f"{listed(map(str, cut))} is cut short, so this is only what came before the cut."
+    elif manifest.status == 0 and not traces.damage and not result.ending:
+        yield "The trace ends before the run did: it was cut, or the script left by `os._exit`."

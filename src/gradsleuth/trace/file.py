@@ -85,6 +85,11 @@ class Reader:
                 if record is not None:
                     yield record
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the last reading left the file's start, or a record, unfinished."""
+        return self._offset == 0 or self._offset < self.path.stat().st_size
+
     def _check_preamble(self, data: bytes) -> bool:
         if not MAGIC.startswith(data[: len(MAGIC)]):
             raise TraceError(f"{self.path} is not a gradsleuth trace")

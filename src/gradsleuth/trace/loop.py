@@ -92,6 +92,13 @@ class Pass(Record, frozen=True):
     training: bool
 
 
+class Traversal(Record, frozen=True):
+    """A step's backward went through a model. Counted only beside another optimizer."""
+
+    fit: int
+    model: int
+
+
 class Softmax(Record, frozen=True):
     site: int
     layer_site: int
@@ -133,6 +140,7 @@ Event = (
     | ConstantTerm
     | RawDivergence
     | Pass
+    | Traversal
     | Softmax
     | AttentionDropout
     | BuiltInForward

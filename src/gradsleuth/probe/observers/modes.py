@@ -5,7 +5,7 @@ import torch
 from gradsleuth.probe.events import Call, Forward, Observer, Op, Step
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
-from gradsleuth.trace.loop import AttentionDropout, Autocast, EvalModeStep
+from gradsleuth.trace.loop import AttentionDropout, Autocast, EvalModeStep, Traversal
 
 
 class Modes(Observer):
@@ -39,6 +39,9 @@ class Modes(Observer):
         if not step.backwards:
             return
         last = step.backwards[-1]
+        if len(self.probe.fits.live) > 1:
+            for model in {f.model.id for backward in step.backwards for f in backward.forwards}:
+                self.probe.count(Traversal(step.fit.id, model))
         if self._autocast is not None:
             (site, device, dtype), self._autocast = self._autocast, None
             name, native = str(dtype).removeprefix("torch."), internals.has_native(device, dtype)

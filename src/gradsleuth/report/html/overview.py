@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gradsleuth.findings import SEVERITIES, Span
 from gradsleuth.judge.result import Result
 from gradsleuth.report.places import script_of
-from gradsleuth.report.terminal import checks_line, findings_line
+from gradsleuth.report.terminal import checks_line, findings_line, next_step
 from gradsleuth.trace.process import Crash
 
 
@@ -29,8 +29,12 @@ def overview(result: Result) -> Overview:
     return Overview(
         script=script_of(result) or "",
         headline=findings_line(result) if result.steps or worst else "No training was seen.",
-        checks=checks_line(result) if result.steps or worst else "",
-        tone="error" if crash else worst or ("passed" if clean else "unknown"),
+        checks=f"{checks_line(result)} {next_step(result)}".strip()
+        if result.steps or worst
+        else "",
+        tone="error"
+        if crash
+        else worst or ("passed" if clean and not result.unexplained else "unknown"),
         crash=crash,
         crash_span=Span(site.file, site.line, site.column, site.end_line, site.end_column)
         if site

@@ -103,7 +103,7 @@ def _section(run: Run, training: Training, result: Result, figures: list[Figure]
     if len(run.trainings) > 1:
         number = [other.id for other in run.trainings].index(training.id) + 1
         title = f"Optimizer {number} of {len(run.trainings)}, {count(training.steps, 'step')}"
-    facts = [*health.summary(training, ""), ("size", health.parameter_totals(run, training))]
+    facts = [*health.summary(run, training), ("size", health.parameter_totals(run, training))]
     overfit = next((r for r in run.all(Overfit) if r.fit == training.id), None)
     return Section(training.id, title, facts, charts, overfit)
 

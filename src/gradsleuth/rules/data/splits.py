@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.skill import Curve
-from gradsleuth.analysis.training import Training, validation_skill
+from gradsleuth.analysis.skill import Curve, mean
+from gradsleuth.analysis.training import OWN_LOSS, Training, is_training_set, validation_skill
 from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import figure, percent
 from gradsleuth.rules.advice import TRAINER, Advice
+from gradsleuth.rules.data.presented import as_held_out
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.data import holders
 from gradsleuth.rules.repairs.loop import training_of
@@ -19,7 +20,7 @@ from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
-from gradsleuth.trace.measures import Evaluation
+from gradsleuth.trace.measures import Evaluation, Inputs
 
 # Real data sets have a few duplicates, and so a few shared rows after an honest split.
 MIN_OVERLAP = 0.05
@@ -36,6 +37,9 @@ STRETCH = 1.6
 SKILL_LOST = 0.2
 ERROR_GAINED = 0.1
 MIN_LABELS = 40
+# On the training rows and labels, the count of labels and the loss are within this factor of those
+# in training, give or take this share of a constant's loss.
+ALIKE, NOISE = 1.5, 0.02
 # The predictions of a model with less skill follow no numbering at all.
 LEARNT_SKILL = 0.3
 _HELD_OUT = re.compile(r"(?i)val|test")
@@ -68,10 +72,49 @@ def _can_tell_rows(training: Training, seen: Evaluation) -> bool:
     return inputs.bits >= math.log2(max(inputs.distinct_rows, 1)) + spare
 
 
+def _latest_scorings(run: Run) -> list[tuple[Training, Evaluation]]:
+    """The last of each data set that was scored late in a supervised training."""
+    found = [
+        (training, last)
+        for training in run.trainings
+        if training.curves and training.unsupervised in ("", OWN_LOSS)
+        for last in {(e.site, e.loader, is_training_set(e)): e for e in training.scorings}.values()
+        if 2 * last.fit_step >= training.steps
+    ]
+    # The same held-out rows, evaluated from two lines, are one data set.
+    keyed = {(t.id, e.first_input, is_training_set(e) and e.site): (t, e) for t, e in found[::-1]}
+    return list(keyed.values())
+
+
+def _has_trained_labels(training: Training, inputs: Inputs, seen: Evaluation) -> bool:
+    """Known inputs may be scored on held-out labels, as a graph's nodes or edges are."""
+    for curve in training.curves:
+        per_row = mean([score.count for score in curve.late]) / max(inputs.batch_rows, 1)
+        as_many = seen.count >= seen.rows and 1 / ALIKE < seen.count / seen.rows / per_row < ALIKE
+        ours, theirs = curve.final_loss, seen.loss
+        if theirs is None:
+            ours, theirs = curve.final_error or 0.0, seen.error
+        no_worse = theirs is not None and theirs <= ALIKE * ours + NOISE * curve.baseline
+        if as_many and (no_worse or not is_training_set(seen)):
+            return True
+    return False
+
+
+def _passed_off(run: Run, code: Code, training: Training, seen: Evaluation) -> bool:
+    # A line that scores several sets in turn has one name for them all.
+    if any(other.site == seen.site and not other.trained_rows for other in training.validations):
+        return False
+    if training.inputs is None or not _has_trained_labels(training, training.inputs, seen):
+        return False
+    loader = run.loaders.get(seen.loader)
+    return as_held_out(code, seen.site, training.inputs.site, loader.site if loader else 0)
+
+
 def _compared_rows(run: Run) -> list[Evaluation]:
+    held_out = ((t, seen) for t, seen in _latest_scorings(run) if not is_training_set(seen))
     found = (
         seen
-        for training, _, seen in _validations(run)
+        for training, seen in observed(held_out, "no validation was seen")
         if _can_tell_rows(training, seen) or seen.trained_rows < MIN_OVERLAP * seen.rows
     )
     return observed(found, "the held-out rows could not be told from the training rows")
@@ -113,8 +156,12 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
 
     Rows are compared by hash. Oversampling or augmenting before the split is a common cause.
 
-    Silent on folds, on scoring the training set or the whole data set, and on small discrete
-    inputs that coincide by chance.
+    Scoring the training set, or all the data, counts only where the script presents the figure as
+    held out: where the name that it is kept under, the text that it is printed with or the name of
+    its data says validation or test.
+
+    Silent on folds, on held-out nodes and edges of a graph, and on small discrete inputs that
+    coincide by chance.
 
     ```diff
     - train, val = split(oversample(rows))
@@ -122,18 +169,22 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
     + train = oversample(train)
     ```
     """
-    for training, _, seen in _validations(run):
+    for training, seen in _latest_scorings(run):
         inputs = training.inputs
         if inputs is None or seen.inputs is None or seen.trained_rows < MIN_SHARED_ROWS:
             continue
         share = seen.trained_rows / seen.rows
-        # Scoring all the data takes in the whole training set, and leaks nothing.
+        if share < MIN_OVERLAP or not _can_tell_rows(training, seen):
+            continue
+        # Scoring the training set, or all the data, leaks nothing unless it is called held out.
         everything = share * seen.batches * seen.inputs.shape[0] >= 0.9 * inputs.distinct_rows
-        if share < MIN_OVERLAP or everything or not _can_tell_rows(training, seen):
+        if (everything or is_training_set(seen)) and not _passed_off(run, code, training, seen):
             continue
         yield finding(
             "warning",
-            "the validation set overlaps the training set",
+            "a figure that is presented as held out comes from the training rows"
+            if is_training_set(seen)
+            else "the validation set overlaps the training set",
             *_source(run, code, seen, "this data holds training rows"),
             seen=f"{seen.trained_rows:,} of {seen.rows:,} held-out rows ({percent(share)}) "
             "are identical to rows that were trained on",

@@ -6,7 +6,7 @@ from gradsleuth.findings import Finding, Span
 from gradsleuth.phrases import count
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import name_at
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.rules.subjects import evaluations
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, labelled
@@ -20,6 +20,7 @@ from gradsleuth.trace.models import Load
     "fact",
     subject=evaluations,
     needs=("evaluations", "parameters", "provenance", "updates"),
+    harms=Harm.VALIDATION,
     whole_run=True,
     checklist="training against validation",
 )

@@ -19,6 +19,8 @@ from gradsleuth.trace.models import Model
 MIN_UNUSED = 8
 # A graph that backward has emptied holds about 10 KB, so it takes many to be worth a note.
 MIN_SPENT = 40
+# A pile that is let go again and again does no harm below this size.
+LARGE_BYTES = 32e6
 
 
 def _many_passes(run: Run) -> list[Model]:
@@ -34,7 +36,7 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
 
     A graph that no backward went through holds every activation of its forward pass, so validation
     without `no_grad` that keeps its losses fills the memory. After backward a graph holds little,
-    and keeping those is only a note.
+    and keeping those is only a note. So is a small pile that is let go again and again.
 
     Silent on detached losses, on graphs that a later backward uses, and on recurrent state.
 
@@ -47,8 +49,10 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
         forward = code.at(pile.site, "this builds a graph")
         if pile.unused >= MIN_UNUSED and not pile.ever_used and run.steps:
             held = pile.unused * pile.bytes_each
+            passes = (s for s in run.events(Pass) if s.event.site == pile.site and s.event.grad)
+            bounded = sum(seen.count for seen in passes) >= 2 * pile.unused
             yield finding(
-                "warning",
+                "note" if bounded and held < LARGE_BYTES else "warning",
                 "graphs that no backward will use pile up in memory",
                 forward,
                 seen=f"{pile.unused:,} graphs from this line were alive at once, "
@@ -76,9 +80,9 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
 def _let_go(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     for pile in run.all(Retained):
         stack = project.stack(pile.site)
-        if found.severity != "note" and project.node(found.span) in stack[:1]:
+        if "bytes" in found.evidence and project.node(found.span) in stack[:1]:
             yield from _without_grad(stack)
-        elif found.severity == "note":
+        elif "bytes" not in found.evidence:
             yield from _keep_numbers(project)
 
 

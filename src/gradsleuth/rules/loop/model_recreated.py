@@ -40,7 +40,7 @@ def model_recreated(run: Run, code: Code) -> Iterator[Finding]:
     built inside the epoch loop starts from nothing every epoch.
 
     Silent on folds, sweeps, ensembles and range tests, which differ in data, settings or seed, or
-    train for more than one pass.
+    train for more than one pass, and on a wrapper that has no weights of its own.
 
     ```diff
       def forward(self, x):
@@ -80,6 +80,9 @@ def model_recreated(run: Run, code: Code) -> Iterator[Finding]:
 def _start_over(run: Run, models: list[Model]) -> bool:
     ids = {model.id for model in models}
     params = [param for param in run.params.values() if param.model in ids]
+    # A wrapper that is built around the same weights each time has none of its own.
+    if {param.model for param in params} != ids:
+        return False
     if any(param.pretrained for param in params) or len({model.seed for model in models}) > 1:
         return False
     # An ensemble keeps its members. A loop's variables keep at most the one before.

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.rule import finding, rule
+from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.rules.subjects import evaluations, models_with_modes, observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
@@ -21,7 +21,13 @@ def _in_eval_mode(run: Run) -> list[Evaluation]:
     return observed(found, "the trained model was not seen in eval mode")
 
 
-@rule("fact", subject=_in_eval_mode, needs=("evaluations", "functional dropout"), live=True)
+@rule(
+    "fact",
+    subject=_in_eval_mode,
+    needs=("evaluations", "functional dropout"),
+    harms=Harm.VALIDATION,
+    live=True,
+)
 def dropout_ignores_eval(run: Run, code: Code) -> Iterator[Finding]:
     """Dropout stays active although the model is in eval mode.
 
@@ -39,7 +45,7 @@ def dropout_ignores_eval(run: Run, code: Code) -> Iterator[Finding]:
     attention = _unconditional_attention_dropout(run, code)
     dropping = [
         (seen, site)
-        for seen in run.all(Evaluation)
+        for seen in run.evaluations
         if seen.fit_step and not seen.training
         if (
             site := seen.functional_dropout_site or (seen.random and not seen.dropout and attention)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve, mean
-from gradsleuth.analysis.training import Training, validation_loss
+from gradsleuth.analysis.training import Training, no_better_than_constant, validation_loss
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
 from gradsleuth.rules.advice import LIGHTNING, SKORCH, TRAINER, Advice
@@ -72,7 +72,8 @@ _often_validated = judged_with(_validated, f"it needs {MIN_VALIDATIONS} validati
 def overfitting(run: Run, code: Code) -> Iterator[Finding]:
     """The validation loss rises for long while the training loss falls, and the last weights stay.
 
-    Silent on an ordinary gap, on early stopping, and where weights are saved along the way.
+    Silent on an ordinary gap, on early stopping, where weights are saved along the way, and where
+    validation was never better than a constant prediction.
 
     ```diff
       val_loss = validate(model)
@@ -84,6 +85,9 @@ def overfitting(run: Run, code: Code) -> Iterator[Finding]:
         series = _validated(training)
         best = _long_past_best(training, curve, series) if series else None
         if best is None or not curve.final > curve.between(best.fit_step / 2, best.fit_step + 1):
+            continue
+        # Weights that never did better than a constant on these rows are not worth keeping.
+        if all(map(no_better_than_constant, series)):
             continue
         if _saves(run, training) or any(code.can_break(span) for span in code.stack(best.site)):
             continue
