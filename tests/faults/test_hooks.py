@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import gradsleuth
-from gradsleuth.probe import routine
+from gradsleuth.probe import sleep
 from gradsleuth.probe.hooks import backward, forward, loaders, optimizers, provenance
 from gradsleuth.probe.hooks.base import Hook
 from gradsleuth.probe.observers.all import OBSERVERS
@@ -23,13 +23,12 @@ HOOKS = [
     if method in vars(kind)
 ]
 STEPS = [(optimizers, "_begin"), (optimizers, "_end")]
-RESTING = [
-    *((routine.Routine, name) for name in ("note", "stepped", "end_step", "tell_of")),
-    (backward, "_is_ordinary"),
+SLEEPING = [
+    *((sleep.Sleep, name) for name in ("note", "watched", "missed", "may_begin")),
     *(
         (kind, event)
         for kind in OBSERVERS
-        for event in ("can_rest", "on_routine_call", "on_routine_step", "on_wake")
+        for event in ("sleep_until", "on_unwatched_backward", "on_unwatched_step", "on_wake")
         if event in vars(kind)
     ),
 ]
@@ -43,6 +42,7 @@ def train_with_everything():
     nn.init.ones_(model[0].bias)
     model.load_state_dict(copy.deepcopy(model).state_dict())
     pickle.dumps(model[0])
+    attention = nn.MultiheadAttention(4, 1).eval()
     torch.utils.swap_tensors(torch.ones(1), torch.zeros(1))
     torch.compile(disable=True)
     optimizer = torch.optim.Adam(model.parameters())
@@ -51,7 +51,9 @@ def train_with_everything():
     for x, y in DataLoader(TensorDataset(torch.randn(8, 4), torch.randn(8, 1)), 4, shuffle=True):
         optimizer.zero_grad()
         torch.autograd.grad(model(x).sum(), model[0].weight)
-        scaler.scale(nn.functional.mse_loss(model(x), y)).backward()
+        output = model(x)
+        attention(x, x, x)
+        scaler.scale(nn.functional.mse_loss(output, y)).backward()
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         scaler.step(optimizer)
@@ -60,7 +62,7 @@ def train_with_everything():
     return [*model.eval().state_dict().values(), torch.get_rng_state()]
 
 
-def train_until_it_rests():
+def train_until_it_sleeps():
     torch.manual_seed(0)
     model = nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
@@ -79,16 +81,15 @@ def train_until_it_rests():
     ("train", "owner", "name"),
     [
         *((train_with_everything, *place) for place in HOOKS + STEPS),
-        *(pytest.param(train_until_it_rests, *place, marks=pytest.mark.slow) for place in RESTING),
+        *((train_until_it_sleeps, *place) for place in SLEEPING),
     ],
     ids=lambda part: getattr(part, "__name__", part),
 )
 def test_a_hook_that_throws_is_reported_and_changes_nothing(train, owner, name, monkeypatch):
-    def throw(*_):
+    def throw(*_, **__):
         raise ZeroDivisionError("planted")
 
     plain = train()
-    monkeypatch.setattr(routine, "FIRST_REST", 0)
     monkeypatch.setattr(owner, name, throw)
     with gradsleuth.watch(quiet=True) as run:
         watched = train()

@@ -163,7 +163,8 @@ def patched_things():
         DataLoader,
     )
     owners += (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
-    return [dict(vars(owner)) for owner in owners], torch.compile
+    things = [thing for owner in owners for thing in vars(owner).items()]
+    return [(name, id(thing), getattr(thing, "__code__", None)) for name, thing in things]
 
 
 def test_torch_is_left_as_it_was_found():

@@ -32,17 +32,8 @@ MISTAKES = {
     "all-labels-masked": {"(logits, y)": "(logits, y if index else y * 0 - 100)"},
 }
 
-# The loop as it stands is watched on every step. Without these it lets the observers rest.
-RESTFUL = {
-    "        with torch.no_grad():\n            hint = teacher(x)\n": "",
-    " + 1e-3 * ((logits - hint).square().mean() + 1).sqrt()": "",
-    "if index % 2:": "if True:",
-    "range(25)": "range(13)",
-    "optimizer, 400)": "optimizer, 416)",
-}
 WAYS = {
-    "watched": {},
-    "resting": RESTFUL,
+    "plain": {},
     "rate-on-device": {"lr=0.003": "lr=torch.tensor(0.003, device=device), fused=True"},
 }
 
@@ -76,7 +67,7 @@ def test_values_are_read_on_sampled_steps_only(way, tmp_path, monkeypatch):
                 ours = frame.f_globals["__name__"].startswith("gradsleuth")
                 if ours and frame.f_code.co_name != "__torch_function__" and not probe.finished:
                     place = f"{frame.f_globals['__name__']}:{frame.f_lineno}"
-                    reads["sampled" if probe.sampler.sampled else place] += 1
+                    reads["sampled" if probe.schedule.sampled else place] += 1
                 return original(*args, **kwargs)
 
             return read
@@ -114,17 +105,17 @@ def test_mistakes_are_found_from_deferred_values(rule, tmp_path):
         ("loss.register_hook(lambda grad: grad / (scheduler.last_epoch != 333))", 333, "backward"),
     ],
 )
-def test_a_nan_during_a_rest_is_dated_from_deferred_values(change, step, phase, tmp_path):
-    rests = []
-    changes = RESTFUL | {"(loss / 2)": f"{change}\n        (loss / 2)"}
+def test_a_nan_during_sleep_is_dated_from_deferred_values(change, step, phase, tmp_path):
+    awake = {}
+    changes = {"(loss / 2)": f"{change}\n        (loss / 2)"}
 
     def listen(probe):
-        end_step = probe.routine.end_step
-        probe.routine.end_step = lambda: (rests.append(probe.step), end_step())
+        end_step = probe.end_step
+        probe.end_step = lambda step: (awake.update({probe.step: probe.awake}), end_step(step))
 
     result, _ = run_with(Plan(synchronous=False), planted(tmp_path, LOOP, changes), listen)
     first = result.runs[0].all(NonFinite)[0]
-    assert 333 in rests
+    assert not awake[333]
     assert (first.step, first.phase) == (step, phase)
 
 
@@ -155,21 +146,19 @@ def on_cuda(monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("way", WAYS)
 def test_cuda_is_never_waited_for_between_sampled_steps(way, on_cuda, tmp_path):
-    strict_steps, since = set(), []
+    strict_steps = set()
 
     def forbid_waiting(probe):
-        stepped = probe.sampler.stepped
+        stepped = probe.schedule.stepped
 
         def set_mode(*args):
             stepped(*args)
-            strict = not probe.sampler.sampled and probe.step < 390
-            # A rest is not heard of here until it ends.
-            strict_steps.update(range(since.pop(), probe.step) if since else ())
-            since.extend([probe.step] * strict)
+            strict = not probe.schedule.sampled and probe.step < 390
+            strict_steps.update([probe.step] * strict)
             with warnings.catch_warnings(action="ignore"):
                 torch.cuda.set_sync_debug_mode("error" if strict else "default")
 
-        probe.sampler.stepped = set_mode
+        probe.schedule.stepped = set_mode
 
     # A wait of ours would raise inside an observer, and be reported as a problem.
     result, _ = run_with(Plan(), planted(tmp_path, LOOP, WAYS[way]), forbid_waiting)

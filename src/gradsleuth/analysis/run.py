@@ -102,8 +102,8 @@ class Run:
         return dict(holders)
 
     @cached_property
-    def failures(self) -> dict[str, str]:
-        return {failure.observer: failure.error for failure in self.all(ObserverFailed)}
+    def failures(self) -> dict[str, ObserverFailed]:
+        return {failure.observer: failure for failure in self.all(ObserverFailed)}
 
     @cached_property
     def crash(self) -> Crash | None:

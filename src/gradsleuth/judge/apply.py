@@ -21,7 +21,7 @@ BUG = "a bug in gradsleuth stopped it:"
 # Rules that need one of these may find a fault around compiled code, but cannot clear it.
 _LOOK_INSIDE = frozenset({"dataflow", "functional dropout"})
 # Every rule rests on these hooks.
-_CORE = ("forward", "backward", "step", "optimizers", "scaler", "routine")
+_CORE = ("forward", "backward", "step", "optimizers", "scaler")
 # And some observers on others: without "graphs", training passes would pass for evaluations.
 _RESTS_ON = {"evaluations": ("graphs",), "inputs": ("graphs",), "losses": ("loss", "objective")}
 _NO_TRAINING = Check("skipped", "no training was seen")
@@ -74,8 +74,9 @@ def judge(
 def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
     implied = [other for named in rule.needs for other in _RESTS_ON.get(named, ())]
     for need in (*_CORE, *rule.needs, *implied):
-        if need in run.failures:
-            return [], Check("skipped", f"gradsleuth's watch on {need} failed")
+        if failure := run.failures.get(need):
+            reason = failure.error if failure.expected else f"gradsleuth's watch on {need} failed"
+            return [], Check("skipped", reason)
     if rule.whole_run and not run.complete:
         return [], Check("skipped", "it needs the run's full length, and the run was cut short")
     try:
@@ -128,8 +129,10 @@ def _hidden_by_comment(finding: Finding, code: Code) -> bool:
 
 
 def _failures(runs: Sequence[Run]) -> Iterable[str]:
-    failures = {name: error for run in runs for name, error in run.failures.items()}
-    for name, error in failures.items():
+    failures = {name: failure for run in runs for name, failure in run.failures.items()}
+    for reason in dict.fromkeys(f.error for f in failures.values() if f.expected):
+        yield f"No check was made: {reason}."
+    for name, error in ((name, f.error) for name, f in failures.items() if not f.expected):
         yield (
             f"gradsleuth's watch on {name} failed ({error}), so the checks that need it were not "
             "made. The training was not affected."

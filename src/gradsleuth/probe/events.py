@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.tensors import Number
+from gradsleuth.probe.tensors import Number, tensors_in
 from gradsleuth.trace.measures import Activations, Loader, Score
 
 if TYPE_CHECKING:
@@ -16,6 +18,11 @@ if TYPE_CHECKING:
     from gradsleuth.probe.ops.graph import Made
     from gradsleuth.probe.registry import ModelState
     from gradsleuth.probe.state import Probe
+
+# Those of `Module.__call__`, with the module first.
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_NOT_DATA = ("mask", "label", "type", "position", "target")
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +36,8 @@ class LoaderState:
     # When the latest batch came, until a forward pass has taken it.
     arrived: float = 0.0
     device: str = ""
+    # A backward pass has used one of its batches.
+    trains: bool = False
 
     def snapshot(self) -> Loader:
         return replace(
@@ -56,6 +65,8 @@ class Forward:
     batch: int
     # The mode of the whole model, of which the module may be only a part.
     model_training: bool = False
+    # Equal for calls of one kind of module, in one mode, from one line. It is quick to compute.
+    mark: Hashable = None
     # Dropout and BatchNorm layers that ran: those that were on, and those off on a gradient's path.
     layers_on: frozenset[str] = frozenset()
     layers_off: frozenset[str] = frozenset()
@@ -75,6 +86,16 @@ class Call:
     kwargs: dict[str, Any]
     input: torch.Tensor | None
     output: Any = None
+
+
+def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    """Of a model's arguments, the one that holds the rows."""
+    if args and type(args[0]) is torch.Tensor:
+        return args[0]
+    named = args[0] if args and type(args[0]) is dict else kwargs
+    likely = [v for k, v in named.items() if not any(word in str(k) for word in _NOT_DATA)]
+    plain = [t for t in tensors_in([likely, args]) if not t.is_nested]
+    return max(plain, key=torch.Tensor.numel, default=None)
 
 
 @dataclass(slots=True, eq=False)
@@ -111,6 +132,25 @@ class Backward:
 
 
 @dataclass(slots=True, eq=False)
+class Glimpse:
+    """What the sleeping probe has of a backward pass. Observers must not keep it."""
+
+    backward: Backward
+    loss: torch.Tensor
+    # By mark, the latest call of a module with grad since the last backward pass.
+    calls: dict[Hashable, Arguments]
+    # The latest of torch's losses, for whoever asks. Its prediction is not kept.
+    labels: Callable[[], Labels | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    name: str
+    target: torch.Tensor
+    options: dict[str, Any]
+
+
+@dataclass(slots=True, eq=False)
 class Step:
     fit: Fit
     site: int
@@ -143,17 +183,21 @@ class Observer:
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
 
-    def can_rest(self) -> bool:
-        """Whether steps just like the last one may go by with only `on_routine_step` to tell."""
-        return True
+    def sleep_until(self) -> float:
+        """After a watched step: the number of the next that this observer needs to see."""
+        return math.inf
 
-    def on_routine_call(self, args: tuple[Any, ...]) -> None:
-        """The arguments of a forward pass, the module first, or of a loss."""
+    def on_unwatched_backward(self, glimpse: Glimpse) -> None: ...
 
-    def on_routine_step(self, fit: Fit, loss: Number) -> None: ...
+    def on_unwatched_step(self, step: Step) -> None: ...
 
-    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
-        """A rest of so many steps has ended. The events of the step under way are to follow."""
+    def on_odd_step(self, step: Step, cleared: int) -> None:
+        """A step that was not watched whole had an unusual number of backward passes.
+
+        So many of them came before a call of `zero_grad`.
+        """
+
+    def on_wake(self) -> None: ...
 
     def before_forward(self, forward: Forward, call: Call) -> None: ...
 

@@ -10,6 +10,7 @@ import torch
 
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.schedule import Pace
+from gradsleuth.probe.sleep import Habits
 from gradsleuth.trace.models import Group, Optimizer
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Fit:
     built_step: int
     backwards_before: int
     pace: Pace = field(default_factory=Pace)
+    habits: Habits = field(default_factory=Habits)
     id: int = 0
     groups: tuple[Group, ...] = ()
     steps: int = 0
@@ -108,7 +110,9 @@ class Fits:
         weakref.finalize(optimizer, self._by_optimizer.pop, key, None).atexit = False
         if not fit.id:
             self.announce(fit)
-            probe.sampler.started(fit.pace)
+            probe.schedule.started(fit.pace)
+            if not fit.pace.muted:
+                probe.wake()
         self.follow(fit)
         return fit
 

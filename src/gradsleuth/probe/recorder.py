@@ -36,20 +36,16 @@ class Recorder:
         """Write the state of something that keeps changing, as it is at the next flush."""
         self._latest[key] = snapshot
 
-    def count(self, event: Event, step: int) -> None:
+    def count(self, event: Event, step: int, times: int = 1) -> None:
         tally = self._tallies.get(event)
         if tally is not None:
-            tally[0] += 1
-            tally[2] = step
-            if tally[0] == CERTAIN_COUNT:
+            tally[0] += times
+            tally[2] = max(tally[2], step)
+            if tally[0] - times < CERTAIN_COUNT <= tally[0]:
                 self.hurry()
         elif len(self._tallies) < MAX_PATTERNS:
-            self._tallies[event] = [1, step, step]
+            self._tallies[event] = [times, step, step]
             self.hurry()
-
-    def tallies_of(self, events: list[Event]) -> list[list[int]]:
-        """The count, first step and last step of each event, to be advanced in place."""
-        return [self._tallies[event] for event in events if event in self._tallies]
 
     def hurry(self) -> None:
         self.due = min(self.due, self._flushed + FIRST_INTERVAL_S)

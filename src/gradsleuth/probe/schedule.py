@@ -37,7 +37,7 @@ class Pace:
     muted: bool = False
 
 
-class Sampler:
+class Schedule:
     def __init__(self, plan: Plan) -> None:
         self._asked = frozenset(plan.deep_steps)
         self._waiting: list[Pace] = []

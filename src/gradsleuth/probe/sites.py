@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
+from gradsleuth.probe.torch_api.rewriting import TOKEN
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.process import Site, SourceFile
 from gradsleuth.trace.source_text import decode
@@ -55,8 +56,6 @@ class Sites:
         self._files: set[str] = set()
         self._start_folder = os.getcwd()
         self.records: dict[int, Site] = {}
-        # The answer for a call that is announced after it has returned.
-        self.pinned: int | None = None
 
     def package(self, code: CodeType) -> str:
         path = code.co_filename
@@ -66,8 +65,6 @@ class Sites:
 
     def here(self, frame: FrameType | None = None) -> int:
         """The innermost line of the user's at or above a frame."""
-        if self.pinned is not None:
-            return self.pinned
         frame = start = frame or sys._getframe(1)
         packages = self._packages
         key: list[object] = [""]
@@ -125,8 +122,11 @@ class Sites:
     def called_by_user(self) -> bool:
         """Whether the patched function now running was called straight from the user's code."""
         for frame in frames_from(sys._getframe(1)):
-            if not frame.f_code.co_filename.startswith((_OURS, "<gradsleuth")):
-                return self.package(frame.f_code) is USER
+            code = frame.f_code
+            if not code.co_filename.startswith((_OURS, "<gradsleuth")):
+                if TOKEN in code.co_varnames and frame.f_back is not None:
+                    code = frame.f_back.f_code
+                return self.package(code) is USER
         return False
 
     def _chain(self, stack: Iterable[tuple[CodeType, int]]) -> int:

@@ -1,21 +1,32 @@
 """What the hooks and the observers share in one process."""
 
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
 
-from gradsleuth.probe.events import Backward, Forward, LoaderState, Observer, Step
+from gradsleuth.probe.events import (
+    Arguments,
+    Backward,
+    Forward,
+    Labels,
+    LoaderState,
+    Observer,
+    Step,
+)
 from gradsleuth.probe.fits import Fit, Fits
+from gradsleuth.probe.ops.graph import NAME as FLOW
 from gradsleuth.probe.ops.graph import Dataflow
 from gradsleuth.probe.recorder import Recorder
 from gradsleuth.probe.registry import Registry
-from gradsleuth.probe.routine import Routine
-from gradsleuth.probe.schedule import Sampler
+from gradsleuth.probe.schedule import Schedule
 from gradsleuth.probe.sites import Sites
+from gradsleuth.probe.sleep import GROWTH, Sleep
 from gradsleuth.probe.tensors import Number, readable
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.base import Record
@@ -26,6 +37,7 @@ from gradsleuth.trace.process import ObserverFailed, Progress
 # More backward passes than this between two steps are counted, but their losses are not averaged.
 MAX_RECENT = 256
 STOP_POLL_S = 0.25
+CROWDED = "several threads trained at once, so only their steps were counted"
 
 _EVENTS = tuple(
     name for name, value in vars(Observer).items() if name[0] != "_" and callable(value)
@@ -41,7 +53,13 @@ class Local(threading.local):
     module: torch.nn.Module | None = None
     detailed = False
     loss_module: torch.nn.Module | None = None
+    # Inside a call of a module that the probe sleeps through.
+    unwatched = False
+    # That of the call which is about to become `forward`.
+    mark: Hashable = None
     in_loss = False
+    in_backward = False
+    in_clip = False
     in_loader = False
     starting_epoch = False
     in_scheduler = 0
@@ -52,6 +70,11 @@ class Local(threading.local):
     step_frame = 0
     # What GradScaler was last asked to scale.
     unscaled: torch.Tensor | None = None
+    # For the next `Glimpse`.
+    labels: Callable[[], Labels | None] | None = None
+
+    def __init__(self) -> None:
+        self.calls: dict[Hashable, Arguments] = {}
 
 
 class Probe:
@@ -63,12 +86,17 @@ class Probe:
         self.sites = Sites(self.write)
         self.registry = Registry(self)
         self.fits = Fits(self)
-        self.sampler = Sampler(plan)
+        self.schedule = Schedule(plan)
         self.flow = Dataflow(self)
-        self.routine = Routine(self)
+        self.sleep = Sleep(self.recorder)
+        # Held while our code runs, since the script's threads share this probe.
+        self.lock = threading.RLock()
+        self.awake = True
         self.loaders: dict[object, LoaderState] = {}
         self.step = 0
         self.backwards = 0
+        # The count of backward passes when `zero_grad` was last called.
+        self.cleared_at = 0
         self.backward: Backward | None = None
         self.failed: set[str] = set()
         # Set by whoever can end the process; asked at each step, and now and then in between.
@@ -78,6 +106,11 @@ class Probe:
         self._observers: list[Observer] = []
         self._handlers: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
         self._next_poll = 0.0
+        # The count of backward passes on waking, with one that was under way.
+        self._woke_at = 0
+        # A cause has woken the probe, and no whole step has been watched since.
+        self._woken = False
+        self._wanted_step = math.inf
         self._rank = (0, 1)
         self.crashed = self.finished = False
 
@@ -91,16 +124,6 @@ class Probe:
 
     def observer(self, kind: type[SomeObserver]) -> SomeObserver | None:
         return next((o for o in self._observers if isinstance(o, kind)), None)
-
-    def observers_can_rest(self) -> bool:
-        for name, can_rest in self._handlers["can_rest"]:
-            try:
-                if not can_rest():
-                    return False
-            except Exception as error:
-                self.fail(name, error)
-                return False
-        return True
 
     def emit(self, event: str, *args: Any) -> None:
         for name, handler in self._handlers[event]:
@@ -116,6 +139,21 @@ class Probe:
             self.write(ObserverFailed(name, _describe(error)))
             self._route()
 
+    def check_alone(self) -> bool:
+        """Whether no other thread is in a backward pass. If one is, watching ends.
+
+        autograd writes gradients without the interpreter's lock, so reading one could crash.
+        """
+        if self.backward is None or self.local.in_backward or internals.in_backward():
+            return True
+        self.flow.allowance = 0
+        for name in {"forward", "backward", "loss", FLOW, *(o.name for o in self._observers)}:
+            self.failed.add(name)
+            self.write(ObserverFailed(name, CROWDED, expected=True))
+        self._route()
+        self.backward = None
+        return False
+
     def _route(self) -> None:
         self._observers = [o for o in self._observers if o.name not in self.failed]
         self._handlers = {
@@ -129,15 +167,38 @@ class Probe:
 
     def count(self, event: Event) -> None:
         self.recorder.count(event, self.step)
-        if self.routine.followed:
-            self.routine.counted(event)
+        if self.awake:
+            self.sleep.note(event)
+
+    def count_for(self, step: Step, event: Event) -> None:
+        """Count what describes a step, unless the probe slept through a part of it."""
+        if self._is_whole(step.fit):
+            self.count(event)
+
+    def _is_whole(self, fit: Fit) -> bool:
+        return self.awake and fit.backwards_before >= self._woke_at
+
+    def wake_for(self, cause: Hashable, growth: float = GROWTH) -> bool:
+        """Wake, unless the cause is usual or has done so lately. Says whether it is awake."""
+        if self.awake or self.sleep.is_due(cause, self.step):
+            self.sleep.heed(cause, self.step, growth)
+            self.wake()
+        return self.awake
+
+    def wake(self, by_schedule: bool = False) -> None:
+        if not self.awake:
+            local = self.local
+            self.awake, self._woken = True, not by_schedule
+            self._woke_at = self.backwards + bool(local.calls or local.unwatched)
+            local.calls, local.labels = {}, None
+            self.emit("on_wake")
 
     def is_at_hand(self, tensor: torch.Tensor) -> bool:
         """Reading a value is free on a CPU, and a wait on any other device."""
         return tensor.is_cpu if self.plan.synchronous is None else self.plan.synchronous
 
     def can_read(self, tensor: torch.Tensor) -> bool:
-        return self.sampler.sampled or self.is_at_hand(tensor)
+        return self.schedule.sampled or self.is_at_hand(tensor)
 
     def number(self, value: object) -> Number | None:
         scalar = readable(value)
@@ -151,27 +212,64 @@ class Probe:
         self._recent.append(backward)
 
     def begin_step(self, fit: Fit, site: int) -> Step:
-        step = Step(fit, site, fit.pace.deep, fit.pace.sampled)
-        self.emit("before_step", step)
+        step = Step(fit, site, fit.pace.deep and self.awake, fit.pace.sampled and self.awake)
+        if self.awake:
+            self.emit("before_step", step)
         return step
 
     def end_step(self, step: Step) -> None:
-        fit = step.fit
-        step.backwards = self._backwards_for(fit)
-        self.fits.stepping(fit, step.site)
-        self.emit("after_step", step)
+        fit, habits, whole = step.fit, step.fit.habits, self._is_whole(step.fit)
+        step.backwards = since = self._backwards_for(fit)
+        if self.awake:
+            self.fits.stepping(fit, step.site)
+            self.emit("after_step", step)
+            habits.backward_sites.update(backward.site for backward in step.backwards)
+        own = [backward for backward in since if backward.site in habits.backward_sites]
+        if not self.awake:
+            step.backwards = own
+            self.emit("on_unwatched_step", step)
+        odd = not whole and (fit, len(own)) not in habits.usual
+        if odd:
+            cleared = min(max(self.cleared_at - fit.backwards_before, 0), len(own))
+            self.emit("on_odd_step", replace(step, backwards=own), cleared)
         # Two optimizers that share one backward make one update between them.
         if not step.backwards or not step.backwards[-1].counted:
             self.step += 1
         for backward in step.backwards:
             backward.used = backward.counted = True
         self.fits.stepped(fit)
-        self.sampler.stepped(fit.pace, fit.steps, self.step, self.flow.size)
-        self.flow.reset()
-        self.routine.stepped(step)
+        self.schedule.stepped(fit.pace, fit.steps, self.step, self.flow.size)
+        if whole:
+            self._end_watched_step(fit, len(own))
+        else:
+            self._end_unwatched_step(fit, len(own), odd)
         if self.plan.steps is not None and self.step >= self.plan.steps:
             self.halt()
         self.tick()
+
+    def _end_watched_step(self, fit: Fit, backwards: int) -> None:
+        self.sleep.note((fit, backwards))
+        self.sleep.watched(fit.habits, self.step, fair=not self._woken)
+        self._woken = False
+        self.flow.forget_unless(self.schedule.credit > 0)
+        # An experiment's observers want every step.
+        if self.schedule.sampled or self.plan.observers or not self.sleep.may_begin(self.step):
+            return
+        self._wanted_step = math.inf
+        for name, sleep_until in self._handlers["sleep_until"]:
+            try:
+                self._wanted_step = min(self._wanted_step, sleep_until())
+            except Exception as error:
+                self.fail(name, error)
+        self.awake = self._wanted_step <= self.step
+
+    def _end_unwatched_step(self, fit: Fit, backwards: int, odd: bool) -> None:
+        self.sleep.missed(fit.habits, self.step, as_usual=not odd)
+        self._woke_at = min(self._woke_at, self.backwards)
+        if self.schedule.sampled or self.step >= self._wanted_step:
+            self.wake(by_schedule=True)
+        elif odd:
+            self.wake_for((fit, backwards))
 
     def skip_step(self, fit: Fit) -> None:
         for backward in self._backwards_for(fit):
@@ -200,6 +298,7 @@ class Probe:
 
     def flush(self, ending: str = "") -> None:
         self.emit("on_flush")
+        self.sleep.settle()
         self.note_rank()
         progress = Progress(
             self.step,
@@ -219,8 +318,6 @@ class Probe:
         self.halt = lambda: None
         self.flow.leave()
         with internals.no_function_modes():
-            self.routine.inside = False
-            self.routine.wake()
             self.emit("on_finish")
             self.flush(ending)
 

@@ -56,6 +56,8 @@ class Site(Record, frozen=True):
 class ObserverFailed(Record, frozen=True):
     observer: str
     error: str
+    # It was switched off for something that the script does, and `error` says what.
+    expected: bool = False
 
 
 class Operand(Part, frozen=True):

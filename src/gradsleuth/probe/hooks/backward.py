@@ -1,29 +1,18 @@
 """Backward passes, and what is done to gradients afterwards."""
 
 import inspect
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
-from gradsleuth.probe.events import Backward
-from gradsleuth.probe.hooks.base import (
-    Args,
-    Hook,
-    Kwargs,
-    Outlet,
-    argument,
-    caller_mark,
-    guarded,
-    wake,
-)
-from gradsleuth.probe.routine import NAME as ROUTINE
-from gradsleuth.probe.routine import Expected
+from gradsleuth.probe.events import Backward, Glimpse
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import first_tensor, tensors_in
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 
 # A limit this high is not meant to clip: the script only wants the norm.
@@ -32,73 +21,62 @@ MEASURING_LIMIT = 1e6
 
 class BackwardCall(Hook):
     name = "backward"
-    regular = True
 
+    @hide_from_compiler
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
         # Tensor.backward calls torch.autograd.backward.
-        return None if probe is None or probe.backward else Hook.before(self, args, kwargs)
-
-    def mark(self, args: Args) -> object:
-        return (self, caller_mark()) if type(args[0]) is torch.Tensor else None
-
-    def let_through(self, probe: Probe, expected: Expected, args: Args, kwargs: Kwargs) -> Any:
-        if expected.site is None:
+        if probe is None or probe.local.in_backward:
             return None
-        if guarded(probe, ROUTINE, _is_ordinary, args[0]):
-            return Hook.let_through(self, probe, expected, args, kwargs)
-        guarded(probe, ROUTINE, wake)
-        return guarded(probe, self.name, self.enter, args, kwargs)
+        return Hook.before(self, args, kwargs)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         loss = first_tensor(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
-        if loss is None or not internals.is_real():
+        if loss is None or not internals.is_real() or not probe.check_alone():
             return None
-        probe.flow.leave()
-        unscaled, probe.local.unscaled = probe.local.unscaled, None
+        local, site = probe.local, probe.sites.here()
+        unscaled, local.unscaled = local.unscaled, None
         if unscaled is not None:
             loss = unscaled
-        backward = Backward(
-            probe.sites.here(), probe.number(loss), unscaled is not None, probe.sampler.credit > 0
-        )
-        probe.emit("prepare_backward")
-        probe.note_backward(backward)
-        probe.emit("before_backward", backward, loss)
-        probe.backward = backward
+        backward = Backward(site, probe.number(loss), unscaled is not None, False)
+        if probe.wake_for(site):
+            probe.sleep.note(site)
+            backward.deep = probe.schedule.credit > 0
+            probe.flow.leave()
+            probe.emit("prepare_backward")
+            probe.note_backward(backward)
+            probe.emit("before_backward", backward, loss)
+        else:
+            glimpse = Glimpse(backward, loss, local.calls, local.labels or _no_labels)
+            local.calls, local.labels = {}, None
+            probe.note_backward(backward)
+            probe.emit("on_unwatched_backward", glimpse)
+        probe.backward, local.in_backward = backward, True
         return backward, loss
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
-        backward, probe.backward = token[0], None
+        backward, probe.backward, probe.local.in_backward = token[0], None, False
+        if not probe.awake:
+            probe.schedule.backward_done()
+            if probe.schedule.sampled:
+                probe.wake()
+            return
         probe.emit("after_backward", backward)
         probe.flow.close()
-        probe.sampler.backward_done()
+        probe.schedule.backward_done()
         # With no module to announce the next forward pass, its ops are followed from here.
         probe.flow.moduleless = not backward.forwards
-        if probe.flow.moduleless and probe.sampler.credit and probe.local.step is None:
+        if probe.flow.moduleless and probe.schedule.credit and probe.local.step is None:
             probe.flow.trace()
         probe.tick()
 
     def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
-        probe.backward = None
+        probe.backward, probe.local.in_backward = None, False
         probe.emit("on_error", "backward", error, token[1])
         probe.flow.close()
 
 
-def _is_ordinary(probe: Probe, loss: torch.Tensor) -> bool:
-    """Note a routine step's loss. One of zero may be a batch without labels."""
-    routine = probe.routine
-    if routine.loss is not None or loss.numel() != 1:
-        return False
-    if not probe.is_at_hand(loss):
-        routine.loss = loss.detach().clone()
-    elif 0 < abs(value := loss.item()) < math.inf:
-        routine.loss = float(value)
-    else:
-        return False
-    for call in routine.unwatched:
-        probe.emit("on_routine_call", call.args)
-    routine.unwatched.clear()
-    return True
+def _no_labels() -> None: ...
 
 
 class GradCall(BackwardCall):
@@ -118,11 +96,14 @@ class GradCall(BackwardCall):
 
 class ClipCall(Hook):
     name = "clipping"
-    regular = True
+    sleeps = True
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
-        if not internals.is_real() or probe.flow.busy:
+        # `clip_grad_norm_` calls `clip_grads_with_norm_`.
+        if probe.local.in_clip or probe.flow.busy or not internals.is_real():
             return None
+        probe.check_alone()
+        probe.local.in_clip = True
         probe.flow.leave()
         probe.emit("before_rescale")
         given = argument(args, kwargs, 0, "parameters")
@@ -137,11 +118,15 @@ class ClipCall(Hook):
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         site, empty = token
+        probe.local.in_clip = False
         if empty is None:
             # With nothing to clip, torch returns a zero that it makes on the CPU.
             empty = type(result) is torch.Tensor and result.is_cpu and result.item() == 0
         probe.emit("on_clip", site, empty)
         probe.flow.resume()
+
+    def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
+        probe.local.in_clip = False
 
 
 class Scale(Hook):
@@ -155,9 +140,10 @@ class Scale(Hook):
 
 class Unscale(Hook):
     name = "scaler"
+    sleeps = True
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool | None:
-        if not internals.is_real():
+        if not internals.is_real() or not probe.check_alone():
             return None
         probe.emit("before_rescale")
         return True
@@ -173,16 +159,36 @@ class ScalerStep(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         fit = probe.fits.of(argument(args, kwargs, 1, "optimizer"))
-        return (fit, fit.steps) if internals.is_real() else None
+        return (fit, fit.steps + fit.skipped) if internals.is_real() else None
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         fit, steps = token
-        if fit.steps == steps:
+        if fit.steps + fit.skipped == steps:
             probe.skip_step(fit)
 
 
-for _function in (BackwardCall.before, BackwardCall.mark, BackwardCall.let_through):
-    internals.hide_from_compiler(_function)
+class ScalerBuilt(Hook):
+    """A subclass, such as FSDP's, replaces the methods without calling those of its base."""
+
+    name = "scaler"
+
+    def __init__(self, outlet: Outlet, patches: Patches) -> None:
+        super().__init__(outlet)
+        self._patches = patches
+        self._known: set[type] = set()
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        for kind in type(args[0]).__mro__:
+            self.listen_to(kind)
+
+    def listen_to(self, kind: type) -> None:
+        if kind not in self._known and issubclass(kind, torch.amp.GradScaler):
+            self._known.add(kind)
+            for name, hook in (("scale", Scale), ("unscale_", Unscale), ("step", ScalerStep)):
+                if name in vars(kind):
+                    self._patches.wrap(kind, name, hook(self.outlet))
+            for subclass in kind.__subclasses__():
+                self.listen_to(subclass)
 
 
 def install(patches: Patches, outlet: Outlet) -> None:
@@ -191,10 +197,7 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.Tensor, "backward", BackwardCall(outlet))
     patches.wrap(torch.autograd, "backward", BackwardCall(outlet))
     patches.wrap(torch.autograd, "grad", GradCall(outlet))
-    for owner in (nn.utils, nn.utils.clip_grad):
-        patches.wrap(owner, "clip_grad_norm_", ClipCall(outlet))
-        patches.wrap(owner, "clip_grad_value_", ClipCall(outlet))
-    patches.wrap(nn.utils, "clip_grads_with_norm_", ClipCall(outlet))
-    patches.wrap(torch.amp.GradScaler, "scale", Scale(outlet))
-    patches.wrap(torch.amp.GradScaler, "unscale_", Unscale(outlet))
-    patches.wrap(torch.amp.GradScaler, "step", ScalerStep(outlet))
+    for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
+        patches.wrap(nn.utils, name, ClipCall(outlet))
+    patches.wrap(torch.amp.GradScaler, "__init__", scalers := ScalerBuilt(outlet, patches))
+    scalers.listen_to(torch.amp.GradScaler)

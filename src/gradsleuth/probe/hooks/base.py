@@ -1,13 +1,13 @@
 """The guard between the user's call and our code."""
 
-import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from gradsleuth.probe.routine import NAME as ROUTINE
-from gradsleuth.probe.routine import Expected, Unwatched
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
+from gradsleuth.probe.tracebacks import remove_our_frames
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -20,11 +20,20 @@ class Outlet:
         self.probe = probe
 
 
+@dataclass(slots=True)
+class Unwatched:
+    """The token of a call that the probe sleeps through. It is looked at only if the call fails."""
+
+    args: Args
+    kwargs: Kwargs
+
+
+@hide_from_compiler
 def guarded(probe: Probe, name: str, action: Callable[..., Any], *args: Any) -> Any:
     """Run our code unseen by compilers and modes, and keep its exceptions from the user's."""
     compiler = internals.set_eval_frame(None)
     try:
-        with internals.no_function_modes():
+        with probe.lock, internals.no_function_modes():
             if not internals.dispatch_modes():
                 return action(probe, *args)
             with internals.no_dispatch_modes():
@@ -41,10 +50,8 @@ class Hook:
 
     # The name under which a failure is reported. Once failed, the hook only passes calls on.
     name: ClassVar[str]
-    # Its call may be part of a routine step. Any other wakes the observers,
-    regular: ClassVar[bool] = False
-    # unless they can hear of it while they rest.
-    independent: ClassVar[bool] = False
+    # Its calls mean nothing to a probe that sleeps.
+    sleeps: ClassVar[bool] = False
 
     def __init__(self, outlet: Outlet) -> None:
         self.outlet = outlet
@@ -56,89 +63,35 @@ class Hook:
 
     def abort(self, probe: Probe, token: Any, error: BaseException) -> None: ...
 
-    def mark(self, args: Args) -> object:
-        """What two regular calls must share for the second to be let through unwatched."""
-        return self
-
-    def let_through(self, probe: Probe, expected: Expected, args: Args, kwargs: Kwargs) -> Any:
-        if expected.site is None:
-            return None
-        probe.routine.inside = True
-        return Unwatched(self, expected.site, args, kwargs)
-
+    @hide_from_compiler
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
-        if probe is None or self.name in probe.failed:
+        if probe is None or (self.sleeps and not probe.awake) or self.name in probe.failed:
             return None
-        routine = probe.routine
-        if not routine.followed or self.independent or probe.local.in_loader:
-            return guarded(probe, self.name, self.enter, args, kwargs)
-        if routine.inside and self.regular:
-            return None
-        try:
-            mark = self.mark(args) if self.regular else None
-        except Exception:
-            mark = None
-        if routine.resting:
-            if expected := routine.expects(mark):
-                return self.let_through(probe, expected, args, kwargs)
-            guarded(probe, ROUTINE, wake)
-            return guarded(probe, self.name, self.enter, args, kwargs)
-        return guarded(probe, self.name, self._enter_and_note, mark, args, kwargs)
+        return guarded(probe, self.name, self.enter, args, kwargs)
 
-    def _enter_and_note(self, probe: Probe, mark: object, args: Args, kwargs: Kwargs) -> Any:
-        outermost = not probe.routine.is_busy()
-        token = self.enter(probe, args, kwargs)
-        probe.routine.note(mark, outermost)
-        return token
-
+    @hide_from_compiler
     def after(self, token: Any, result: Any) -> None:
-        if (probe := self.outlet.probe) is None:
-            return
-        if type(token) is not Unwatched:
+        if type(token) is not Unwatched and (probe := self.outlet.probe) is not None:
             guarded(probe, self.name, self.leave, token, result)
-            return
-        routine, token.result = probe.routine, result
-        routine.inside = False
-        if routine.resting and routine.loss is None:
-            routine.unwatched.append(token)
 
+    @hide_from_compiler
     def failed(self, token: Any, error: BaseException) -> None:
         if (probe := self.outlet.probe) is not None:
-            if type(token) is Unwatched:
-                token = guarded(probe, ROUTINE, _wake_within, token)
-            if token is not None:
-                guarded(probe, self.name, self.abort, token, error)
+            guarded(probe, self.name, self._abort, token, error)
             # When one rank halts, the others' collectives fail. Their handlers must not run.
-            if probe.should_stop():
+            if not isinstance(error, StopIteration) and probe.should_stop():
                 probe.halt()
 
-
-def wake(probe: Probe) -> None:
-    probe.routine.wake()
-
-
-def _wake_within(probe: Probe, call: Unwatched) -> Any:
-    probe.routine.inside, probe.routine.loss = False, None
-    probe.routine.wake()
-    return probe.routine.tell_of(call)
-
-
-def caller_mark() -> tuple[int, int, int]:
-    """For `mark` of a hook with a `before` of its own: the calling line, and that line's caller."""
-    # Above this frame are `mark`, both `before`s and the wrapper.
-    frame = sys._getframe(5)
-    outer = frame.f_back
-    return id(frame.f_code), frame.f_lasti, outer.f_lasti if outer else 0
+    def _abort(self, probe: Probe, token: Any, error: BaseException) -> None:
+        if probe.flow.allowance > 0:
+            remove_our_frames(error)
+        if type(token) is Unwatched:
+            probe.wake()
+            token = self.enter(probe, token.args, token.kwargs)
+        if token is not None:
+            self.abort(probe, token, error)
 
 
 def argument(args: Args, kwargs: Kwargs, position: int, name: str, default: Any = None) -> Any:
     return args[position] if position < len(args) else kwargs.get(name, default)
-
-
-for _function in (
-    guarded,
-    caller_mark,
-    *(Hook.before, Hook.after, Hook.failed, Hook.mark, Hook.let_through),
-):
-    internals.hide_from_compiler(_function)

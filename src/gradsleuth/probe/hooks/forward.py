@@ -1,19 +1,22 @@
 """Module calls, losses and functional dropout."""
 
+import functools
 import inspect
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-from gradsleuth.probe.events import Call, Forward, Loss
-from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, caller_mark
+from gradsleuth.probe.events import Call, Forward, Labels, Loss, main_input
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, Unwatched, argument, guarded
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 
 LOSSES = (
@@ -30,31 +33,63 @@ DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 # A function mode makes these leave their fused inference kernels, which changes their output.
 _FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _MODE_DEPENDENT = (internals.DROPOUT, internals.BATCH_NORM, nn.RNNBase)
-_NOT_DATA = ("mask", "label", "type", "position", "target")
 
 DROPOUT, BATCH_NORM = "Dropout", "BatchNorm"
 
 
 class ModuleCall(Hook):
     name = "forward"
-    regular = True
 
     def __init__(self, outlet: Outlet) -> None:
         super().__init__(outlet)
         self._ordinary: set[type] = set()
 
+    @hide_from_compiler
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
-        if probe is None or probe.routine.inside:
+        if probe is None or (local := probe.local).unwatched:
             return None
-        local = probe.local
-        if local.forward is not None and not local.detailed and type(args[0]) in self._ordinary:
+        if local.forward is not None:
+            if not local.detailed and type(args[0]) in self._ordinary:
+                return None
+            return Hook.before(self, args, kwargs)
+        if local.in_loader or self.name in probe.failed:
             return None
-        return Hook.before(self, args, kwargs)
+        # Above this frame is `Module.__call__`, and above that its caller.
+        frame, grad = sys._getframe(1).f_back or sys._getframe(1), torch.is_grad_enabled()
+        outer, module = frame.f_back, args[0]
+        line = (id(frame.f_code), frame.f_lasti, outer and outer.f_lasti)
+        mark = (type(module), module.__dict__.get("training") is True, grad, line)
+        if probe.awake or probe.sleep.is_due(mark, probe.step):
+            return guarded(probe, self.name, self._enter_marked, mark, args, kwargs)
+        if probe.backward is not None:
+            return None
+        local.unwatched = True
+        if grad:
+            local.calls[mark] = (args, kwargs)
+        return Unwatched(args, kwargs)
 
-    def mark(self, args: Args) -> object:
-        module = args[0]
-        return (id(module), module.training, caller_mark()) if torch.is_grad_enabled() else None
+    @hide_from_compiler
+    def after(self, token: Any, result: Any) -> None:
+        if type(token) is not Unwatched:
+            Hook.after(self, token, result)
+        elif (probe := self.outlet.probe) is not None:
+            probe.local.unwatched = False
+
+    @hide_from_compiler
+    def failed(self, token: Any, error: BaseException) -> None:
+        if type(token) is Unwatched:
+            self.after(token, None)
+        Hook.failed(self, token, error)
+
+    def _enter_marked(self, probe: Probe, mark: Hashable, args: Args, kwargs: Kwargs) -> Any:
+        if not probe.awake and not (internals.is_real() and probe.registry.model_of(args[0])):
+            probe.sleep.ignore(mark)
+            return None
+        probe.wake_for(mark)
+        probe.sleep.note(mark)
+        probe.local.mark = mark
+        return self.enter(probe, args, kwargs)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         module, local = args[0], probe.local
@@ -91,33 +126,27 @@ class ModuleCall(Hook):
         if not local.detailed:
             return None
         outer, local.module = local.module, module
-        suspends = _has_fast_path(module) and not _has_fast_path(outer)
-        if suspends:
-            probe.flow.leave()
-        return self._leave_part, (outer, suspends)
+        return self._leave_part, outer
 
-    def _leave_part(self, probe: Probe, state: Any, *_: Any) -> None:
-        probe.local.module, suspended = state
-        if suspended:
-            probe.flow.resume()
+    def _leave_part(self, probe: Probe, outer: Any, *_: Any) -> None:
+        probe.local.module = outer
 
     def _enter_root(self, probe: Probe, module: nn.Module, args: Args, kwargs: Kwargs) -> Any:
         local, flow = probe.local, probe.flow
         site = probe.sites.here()
         model = probe.registry.model_of(module, site)
         if model is None:
-            if _has_fast_path(module):
-                flow.leave()
             return None
-        call = Call(module, args, kwargs, _main_input(args, kwargs))
+        call = Call(module, args, kwargs, main_input(args, kwargs))
         grad = torch.is_grad_enabled()
         forward = Forward(model, site, probe.step, grad, module.training, local.loader, local.batch)
         forward.model_training = getattr(model.ref(), "training", False)
+        forward.mark = local.mark
         if isinstance(module, _MODE_DEPENDENT):
             _note_mode(probe, forward, module, args)
         flow.leave()
         probe.emit("before_forward", forward, call)
-        if grad and probe.sampler.credit and not _has_fast_path(module):
+        if grad and probe.schedule.credit:
             flow.trace()
             local.detailed = True
         local.forward, local.module = forward, module
@@ -135,7 +164,7 @@ class ModuleCall(Hook):
         if forward.model.record.opaque:
             for layer in self._hidden_layers(probe, call.module):
                 _note_mode(probe, forward, layer, (result,))
-        if probe.sampler.credit:
+        if probe.schedule.credit:
             probe.flow.mark_output(forward, call.input, result)
         probe.emit("after_forward", forward, call)
         probe.flow.resume()
@@ -152,17 +181,23 @@ class ModuleCall(Hook):
         return [layer for ref in info.mode_layers if (layer := ref()) is not None]
 
 
-def _has_fast_path(module: nn.Module | None) -> bool:
-    return isinstance(module, _FAST_PATH) and not module.training
+class FastPath(Hook):
+    """Keeps our function mode off a layer in eval mode, however it is called."""
 
+    name = "fast path"
 
-def _main_input(args: Args, kwargs: Kwargs) -> torch.Tensor | None:
-    if args and type(args[0]) is torch.Tensor:
-        return args[0]
-    named = args[0] if args and type(args[0]) is dict else kwargs
-    likely = [v for k, v in named.items() if not any(word in str(k) for word in _NOT_DATA)]
-    plain = [t for t in tensors_in([likely, args]) if not t.is_nested]
-    return max(plain, key=torch.Tensor.numel, default=None)
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        if probe is None or probe.flow.allowance <= 0 or args[0].training:
+            return None
+        return Hook.before(self, args, kwargs)
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool | None:
+        return probe.flow.leave() or None
+
+    def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        probe.flow.resume()
 
 
 def _note_mode(probe: Probe, forward: Forward, module: nn.Module, args: Args) -> None:
@@ -190,18 +225,11 @@ def _note_modal(probe: Probe, forward: Forward) -> None:
 
 class DropoutCall(Hook):
     name = "functional dropout"
-    independent = True
+    sleeps = True
 
     def __init__(self, outlet: Outlet, on_by_default: bool) -> None:
         super().__init__(outlet)
         self._on_by_default = on_by_default
-
-    def before(self, args: Args, kwargs: Kwargs) -> Any:
-        probe = self.outlet.probe
-        # nn.Dropout passes all four arguments by position, and has been noted already.
-        if probe is None or probe.local.forward is None or len(args) == 4:
-            return None
-        return Hook.before(self, args, kwargs)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
         forward = probe.local.forward
@@ -223,18 +251,33 @@ class DropoutCall(Hook):
 
 class LossCall(Hook):
     name = "loss"
-    regular = True
 
     def __init__(self, outlet: Outlet, function: Callable[..., Any]) -> None:
         super().__init__(outlet)
         self._function = function
         self._names = tuple(inspect.signature(function).parameters)
 
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        if probe is None or probe.awake:
+            return Hook.before(self, args, kwargs)
+        if args and torch.is_grad_enabled():
+            probe.local.labels = functools.partial(self._labels, args[1:], kwargs)
+        return Unwatched(args, kwargs)
+
+    def _labels(self, args: Args, kwargs: Kwargs) -> Labels | None:
+        options = _options(self._names[1:], args, kwargs)
+        target = options.pop("target", None)
+        if not isinstance(target, torch.Tensor):
+            return None
+        return Labels(self._function.__name__, target, options)
+
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Loss | None:
         local = probe.local
         if local.in_loss or not internals.is_real():
             return None
-        options = dict(zip(self._names, args, strict=False)) | kwargs
+        options = _options(self._names, args, kwargs)
         prediction, target = options.pop("input", None), options.pop("target", None)
         if not isinstance(prediction, torch.Tensor) or not isinstance(target, torch.Tensor):
             return None
@@ -261,6 +304,17 @@ class LossCall(Hook):
         probe.emit("on_error", "loss", error, token)
 
 
+def _options(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> dict[str, Any]:
+    """A loss's arguments by name, with the two that `reduction` has replaced folded into it."""
+    options = dict(zip(names, args, strict=False)) | kwargs
+    average, reduce = options.pop("size_average", None), options.pop("reduce", None)
+    if average is not None or reduce is not None:
+        summed = average is not None and not average
+        kept = reduce is not None and not reduce
+        options["reduction"] = "none" if kept else "sum" if summed else "mean"
+    return options
+
+
 class Compile(Hook):
     """A compiler or a CUDA graph is about to record ops, and must not meet ours."""
 
@@ -271,14 +325,12 @@ class Compile(Hook):
         probe.flow.close()
 
 
-for _function in (ModuleCall.before, ModuleCall.mark, DropoutCall.before):
-    internals.hide_from_compiler(_function)
-
-
 def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(nn.Module, "__call__", ModuleCall(outlet))
     patches.wrap(torch, "compile", Compile(outlet))
     patches.wrap(torch.cuda.CUDAGraph, "capture_begin", Compile(outlet))
+    for layer in _FAST_PATH:
+        patches.wrap(layer, "forward", FastPath(outlet))
     for name in LOSSES:
         patches.wrap(functional, name, LossCall(outlet, getattr(functional, name)))
     for name in DROPOUTS:

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from gradsleuth.probe.events import LoaderState
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet
+from gradsleuth.probe.sleep import GROWTH
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.patching import Patches
@@ -18,6 +19,8 @@ from gradsleuth.trace.measures import Loader
 MAX_LOADERS = 256
 # The first batch of an epoch waits for workers to start, which no setting of ours would cure.
 _FIRST_BATCH = 0
+# Short epochs of training must not keep the probe awake.
+EPOCH_GROWTH = 1.25
 
 
 @dataclass(slots=True)
@@ -71,13 +74,12 @@ class EpochStarted(LoaderHook):
         if state is not None and isinstance(result, internals.loader_iterator()):
             state.epochs += 1
             self.shared.epochs[result] = _Epoch(state)
+            probe.wake_for(state, EPOCH_GROWTH if state.trains else GROWTH)
             probe.emit("on_epoch", token, state.record.id)
         probe.flow.resume()
 
 
 class BatchFetched(LoaderHook):
-    independent = True
-
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         epoch = self.shared.epochs.get(args[0])
         if epoch is None or probe.local.in_loader:
@@ -100,8 +102,9 @@ class BatchFetched(LoaderHook):
             state.waited += state.arrived - token.asked
         local.loader, local.batch = state, token.batch
         probe.recorder.update(state, state.snapshot)
-        probe.emit("on_batch", result)
-        probe.flow.resume()
+        if probe.awake:
+            probe.emit("on_batch", result)
+            probe.flow.resume()
 
     def abort(self, probe: Probe, token: _Epoch, error: BaseException) -> None:
         local, state = probe.local, token.loader

@@ -16,6 +16,7 @@ from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, gu
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 
 STEP = "step"
@@ -40,7 +41,13 @@ class OptimizerRestored(Hook):
 
 class ZeroGrad(Hook):
     name = "zero_grad"
-    regular = True
+
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        if (probe := self.outlet.probe) is None:
+            return None
+        probe.cleared_at = probe.backwards
+        return Hook.before(self, args, kwargs) if probe.awake else None
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         if not internals.is_real():
@@ -54,6 +61,7 @@ class ZeroGrad(Hook):
         return (site,)
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
+        probe.check_alone()
         probe.emit("on_zero_grad", token[0])
 
 
@@ -63,33 +71,22 @@ class Steps:
     def __init__(self, outlet: Outlet) -> None:
         self._outlet = outlet
 
+    @hide_from_compiler
     def before(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
         if not internals.is_dynamo_compiling():
             probe = self._outlet.probe
             if probe is not None and STEP not in probe.failed:
-                routine = probe.routine
-                if routine.resting and routine.loss is not None and routine.expects(id(optimizer)):
-                    routine.step_frame = id(sys._getframe(1))
-                else:
-                    guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
+                guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
 
+    @hide_from_compiler
     def after(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
         if not internals.is_dynamo_compiling():
             probe = self._outlet.probe
             if probe is not None and STEP not in probe.failed:
-                guarded(probe, STEP, _end, sys._getframe(1))
+                guarded(probe, STEP, _end, optimizer, sys._getframe(1))
 
 
 def _begin(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
-    routine = probe.routine
-    routine.wake()
-    outermost = routine.followed and not routine.is_busy()
-    _open_step(probe, optimizer, frame)
-    if routine.followed and not routine.resting:
-        routine.note(id(optimizer) if outermost else None, outermost)
-
-
-def _open_step(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
     local = probe.local
     # An exception in a step skips the hook after it, so an open step counts only if still running.
     if local.step is not None and any(
@@ -105,22 +102,33 @@ def _open_step(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType)
             probe.fits.drop(fit)
     elif internals.is_real():
         probe.flow.leave()
-        local.step, local.step_frame = probe.begin_step(fit, probe.sites.here(frame)), id(frame)
+        probe.check_alone()
+        if not fit.steps:
+            probe.wake()
+        site = probe.sites.here(frame) if probe.awake else fit.step_site
+        local.step, local.step_frame = probe.begin_step(fit, site), id(frame)
 
 
-def _end(probe: Probe, frame: FrameType) -> None:
+def _end(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
     local = probe.local
-    if id(frame) == probe.routine.step_frame:
-        probe.routine.end_step()
-    elif local.step is not None and id(frame) == local.step_frame:
-        step, local.step = local.step, None
-        probe.end_step(step)
-    else:
+    if local.step is None or id(frame) != local.step_frame:
         return
-    if probe.flow.moduleless and probe.sampler.credit:
+    step, local.step = local.step, None
+    probe.check_alone()
+    if _overflowed(probe, optimizer):
+        probe.skip_step(step.fit)
+    else:
+        probe.end_step(step)
+    if probe.flow.moduleless and probe.schedule.credit:
         probe.flow.trace()
     else:
         probe.flow.resume()
+
+
+def _overflowed(probe: Probe, optimizer: torch.optim.Optimizer) -> bool:
+    """GradScaler hands its verdict to a fused optimizer, whose step then does nothing."""
+    found = vars(optimizer).get("found_inf")
+    return isinstance(found, torch.Tensor) and probe.can_read(found) and bool(found.any())
 
 
 class SchedulerBuilt(Hook):
@@ -139,8 +147,6 @@ class SchedulerBuilt(Hook):
 
 
 class SchedulerStep(SchedulerBuilt):
-    independent = True
-
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         # Building a scheduler steps it, and SequentialLR steps its children.
         if probe.local.in_scheduler:
@@ -155,10 +161,6 @@ class SchedulerStep(SchedulerBuilt):
         probe.emit("on_scheduler_step", *token)
 
 
-for _function in (Steps.before, Steps.after):
-    internals.hide_from_compiler(_function)
-
-
 def install(patches: Patches, outlet: Outlet) -> None:
     steps = Steps(outlet)
     patches.on_removal(register_optimizer_step_pre_hook(steps.before).remove)
@@ -167,7 +169,7 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.optim.Optimizer, "load_state_dict", OptimizerRestored(outlet))
     patches.wrap(torch.optim.Optimizer, "zero_grad", ZeroGrad(outlet))
     patches.wrap(torch.nn.Module, "zero_grad", ZeroGrad(outlet))
-    for kind in vars(lr_scheduler).values():
+    for kind in list(vars(lr_scheduler).values()):
         is_scheduler = isinstance(kind, type) and issubclass(kind, lr_scheduler.LRScheduler)
         if is_scheduler and "step" in vars(kind):
             patches.wrap(kind, "step", SchedulerStep(outlet))

@@ -12,6 +12,7 @@ from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 from gradsleuth.trace.loop import BuiltInForward, Saved
 from gradsleuth.trace.models import Load
@@ -107,6 +108,7 @@ class Loaded(Provenance):
         module, offered = token[0][0], argument(token[0], token[1], 1, "state_dict")
         missing, unexpected = (getattr(result, f"{n}_keys", []) for n in ("missing", "unexpected"))
         absent = set(missing)
+        probe.wake_for(Load)
         for name, param in module.named_parameters():
             if name not in absent:
                 state = probe.registry.param(param)
@@ -174,6 +176,11 @@ class StateHandedOut(Provenance):
 
 
 class ModeSet(Provenance):
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        # Trainer calls `train()` in every step.
+        return None if args[-1] is True else Hook.before(self, args, kwargs)
+
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         # `train` calls itself on every child, and one look at the stack serves them all.
         if probe.local.setting_mode or argument(args, kwargs, 1, "mode", True):

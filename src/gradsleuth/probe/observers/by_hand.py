@@ -1,5 +1,7 @@
 """Sees weight updates that no optimizer announces, by comparing values between backward passes."""
 
+import math
+
 import torch
 
 from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
@@ -22,8 +24,8 @@ class ByHand(Observer):
         self._values: torch.Tensor | None = None
         self._moving = False
 
-    def can_rest(self) -> bool:
-        return self._fit is None
+    def sleep_until(self) -> float:
+        return math.inf if self._fit is None else 0
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         if backward.deep:

@@ -55,5 +55,5 @@ class Clipping(Observer):
             pending = [(site, ON_TIME) for site, _ in pending]
         covered = any(timing == ON_TIME for _, timing in pending)
         for site, timing in pending:
-            self.probe.count(Clip(site, timing, step.site, covered))
+            self.probe.count_for(step, Clip(site, timing, step.site, covered))
         self._has_gradients, self._just_stepped = False, True

@@ -1,5 +1,6 @@
 """What was at hand when an exception came out of torch."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +41,7 @@ class Crashes(Observer):
 
     def before_loss(self, loss: Loss) -> None:
         """A GPU raises later and from another line, and by then its tensors cannot be read."""
-        if not loss.prediction.is_cpu and self.probe.sampler.sampled and is_out_of_domain(loss):
+        if not loss.prediction.is_cpu and self.probe.schedule.sampled and is_out_of_domain(loss):
             self._describe(loss)
             self._refusing_site = loss.site
 
@@ -51,6 +52,10 @@ class Crashes(Observer):
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         self._backward = backward
+
+    def sleep_until(self) -> float:
+        self._backward = None
+        return math.inf
 
     def after_step(self, step: Step) -> None:
         self._step_site = step.site

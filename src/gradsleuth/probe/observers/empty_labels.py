@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
-from gradsleuth.probe.events import Backward, Loss, Observer
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.events import Backward, Glimpse, Loss, Observer
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, readable
 from gradsleuth.trace.stacks import EmptyLabels
@@ -43,13 +42,6 @@ class EmptyBatches(Observer):
         self._latest: tuple[_Counts, torch.Tensor, bool] | None = None
         self._counted: _Counts | None = None
 
-    def can_rest(self) -> bool:
-        return not any(counts.empty or counts.suspect for counts in self._counts.values())
-
-    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
-        if self._counted is not None:
-            self._counted.batches += steps + after_backward
-
     def on_loss(self, loss: Loss) -> None:
         if loss.name not in CLASS_LOSSES or not loss.prediction.requires_grad:
             return
@@ -62,15 +54,28 @@ class EmptyBatches(Observer):
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         latest, self._latest = self._latest, None
-        if latest is None or backward.value is None:
+        if latest is not None:
+            self._look(backward, *latest)
+
+    def on_unwatched_backward(self, glimpse: Glimpse) -> None:
+        if (counts := self._counted) is None:
             return
-        counts, target, mean = latest
+        value = glimpse.backward.value
+        if not counts.empty and (abs(value) > 0 if type(value) is float else not counts.suspect):
+            counts.batches += 1
+        elif (labels := glimpse.labels()) is not None and labels.name in CLASS_LOSSES:
+            mean = labels.options.get("reduction", "mean") == "mean"
+            self._look(glimpse.backward, counts, labels.target, mean)
+
+    def _look(self, backward: Backward, counts: _Counts, target: torch.Tensor, mean: bool) -> None:
+        if backward.value is None:
+            return
         counts.batches += 1
         self._counted = counts
         if counts.empty:
             self.probe.recorder.update(counts, counts.record)
         if not counts.suspect and not self.probe.is_at_hand(target):
-            counts.suspect = self.probe.sampler.sampled and _ignores_any(target, counts)
+            counts.suspect = self.probe.schedule.sampled and _ignores_any(target, counts)
             if not counts.suspect:
                 return
         # A loss with other terms has something to learn from, even where this one has not.

@@ -13,12 +13,11 @@ from gradsleuth.probe.observers.inputs import Feeds, row_hashes
 from gradsleuth.probe.observers.losses import Losses, Term
 from gradsleuth.probe.observers.parameters import Parameters
 from gradsleuth.probe.ops.graph import EXITS
+from gradsleuth.probe.sleep import GROWTH
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import host, merged, readable, summarise, tensors_in
 from gradsleuth.trace.measures import Evaluation
 
-# A line that evaluates often is measured once the run has grown by this factor since last time.
-GROWTH = 1.03
 # Of a long evaluation, the first batches are measured and then every eighth, up to a limit.
 DENSE_BATCHES = 32
 MAX_BATCHES = 64
@@ -71,11 +70,11 @@ class Evaluations(Observer):
         # The evaluation under way, measured in this batch or not.
         self._current: Sums | None = None
         self._loaded: list[torch.Tensor] = []
-        self._training_loaders: set[object] = set()
 
     def on_batch(self, batch: Any) -> None:
         # Holding a training batch would keep it in memory for longer than the script does.
-        kept = not torch.is_grad_enabled() or self.probe.local.loader not in self._training_loaders
+        loader = self.probe.local.loader
+        kept = not torch.is_grad_enabled() or (loader is not None and not loader.trains)
         self._loaded = list(tensors_in(batch, 2)) if kept else []
 
     def before_forward(self, forward: Forward, call: Call) -> None:
@@ -113,7 +112,8 @@ class Evaluations(Observer):
                 return
             due = probe.step >= self._next_step.get(forward.site, 0) and not forward.model.muted
             # A teacher or a rollout runs in every step, and must not make each wait for a device.
-            if probe.step - self._last_step.get(forward.site, -2) < 2 and call.input is not None:
+            often = probe.step - self._last_step.get(forward.site, -2) < 2
+            if (often or probe.sleep.is_usual(forward.mark)) and call.input is not None:
                 due = due and probe.can_read(call.input)
             self._last_step[forward.site] = probe.step
             entry = self._open[key] = _Open(measured=due)
@@ -287,7 +287,8 @@ class Evaluations(Observer):
     def after_backward(self, backward: Backward) -> None:
         if self._open or backward.deep:
             self._training_sites.update(forward.site for forward in backward.forwards)
-            self._training_loaders.update(forward.loader for forward in backward.forwards)
+            for loader in filter(None, (forward.loader for forward in backward.forwards)):
+                loader.trains = True
             self._close()
 
     def after_step(self, step: Step) -> None:

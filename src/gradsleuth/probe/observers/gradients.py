@@ -4,6 +4,7 @@ import weakref
 from dataclasses import dataclass, field
 
 import torch
+from msgspec.structs import replace
 
 from gradsleuth.probe.events import Backward, Observer, Step
 from gradsleuth.probe.fits import Fit
@@ -99,11 +100,20 @@ class Gradients(Observer):
                 witness.stamp(_grad(witness))
                 witness.size = None
 
-    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
-        # The routine clears its gradients, so those of a backward pass are all new.
-        for witness in book.witnesses if (book := self._books.get(fit)) else ():
-            witness.stamp(None if after_backward else _grad(witness))
-            witness.used, witness.edited = witness.grad is not None, False
+    def on_wake(self) -> None:
+        for book in self._books.values():
+            for witness in book.witnesses:
+                witness.stamp(_grad(witness))
+                witness.used, witness.edited = witness.grad is not None, False
+
+    def on_odd_step(self, step: Step, cleared: int) -> None:
+        """A group of micro-batches that was cut short, or joined by an epoch's remainder."""
+        cycles = [event for event in step.fit.habits.usual if isinstance(event, Cycle)]
+        kept = len(step.backwards) - cleared
+        if len(cycles) == 1 and (usual := cycles[0]).one_site and not usual.discarded and kept:
+            lost = (usual.backward_site, step.fit.zero_grad_site) if cleared else (0, 0)
+            odd = replace(usual, backwards=kept, discarded=cleared)
+            self.probe.count(replace(odd, discarded_site=lost[0], clear_site=lost[1]))
 
     def on_swap(self) -> None:
         self._books, self._live = {}, None
@@ -121,7 +131,7 @@ class Gradients(Observer):
                     if len(witness.backwards) < MAX_BACKWARDS:
                         witness.backwards.append(backward)
                     witness.stamp(grad)
-                    accumulating = len(witness.backwards) > 1 and self.probe.sampler.sampled
+                    accumulating = len(witness.backwards) > 1 and self.probe.schedule.sampled
                     witness.size = _size(witness) if accumulating else None
             if not reached:
                 book.missed_site = backward.site
@@ -137,7 +147,7 @@ class Gradients(Observer):
         backwards = fullest.backwards if fullest is not None else []
         edited = fit.optimizer is None or any(w.edited for w in book.witnesses)
         if backwards or edited or not (book.late or self._found_witness(fit, book)):
-            self.probe.count(self._cycle(step, book, backwards, edited))
+            self.probe.count_for(step, self._cycle(step, book, backwards, edited))
         if backwards:
             step.backwards = backwards
         book.lost, book.missed_site, book.late = {}, 0, False

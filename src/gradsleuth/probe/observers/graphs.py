@@ -1,5 +1,6 @@
 """Follows each forward pass's graph: whether a backward used it, and how long it lives."""
 
+import math
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
@@ -94,10 +95,14 @@ class Graphs(Observer):
         super().__init__(probe)
         self._piles: dict[tuple[int, bool], _Pile] = {}
         self._latest: _Pile | None = None
+        # The latest step left more spent graphs alive than any before it.
+        self._growing = False
         self._input: weakref.ref[torch.Tensor] | None = None
 
-    def can_rest(self) -> bool:
-        return (pile := self._latest) is None or (not pile.unused and len(pile.spent) < 2)
+    def sleep_until(self) -> float:
+        return (
+            0 if self._growing or (self._latest is not None and self._latest.unused) else math.inf
+        )
 
     def after_forward(self, forward: Forward, call: Call) -> None:
         output = call.output
@@ -135,7 +140,8 @@ class Graphs(Observer):
 
     def after_step(self, step: Step) -> None:
         pile = self._latest
-        if pile is not None and len(pile.spent) > pile.most_spent:
+        self._growing = pile is not None and len(pile.spent) > pile.most_spent
+        if pile is not None and self._growing:
             pile.most_spent = len(pile.spent)
             if pile.most_spent >= MEASURE_AT:
                 self.probe.recorder.update(pile, pile.record)

@@ -3,14 +3,15 @@
 import functools
 import heapq
 import itertools
+import math
 import time
-import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from gradsleuth.probe.events import Call, Forward, Observer, Step
+from gradsleuth.probe.events import Call, Forward, Glimpse, Observer, Step, main_input
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.registry import ModuleInfo
 from gradsleuth.probe.state import Probe
@@ -94,29 +95,30 @@ class Feeds(Observer):
         self._feeds: dict[ModuleInfo, Feed] = {}
         self._pending: list[_Batch] = []
         self._described: dict[Fit, Feed] = {}
-        self._hashing: list[weakref.ref[torch.nn.Module]] = []
-        # The latest input that needs hashing was not the call's first argument.
-        self._by_name = False
+        # By the marks of the calls that were trained on.
+        self._hashing: dict[Hashable, Feed] = {}
         self._copies: list[tuple[Feed, torch.Tensor]] = []
         self._copied = 0
 
-    def can_rest(self) -> bool:
-        self._hashing = [info.ref for info, feed in self._feeds.items() if feed.hashing]
-        return not self._by_name
+    def sleep_until(self) -> float:
+        self._hashing = {mark: feed for mark, feed in self._hashing.items() if feed.hashing}
+        return math.inf
 
-    def on_routine_call(self, args: tuple[Any, ...]) -> None:
-        if not self._hashing or not any(ref() is args[0] for ref in self._hashing):
-            return
-        feed, data = self.feed_of(args[0]), args[1] if len(args) > 1 else None
-        if feed and feed.hashing and type(data) is torch.Tensor and not data.requires_grad:
-            self._copied += data.numel()
-            full = self._copied >= COPIED_ELEMENTS
-            self._copies.append((feed, data if full else data.clone()))
-            if full:
-                self._hash_copies()
+    def on_unwatched_backward(self, glimpse: Glimpse) -> None:
+        for mark, (args, kwargs) in glimpse.calls.items() if self._hashing else ():
+            feed = self.feed_of(args[0]) if mark in self._hashing else None
+            data = main_input(args[1:], kwargs) if feed and feed.hashing else None
+            if feed and type(data) is torch.Tensor and not data.requires_grad:
+                self._copied += data.numel()
+                full = self._copied >= COPIED_ELEMENTS
+                self._copies.append((feed, data if full else data.clone()))
+                if full:
+                    self._hash_copies()
 
-    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
+    def on_wake(self) -> None:
         self._hash_copies()
+
+    on_finish = on_wake
 
     def _hash_copies(self) -> None:
         copies, self._copies, self._copied = self._copies, [], 0
@@ -149,19 +151,18 @@ class Feeds(Observer):
             loader.arrived, loader.device = 0.0, given.device.type
         info = probe.registry.info(call.module)
         feed = self._feeds.get(info)
-        hashing = feed is None or feed.hashing or probe.sampler.credit > 0
-        self._by_name = hashing and not (call.args and call.args[0] is given)
-        if not hashing and not probe.sampler.sampled:
+        hashing = feed is None or feed.hashing or probe.schedule.credit > 0
+        if not hashing and not probe.schedule.sampled:
             return
         data = readable(given)
         if data is None or data.dim() == 0 or forward.model.muted:
             return
-        described = probe.sampler.sampled and (feed is None or feed.summaries < SUMMARY_BATCHES)
-        summary = summarise(data) if described or probe.sampler.credit else None
+        described = probe.schedule.sampled and (feed is None or feed.summaries < SUMMARY_BATCHES)
+        summary = summarise(data) if described or probe.schedule.credit else None
         # Validation with grad on comes this way too, and must not push training batches out.
         self._pending = self._pending[1 - MAX_PENDING :]
         hashes = row_hashes(data) if hashing else None
-        bits = _bits(data) if probe.sampler.credit and (feed is None or not feed.bits) else 0.0
+        bits = _bits(data) if probe.schedule.credit and (feed is None or not feed.bits) else 0.0
         self._pending.append(_Batch(forward, info, data.numel(), hashes, summary, bits))
 
     def after_step(self, step: Step) -> None:
@@ -182,6 +183,7 @@ class Feeds(Observer):
                 feed.batch_rows = max(feed.batch_rows, summary.shape[0])
             if hashes is not None and feed.hashing:
                 self._add_rows(feed, hashes, elements)
+                self._hashing[forward.mark] = feed
             if self._described.setdefault(step.fit, feed) is feed and feed.fit is step.fit:
                 self.probe.recorder.update(feed, feed.record)
 

@@ -34,7 +34,7 @@ class Latecomers(Observer):
             params = (state for model in self._models for state in model.params)
             self._frozen = [state for state in params if _is_trainable(state) is False]
         elif self._looks:
-            self.probe.sampler.look_closer(step.fit.pace)
+            self.probe.schedule.look_closer(step.fit.pace)
 
     def _note_thaw(self) -> None:
         if thawed := set(filter(_is_trainable, self._frozen)):

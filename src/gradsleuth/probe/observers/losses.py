@@ -49,20 +49,20 @@ class Losses(Observer):
         self._outputs: set[int] = set()
 
     def after_forward(self, forward: Forward, call: Call) -> None:
-        if self.probe.sampler.sampled and forward.grad:
+        if self.probe.schedule.sampled and forward.grad:
             plain = (t for t in tensors_in(call.output) if type(t) is torch.Tensor)
             self._outputs = {t.data_ptr() for t in plain if t.layout is torch.strided}
 
     def on_loss(self, loss: Loss) -> None:
         probe, result = self.probe, loss.result
-        if not probe.sampler.sampled or result is None or result.grad_fn is None:
+        if not probe.schedule.sampled or result is None or result.grad_fn is None:
             return
         if not self._take_turn(loss.site):
             return
         task = task_of(loss.name, loss.options)
         score = self._score(loss.site, task, loss.prediction, loss.target)
         sample = None
-        if probe.sampler.credit:
+        if probe.schedule.credit:
             sample = describe(loss, probe.step, probe.flow.made(loss.prediction))
         self._pending.append((internals.sequence_nr(result.grad_fn), score, sample))
 
@@ -102,7 +102,7 @@ class Losses(Observer):
             self._calls.clear()
 
     def after_step(self, step: Step) -> None:
-        if not self.probe.sampler.sampled and not self._calls:
+        if not self.probe.schedule.sampled and not self._calls:
             return
         self._calls.clear()
         self._pending = []

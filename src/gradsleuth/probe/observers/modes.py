@@ -18,7 +18,7 @@ class Modes(Observer):
     def after_forward(self, forward: Forward, call: Call) -> None:
         if not forward.training and not forward.grad and (owner := forward.model.ref()) is not None:
             self.probe.registry.info(owner).evaluated = True
-        if forward.grad and self.probe.sampler.credit and call.input is not None:
+        if forward.grad and self.probe.schedule.credit and call.input is not None:
             self._note_autocast(forward.site, call.input.device)
 
     def on_op(self, op: Op) -> None:
@@ -56,7 +56,8 @@ class Modes(Observer):
                 continue
             if off := [forward for forward in own if forward.layers_off]:
                 info = self.probe.registry.info(owner)
-                self.probe.count(
+                self.probe.count_for(
+                    step,
                     EvalModeStep(
                         fit=step.fit.id,
                         model=model.id,
@@ -65,5 +66,5 @@ class Modes(Observer):
                         layers=" and ".join(sorted({k for f in off for k in f.layers_off})),
                         whole=not any(forward.training for forward in forwards),
                         after_evaluation=info.evaluated,
-                    )
+                    ),
                 )

@@ -11,7 +11,17 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.events import (
+    Backward,
+    Call,
+    Forward,
+    Glimpse,
+    LoaderState,
+    Loss,
+    Observer,
+    Step,
+    main_input,
+)
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.ops import hazards
 from gradsleuth.probe.registry import ParamState
@@ -32,13 +42,20 @@ KEPT_ELEMENTS = 1 << 14
 class _Pass:
     """One backward pass, with sums that a NaN or Inf would show in."""
 
-    when: NonFinite
+    step: int
+    site: int
     loss: Number | None
+    batch: int = -1
+    loader: int = 0
     # Per watched op, in the order in which they ran: the gradient that came in and that went out.
     watched: list[tuple[hazards.Hazard, Number, Number]] = field(default_factory=list)
-    gradient: Number | None = None
+    gradient: torch.Tensor | None = None
     step_site: int = 0
     fit: Fit | None = None
+
+    @property
+    def when(self) -> NonFinite:
+        return NonFinite(self.step, "unknown", self.site, batch=self.batch, loader=self.loader)
 
 
 class FirstNonFinite(Observer):
@@ -53,39 +70,14 @@ class FirstNonFinite(Observer):
         self._stepped: list[_Pass] = []
         self._current: list[_Pass] = []
         self._data: dict[str, tuple[int, torch.Tensor]] = {}
+        self._sites: dict[str, int] = {}
         self._forward: Forward | None = None
         self._output: torch.Tensor | None = None
-        self._witness: ParamState | None = None
-        self._last_gradient = 0
-        # Of the latest routine step: its number, its batch, its loss, and the witness's gradient.
-        self._routine: tuple[int, int, Number, torch.Tensor | None] = (0, -1, 0.0, None)
+        # A small parameter near the input, and its gradient at the step before.
+        self._first: dict[Fit, ParamState] = {}
+        self._last_gradient: torch.Tensor | None = None
         self._reports = 0
         self._lost = False
-
-    def can_rest(self) -> bool:
-        return not self._lost and not any(entry.watched for entry in self._stepped)
-
-    def on_routine_step(self, fit: Fit, loss: Number) -> None:
-        param = self._witness.tensor() if self._witness else None
-        grad = None if param is None else param.grad
-        if type(grad) is not torch.Tensor:
-            grad = None
-        # One that each step replaces can be kept as it is, and summed only if the observers wake.
-        elif id(grad) == self._last_gradient or grad.numel() > KEPT_ELEMENTS:
-            self._last_gradient, grad = id(grad), grad.detach().sum()
-        self._routine = (self.probe.step, self.probe.local.batch, loss, grad)
-        if type(loss) is not float and self._stepped:
-            self._unread.append(self._routine_pass())
-
-    def on_wake(self, fit: Fit, steps: int, after_backward: bool) -> None:
-        if steps and self._stepped:
-            self._stepped = [self._routine_pass()]
-
-    def _routine_pass(self) -> _Pass:
-        usual, (step, batch, loss, grad) = self._stepped[-1], self._routine
-        gradient = None if grad is None else grad.detach().sum()
-        when = replace(usual.when, step=step, batch=batch)
-        return _Pass(when, loss, [], gradient, usual.step_site, usual.fit)
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if forward.grad and call.input is not None and not call.input.requires_grad:
@@ -101,15 +93,33 @@ class FirstNonFinite(Observer):
             self._data["targets"] = (loss.site, loss.target)
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
-        forward, probe, value = self._forward, self.probe, backward.value
-        loader = forward.loader.record.id if forward and forward.loader else 0
-        batch = forward.batch if forward else -1
-        entry = _Pass(
-            NonFinite(probe.step, "unknown", backward.site, batch=batch, loader=loader), value
-        )
-        if backward.deep and probe.flow.ops:
+        forward = self._forward
+        if backward.deep and self.probe.flow.ops:
             self._map(backward.site, loss)
-        if isinstance(value, float) or len(self._unread) >= MAX_UNREAD:
+        loader, batch = (forward.loader, forward.batch) if forward else (None, -1)
+        self._check(backward, loss, loader, batch)
+
+    def on_unwatched_backward(self, glimpse: Glimpse) -> None:
+        value, local = glimpse.backward.value, self.probe.local
+        if type(value) is float and not math.isfinite(value):
+            self._recall(glimpse)
+        self._check(glimpse.backward, glimpse.loss, local.loader, local.batch)
+
+    def _recall(self, glimpse: Glimpse) -> None:
+        """Take the batch for one that came by the lines of the last watched step."""
+        inputs = (main_input(args[1:], kwargs) for args, kwargs in glimpse.calls.values())
+        given = next((data for data in inputs if data is not None and not data.requires_grad), None)
+        labels = glimpse.labels()
+        for role, data in (("inputs", given), ("targets", labels and labels.target)):
+            if data is not None and not data.requires_grad:
+                self._data[role] = (self._sites.get(role, glimpse.backward.site), data)
+
+    def _check(
+        self, backward: Backward, loss: torch.Tensor, loader: LoaderState | None, batch: int
+    ) -> None:
+        probe, value = self.probe, backward.value
+        entry = _Pass(probe.step, backward.site, value, batch, loader.record.id if loader else 0)
+        if self._unread and (type(value) is float or len(self._unread) >= MAX_UNREAD):
             self._read()
         if not isinstance(value, float):
             self._unread.append(entry)
@@ -117,12 +127,16 @@ class FirstNonFinite(Observer):
             self._lost = False
         else:
             self._report(lambda: self._explain(entry, loss, value))
-        self._data, self._output = {}, None
-        self._current = [*self._current[-MAX_PASSES_PER_STEP:], entry]
+        if self._data:
+            self._sites |= {role: site for role, (site, _) in self._data.items()}
+            self._data = {}
+        self._output = None
+        self._current.append(entry)
+        del self._current[:-MAX_PASSES_PER_STEP]
         known = self._maps.get(backward.site)
         # GradScaler overflows on purpose, and skips that step.
         if known is not None and known.hazards and not backward.scaled and not self._lost:
-            for hazard, node in known.nodes_in(loss):
+            for hazard, node in known.nodes_in(loss, guarded=probe.awake):
                 node.register_hook(self._watcher(entry, hazard))
 
     def _map(self, site: int, loss: torch.Tensor) -> None:
@@ -149,18 +163,33 @@ class FirstNonFinite(Observer):
         last = self._stepped[-1]
         last.fit, last.step_site = step.fit, step.site
         # A NaN in backward spreads towards the input, so the first layer's gradient shows it.
-        for state in step.fit.params[:2][::-1]:
-            param = state.tensor()
-            if param is not None and (values := gradient_values(param)) is not None:
-                last.gradient, self._witness = values.sum(), state
-                self._last_gradient = id(param.grad)
-                break
+        if step.sampled:
+            reached = [
+                s for s in step.fit.params[:4] if getattr(s.tensor(), "grad", None) is not None
+            ]
+            if reached:
+                self._first[step.fit] = min(reached, key=lambda s: math.prod(s.record.shape))
+        param = state.tensor() if (state := self._first.get(step.fit)) else None
+        if param is None or (grad := param.grad) is None:
+            return
+        # One that each step replaces can be kept as it is, and summed only if it is asked for.
+        small = type(grad) is torch.Tensor and grad.numel() <= KEPT_ELEMENTS
+        replaced, self._last_gradient = grad is not self._last_gradient, grad if small else None
+        if small and replaced and type(last.loss) is float and not grad.requires_grad:
+            last.gradient = grad
+        elif (values := gradient_values(param)) is not None:
+            last.gradient = values.sum()
+
+    def on_swap(self) -> None:
+        self._stepped, self._last_gradient = [], None
+
+    on_unwatched_step = after_step
 
     def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
         # BCELoss refuses a NaN, so that backward is never reached.
         prediction = readable(subject.prediction) if isinstance(subject, Loss) else None
         if prediction is not None and not all_finite(prediction):
-            entry = _Pass(NonFinite(self.probe.step, "unknown", subject.site), None)
+            entry = _Pass(self.probe.step, subject.site, None)
             self._report(lambda: self._explain(entry, subject.prediction, math.nan))
 
     def on_finish(self) -> None:
@@ -231,7 +260,7 @@ class FirstNonFinite(Observer):
                 if math.isfinite(float(incoming)) and not math.isfinite(value := float(outgoing)):
                     site = hazard.site or found.site
                     return replace(found, op=hazard.op, site=site, value=_name(value))
-            if entry.gradient is not None and not math.isfinite(float(entry.gradient)):
+            if entry.gradient is not None and not math.isfinite(entry.gradient.sum().item()):
                 return found
         return None
 

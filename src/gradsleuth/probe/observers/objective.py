@@ -123,7 +123,7 @@ class Objectives(Observer):
         return target.requires_grad or (made is not None and made.source is not None)
 
     def on_loss(self, loss: Loss) -> None:
-        if not self.probe.sampler.credit or not loss.prediction.requires_grad:
+        if not self.probe.schedule.credit or not loss.prediction.requires_grad:
             return
         if (made := self.probe.flow.made(loss.result)) is not None:
             mean = loss.options.get("reduction", "mean") == "mean"
@@ -189,7 +189,7 @@ class Objectives(Observer):
                 continue
             task = found.task or Task(SQUARED if kind == "squared" else ABSOLUTE)
             if (losses := self.probe.observer(Losses)) is not None:
-                self.probe.sampler.needs_deep_scores = True
+                self.probe.schedule.needs_deep_scores = True
                 losses.by_hand(
                     backward, made.site, task, found.prediction, found.target, found.source
                 )

@@ -63,7 +63,7 @@ class Parameters(Observer):
             self._idle_passes += 1
             if self._idle_passes & (self._idle_passes - 1) == 0:
                 self._look(model.params)
-        if not probe.sampler.credit:
+        if not probe.schedule.credit:
             return
         if forward.grad:
             self._with_grad[model] = None
@@ -85,7 +85,7 @@ class Parameters(Observer):
             self._count()
 
     def on_error(self, phase: str, error: BaseException, subject: Any) -> None:
-        if phase == "backward" and self.probe.sampler.credit and not subject.requires_grad:
+        if phase == "backward" and self.probe.schedule.credit and not subject.requires_grad:
             self._count()
 
     def after_step(self, step: Step) -> None:

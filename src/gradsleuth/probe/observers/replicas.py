@@ -3,6 +3,7 @@
 Nothing here talks to another rank.
 """
 
+import math
 import os
 import weakref
 from dataclasses import dataclass
@@ -72,8 +73,9 @@ class Replicas(Observer):
         self._unread: list[_Look] = []
         self._named = False
 
-    def can_rest(self) -> bool:
-        return internals.group_size() <= 1
+    def sleep_until(self) -> float:
+        self._is_due()
+        return self._due if internals.group_size() > 1 else math.inf
 
     def on_replicated(self, wrapper: DistributedDataParallel) -> None:
         registry = self.probe.registry

@@ -9,7 +9,7 @@ import torch
 from msgspec.structs import replace
 from torch.optim import lr_scheduler
 
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer
+from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss, Observer, main_input
 from gradsleuth.probe.fits import as_float
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number
@@ -56,7 +56,9 @@ class _Sums:
         last, total, weighted = float(self.last), float(self.total), float(self.weighted)
         batches, rows = max(self.batches, 1), max(self.rows, 1)
         averages = (last, total, total / batches, total / rows, weighted, weighted / rows)
-        return any(math.isclose(metric, value, rel_tol=MATCH_TOLERANCE) for value in averages)
+        return self.batches > 0 and any(
+            math.isclose(metric, value, rel_tol=MATCH_TOLERANCE) for value in averages
+        )
 
 
 class Schedulers(Observer):
@@ -70,6 +72,9 @@ class Schedulers(Observer):
         self._objective, self._term = _Sums(), _Sums()
         self._rows = 1
         self._latest: Number | None = None
+        self._needs_term = False
+        # The latest plateau call was given something other than an average of the inner loss.
+        self._other_metric = False
 
     def _state(self, scheduler: Any) -> _State | None:
         if (state := self._states.get(scheduler)) is None:
@@ -92,8 +97,9 @@ class Schedulers(Observer):
         self.probe.recorder.update(state, state.snapshot)
         return state
 
-    def can_rest(self) -> bool:
-        return not self._plateau
+    def sleep_until(self) -> float:
+        # Asleep, only the tensor given to backward is known, and not the loss inside it.
+        return 0 if self._plateau and self._needs_term else math.inf
 
     def on_scheduler(self, scheduler: Any) -> None:
         if (state := self._state(scheduler)) is not None:
@@ -121,9 +127,8 @@ class Schedulers(Observer):
         cut = [as_float(group["lr"]) for group in scheduler.optimizer.param_groups] != rates
         state.cuts += cut
         if state.calls <= MAX_PLATEAU_STEPS or (cut and state.cuts <= MAX_CUTS):
-            matched = any(
-                sums.batches and sums.matches(value) for sums in (self._objective, self._term)
-            )
+            self._other_metric = not self._term.matches(value)
+            matched = not self._other_metric or self._objective.matches(value)
             self.probe.write(PlateauStep(state.record.id, self.probe.step, value, matched, cut))
         self._objective, self._term = _Sums(), _Sums()
 
@@ -140,7 +145,16 @@ class Schedulers(Observer):
             for sums, value in ((self._objective, backward.value), (self._term, self._latest)):
                 if value is not None:
                     sums.add(value, self._rows)
+            if isinstance(backward.value, float) and isinstance(self._latest, float):
+                self._needs_term = backward.value != self._latest and not self._other_metric
             self._latest = None
+
+    def on_unwatched_backward(self, glimpse: Glimpse) -> None:
+        if self._plateau and (value := glimpse.backward.value) is not None:
+            for args, kwargs in list(glimpse.calls.values())[:1]:
+                if (given := main_input(args[1:], kwargs)) is not None and given.dim():
+                    self._rows = given.size(0)
+            self._objective.add(value, self._rows)
 
 
 def _with_settings(record: Scheduler, scheduler: Any) -> Scheduler:

@@ -50,19 +50,18 @@ class Series(Observer):
         fit = step.fit
         if fit.pace.muted:
             return
-        values = [b.value for b in step.backwards if b.value is not None]
-        value = values[0] if len(values) == 1 else _mean(values)
         forwards = step.backwards[-1].forwards if step.backwards else ()
-        self._add(fit, value, forwards[0].batch if forwards else -1)
+        self._add(fit, _mean(step), forwards[0].batch if forwards else -1)
 
-    def on_routine_step(self, fit: Fit, loss: Number) -> None:
-        track = self._tracks.get(fit)
-        if track is None:
+    def on_unwatched_step(self, step: Step) -> None:
+        fit, batch = step.fit, self.probe.local.batch
+        if (track := self._tracks.get(fit)) is None:
             return
+        loss = _mean(step)
         if type(loss) is float and track.steps and fit.steps < track.end and not track.unread:
-            self._take(fit, track, loss, self.probe.local.batch)
+            self._take(fit, track, loss, batch)
         else:
-            self._add(fit, loss, self.probe.local.batch)
+            self._add(fit, loss, batch)
 
     def _add(self, fit: Fit, value: Number | None, batch: int) -> None:
         track = self._tracks.get(fit) or self._tracks.setdefault(fit, _Track())
@@ -81,7 +80,7 @@ class Series(Observer):
         return not isinstance(rate, torch.Tensor) or self.probe.can_read(rate)
 
     def on_flush(self) -> None:
-        if self.probe.sampler.sampled:
+        if self.probe.schedule.sampled:
             for fit, track in self._tracks.items():
                 self._read(fit, track)
 
@@ -110,7 +109,7 @@ class Series(Observer):
             track.high, track.high_batch = value, batch
         track.first = track.first or value
         if value > JUMP * track.level > 0 and value > JUMP_FLOOR * track.first:
-            self.probe.sampler.look_closer(fit.pace)
+            self.probe.schedule.look_closer(fit.pace)
         track.level = 0.9 * track.level + 0.1 * value if track.level == track.level else value
 
     def _write(self, fit: Fit, track: _Track, rates: tuple[float, ...]) -> None:
@@ -130,7 +129,10 @@ class Series(Observer):
         track.steps, track.total, track.low, track.high = 0, 0.0, math.inf, -math.inf
 
 
-def _mean(values: list[Number]) -> Number | None:
+def _mean(step: Step) -> Number | None:
+    if len(step.backwards) == 1:
+        return step.backwards[0].value
+    values = [backward.value for backward in step.backwards if backward.value is not None]
     return sum(values[1:], values[0]) / len(values) if values else None
 
 

@@ -90,7 +90,7 @@ class TokenLabels(Observer):
         self._counts: dict[int, _Counts] = {}
 
     def before_forward(self, forward: Forward, call: Call) -> None:
-        if not self.probe.sampler.sampled or not forward.grad:
+        if not self.probe.schedule.sampled or not forward.grad:
             self._given = None
         elif (tokens := _integers(call.input)) is not None and tokens.dim() == 2:
             found = (t for t in tensors_in((call.args, call.kwargs)) if t is not call.input)

@@ -43,7 +43,7 @@ class Updates(Observer):
 
     def after_step(self, step: Step) -> None:
         before, self._before = self._before, None
-        if before is None or before.step is not step or _overflowed(step.fit):
+        if before is None or before.step is not step:
             return
         fit, states = step.fit, before.states
         samples = _samples(states)
@@ -73,12 +73,6 @@ class Updates(Observer):
         )
         if (census := self.probe.observer(Parameters)) is not None:
             census.remember(states, list(after.split(lengths)))
-
-
-def _overflowed(fit: Fit) -> bool:
-    """GradScaler hands its verdict to a fused optimizer, whose step then does nothing."""
-    found = getattr(fit.optimizer and fit.optimizer(), "found_inf", None)
-    return isinstance(found, torch.Tensor) and bool(found.any())
 
 
 def _samples(states: list[ParamState]) -> list[torch.Tensor]:

@@ -18,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradsleuth.probe.events import Forward, Op
-from gradsleuth.probe.ops import autograd
+from gradsleuth.probe.ops import autograd, blame
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.tensors import tensors_in
 from gradsleuth.probe.torch_api import internals
@@ -94,12 +94,15 @@ class _Mode(TorchFunctionMode):
         if internals.is_dynamo_compiling():
             return func(*args, **kwargs)
         flow = self.flow
+        call, posing = (func, args, kwargs), 0
         # torch lifts a mode off the stack while it runs, so it cannot be moved until it returns.
         flow.busy += 1
         try:
-            result = func(*args, **kwargs)
+            call, posing = blame.from_callers(call, sys._getframe(1))
+            result = call[0](*call[1], **call[2])
         except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            for _ in range(1 + posing):
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         finally:
             flow.busy -= 1
@@ -170,8 +173,8 @@ class Dataflow:
         self.size = len(self.ops) or self.size
         self.ops, self.tracing, self.allowance, self._budget = [], False, 0, MAX_OPS
 
-    def reset(self) -> None:
-        if self._made and not self.tracing and not self._probe.sampler.credit:
+    def forget_unless(self, wanted: bool) -> None:
+        if not self.tracing and not wanted:
             self.forget()
 
     def forget(self) -> None:

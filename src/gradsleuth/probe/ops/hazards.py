@@ -42,6 +42,8 @@ class Hazard:
     route: autograd.Route
     op: str
     site: int
+    # A constant is added first, as in a norm, so it is watched only on watched steps.
+    guarded: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +77,14 @@ class GraphMap:
         found = cls({key: describe(node) for key, node in _ordered(loss)})
         for node, route in autograd.routes(loss, MAX_DEPTH):
             if len(found.hazards) < MAX_HAZARDS and _is_hazard(node):
-                found.hazards.append(Hazard(type(node).__name__, route, *describe(node)))
+                name, guarded = type(node).__name__, _is_guarded(node)
+                found.hazards.append(Hazard(name, route, *describe(node), guarded))
         return found
 
-    def nodes_in(self, loss: torch.Tensor) -> Iterator[tuple[Hazard, autograd.Node]]:
+    def nodes_in(self, loss: torch.Tensor, guarded: bool) -> Iterator[tuple[Hazard, autograd.Node]]:
         for hazard in self.hazards:
+            if hazard.guarded and not guarded:
+                continue
             node = autograd.follow(loss, hazard.route)
             if type(node).__name__ == hazard.node_name:
                 yield hazard, node
@@ -153,6 +158,20 @@ def _is_hazard(node: autograd.Node) -> bool:
         divisor = dict(internals.saved_tensors(node)).get("other")
         return divisor is not None and (divisor.requires_grad or divisor.numel() > 1)
     return _STEEP.match(name) is not None
+
+
+def _is_guarded(node: autograd.Node) -> bool:
+    """Whether the steep operand is `x + epsilon`, or a root of that."""
+    name = type(node).__name__
+    if not name.startswith(("Sqrt", "Rsqrt", "Log", "Pow", "Div", "Reciprocal")):
+        return False
+    operand = node.next_functions[-1 if name.startswith("Div") else 0][0]
+    if operand is None:
+        return True
+    if type(operand).__name__.startswith(("Sqrt", "Pow")) and name.startswith("Div"):
+        return _is_guarded(operand)
+    constant = any(parent is None for parent, _ in operand.next_functions)
+    return type(operand).__name__.startswith("AddBackward") and constant
 
 
 def _is_harmless(value: torch.Tensor) -> bool:

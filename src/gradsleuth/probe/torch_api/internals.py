@@ -8,13 +8,16 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
+import torch.fx
 from torch.overrides import TorchFunctionMode
 
 if TYPE_CHECKING:
     from gradsleuth.probe.torch_api.patching import Patches
+
+SomeFunction = TypeVar("SomeFunction", bound=Callable[..., Any])
 
 _C: Any = torch._C
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -24,6 +27,7 @@ def _optional(owner: object, name: str, answer: object) -> Callable[..., Any]:
     return getattr(owner, name, lambda *_: answer)
 
 
+_symbolic_trace: Any = torch.fx._symbolic_trace
 _eval_frame = getattr(getattr(_C, "_dynamo", None), "eval_frame", None)
 set_eval_frame = _optional(_eval_frame, "set_eval_frame", None)
 _graph_task = _optional(_C, "_current_graph_task_id", -1)
@@ -50,6 +54,7 @@ def is_real() -> bool:
         or _transforms_active()
         or _jit_tracing()
         or torch.compiler.is_compiling()
+        or _symbolic_trace._is_fx_tracing_flag
         or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )
 
@@ -248,7 +253,7 @@ def _pop_modes() -> list[TorchFunctionMode]:
     return [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())][::-1]
 
 
-def hide_from_compiler(function: Callable[..., Any]) -> None:
+def hide_from_compiler(function: SomeFunction) -> SomeFunction:
     """Keep torch.compile from taking this function for a frame of the user's."""
     module: Any = _eval_frame
     if hasattr(module, "set_code_exec_strategy"):
@@ -257,3 +262,4 @@ def hide_from_compiler(function: Callable[..., Any]) -> None:
         module.set_code_exec_strategy(function.__code__, strategy)
     elif hasattr(module, "skip_code"):
         module.skip_code(function.__code__)
+    return function

@@ -1,22 +1,73 @@
-"""The one way in which the probe patches torch."""
+"""The one way in which we patch torch."""
 
 import functools
+import inspect
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FunctionType
 from typing import Any, Protocol
 
 from gradsleuth.probe.torch_api.internals import hide_from_compiler, is_dynamo_compiling
+from gradsleuth.probe.torch_api.rewriting import rewritten
 
 # `warnings` and `logging` look through frames whose file name has these words in it, so a warning
-# that passes a wrapper still names the line that it names without us.
+# that passes a frame of ours still names the line that it names without us.
 WRAPPER_FILE = "<gradsleuth: importlib._bootstrap>"
 
 
 class Around(Protocol):
-    """Callbacks around a patched call. None may raise. A token of None means: not watched."""
+    """Callbacks around a patched call. None may raise. A token of None means: not watched.
+
+    An argument may come by position or by name, and one that was left out may come as its default.
+    """
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
     def after(self, token: Any, result: Any) -> None: ...
     def failed(self, token: Any, error: BaseException) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Several:
+    """For a `watch()` block in a process that is watched already."""
+
+    arounds: tuple[Around, ...]
+
+    @hide_from_compiler
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tokens = []
+        for around in self.arounds:
+            if (token := around.before(args, kwargs)) is not None:
+                tokens.append((around, token))
+        return tokens[::-1] or None
+
+    @hide_from_compiler
+    def after(self, token: Any, result: Any) -> None:
+        for around, own in token:
+            around.after(own, result)
+
+    @hide_from_compiler
+    def failed(self, token: Any, error: BaseException) -> None:
+        for around, own in token:
+            around.failed(own, error)
+
+
+class _Slot:
+    """Where a rewritten function finds its listeners."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.original: CodeType = function.__code__
+        self.code = rewritten(function, self)
+        self.listeners: tuple[Around, ...] = ()
+        self.around: Around = _Several(())
+
+    def plug(self, function: FunctionType, listeners: tuple[Around, ...]) -> None:
+        self.listeners = listeners
+        self.around = listeners[0] if len(listeners) == 1 else _Several(listeners)
+        function.__code__ = self.code if listeners and self.code else self.original
+
+
+_slots: weakref.WeakKeyDictionary[FunctionType, _Slot] = weakref.WeakKeyDictionary()
 
 
 def _wrapper_for(original: Callable[..., Any], around: Around) -> Callable[..., Any]:
@@ -39,19 +90,31 @@ def _wrapper_for(original: Callable[..., Any], around: Around) -> Callable[..., 
         return result
 
     wrapper.__code__ = wrapper.__code__.replace(co_filename=WRAPPER_FILE)
-    hide_from_compiler(wrapper)
-    functools.update_wrapper(wrapper, original)
-    wrapper.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
-    return wrapper
+    return functools.update_wrapper(hide_from_compiler(wrapper), original)
 
 
 class Patches:
-    """Wraps attributes, and puts them back."""
+    """Listens to calls of functions, and leaves them as they were found."""
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
 
     def wrap(self, owner: object, name: str, around: Around) -> None:
+        """Rewrite a function in place. One without Python source is replaced by a wrapper."""
+        function = inspect.unwrap(vars(owner)[name])
+        if isinstance(function, FunctionType):
+            slot = _slots.get(function) or _slots.setdefault(function, _Slot(function))
+            if slot.code is not None:
+                return self._listen(function, slot, around)
+        return self._replace(owner, name, around)
+
+    def _listen(self, function: FunctionType, slot: _Slot, around: Around) -> None:
+        slot.plug(function, (*slot.listeners, around))
+        self.on_removal(
+            lambda: slot.plug(function, tuple(a for a in slot.listeners if a is not around))
+        )
+
+    def _replace(self, owner: object, name: str, around: Around) -> None:
         original = vars(owner)[name]
         wrapper = _wrapper_for(original, around)
         setattr(owner, name, wrapper)
@@ -61,7 +124,7 @@ class Patches:
             if vars(owner).get(name) is wrapper:
                 setattr(owner, name, original)
 
-        self._undo.append(undo)
+        self.on_removal(undo)
 
     def on_removal(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)

@@ -1,14 +1,12 @@
-"""Observers that rest must leave the records that they would have left awake."""
-
-import math
+"""A probe that sleeps between windows must come to the findings of one that never does."""
 
 import pytest
 import torch
 from watching import watch_script
 
-from gradsleuth.probe import routine
-from gradsleuth.trace.loop import NonFinite, Tally, Window
-from gradsleuth.trace.measures import Evaluation, Inputs, Score
+from gradsleuth.probe import sleep
+from gradsleuth.trace.loop import Clip, Cycle, NonFinite, Window
+from gradsleuth.trace.measures import Evaluation, Inputs
 
 SCRIPT = """
 import torch
@@ -84,53 +82,89 @@ def watch(folder, holes, start=273, steps=350):
 
 def records(watched):
     (run,) = watched._finished.runs
-    kinds = (Tally, Window, NonFinite, Score, Evaluation, Inputs)
-    return {repr(record) for kind in kinds for record in run.all(kind)}
+    return {repr(record) for kind in (Window, NonFinite, Inputs) for record in run.all(kind)}
 
 
 @pytest.fixture
-def rested(monkeypatch):
-    """The numbers of the steps that were let through."""
-    steps, end_step = [], routine.Routine.end_step
+def slept(monkeypatch):
+    """The numbers of the steps that were not watched whole."""
+    steps, missed = [], sleep.Sleep.missed
 
-    def counting(self):
-        steps.append(self._probe.step)
-        end_step(self)
+    def counting(self, habits, step, as_usual):
+        steps.append(step - 1)
+        missed(self, habits, step, as_usual)
 
-    monkeypatch.setattr(routine.Routine, "end_step", counting)
+    monkeypatch.setattr(sleep.Sleep, "missed", counting)
     return steps
 
 
+def never_sleep(monkeypatch):
+    monkeypatch.setattr(sleep.Sleep, "may_begin", lambda *_: False)
+
+
+def verdicts(watched):
+    return [(f.rule, f.severity, f.span and f.span.line) for f in watched.findings]
+
+
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_during_a_rest_is_recorded_as_without_one(change, tmp_path, rested, monkeypatch):
+def test_a_change_during_sleep_is_judged_as_without_it(change, tmp_path, slept, monkeypatch):
     holes, rule = CHANGES[change]
-    resting = watch(tmp_path, holes)
-    assert 272 in rested
-    monkeypatch.setattr(routine, "FIRST_REST", math.inf)
-    rested.clear()
+    sleeping = watch(tmp_path, holes)
+    assert 272 in slept
+    never_sleep(monkeypatch)
+    slept.clear()
     awake = watch(tmp_path, holes)
 
-    assert not rested
-    assert resting._finished.problems == ()
-    assert records(resting) == records(awake)
-    assert repr(resting.findings) == repr(awake.findings)
-    assert rule is None or rule in [finding.rule for finding in resting.findings]
+    assert not slept
+    assert sleeping._finished.problems == ()
+    assert records(sleeping) == records(awake)
+    assert verdicts(sleeping) == verdicts(awake)
+    assert rule is None or rule in [finding.rule for finding in sleeping.findings]
 
 
-def test_a_leak_that_no_call_announces_ends_the_rest(tmp_path, rested):
+def test_a_steady_loop_is_tallied_exactly_and_every_evaluation_is_seen(tmp_path, monkeypatch):
+    def counts():
+        (run,) = watch(tmp_path, {})._finished.runs
+        steps = [seen.count for kind in (Cycle, Clip) for seen in run.events(kind)]
+        return steps, [(e.step, e.error) for e in run.all(Evaluation)]
+
+    sleeping = counts()
+    never_sleep(monkeypatch)
+    assert sleeping == counts()
+    assert sleeping[0] == [350, 350]
+
+
+def test_a_leak_that_no_call_announces_ends_the_sleep(tmp_path, slept):
     watch(tmp_path, {"after_backward": "if late: kept.append(loss)"}, steps=500)
 
-    assert rested
-    assert max(rested) < 273 + routine.MAX_REST
+    assert 272 in slept
+    assert max(slept) < 320
 
 
-def test_resting_changes_no_bit(tmp_path, rested):
+LOOPS = {
+    "accumulation": {
+        "after_backward": "if len(kept := [*kept, 0]) % 2: continue",
+        "clears": "len(kept) % 2 == 0",
+    },
+    "a teacher": {"first": "with torch.no_grad(): model(inputs)"},
+    "a norm by hand": {"before_backward": "loss = (loss.square() + 1e-6).sqrt()"},
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_real_loops_are_mostly_slept_through(loop, tmp_path, slept):
+    watch(tmp_path, LOOPS[loop], start=10_000, steps=500)
+
+    assert len([step for step in slept if step >= 300]) > 160
+
+
+def test_sleeping_changes_no_bit(tmp_path, slept):
     holes = {"after_backward": f"if step == 349: torch.save(loss, {str(tmp_path / 'loss')!r})"}
     watch(tmp_path, holes)
     watched = torch.load(tmp_path / "loss")
     exec((tmp_path / "train.py").read_text(), {})
 
-    assert rested
+    assert slept
     assert torch.equal(torch.load(tmp_path / "loss"), watched)
 
 
