@@ -8,6 +8,7 @@ import io
 import re
 
 import pytest
+from syrupy.extensions.amber import AmberSnapshotExtension
 from watching import SCRIPTS, marked_lines, watched_once
 
 from gradsleuth.judge.apply import BUG
@@ -20,8 +21,20 @@ QUIET = sorted(SCRIPTS.glob("*/quiet_*.py"))
 ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch"} | {
     rule.name for rule in catalogue().values() if rule.family in ("experiment", "distributed")
 }
-# A figure's last digits depend on the CPU, and a timing's on the moment.
+# A measured figure, as against a count. Its last digits depend on the CPU.
+MEASURED = re.compile(r"(-?\d+(?:\.\d+)?(?:e-?\d+|(?=%))|-?\d+\.\d+)")
 FIGURE = re.compile(r"(?<![\w.`])-?\d+(,\d{3})*(\.\d+)?(e-?\d+)?(?![\w`])")
+# These quote a timing, or a run so unstable that rounding changes its course.
+UNREPEATABLE = {"slow-transfer", "exploding-gradients"}
+
+
+class CloseFigures(AmberSnapshotExtension):
+    """The words and counts must be the same, and each measured figure within a tenth."""
+
+    def matches(self, *, serialized_data, snapshot_data):
+        new, old = MEASURED.split(serialized_data), MEASURED.split(snapshot_data)
+        expected = pytest.approx(list(map(float, old[1::2])), rel=0.1)
+        return new[::2] == old[::2] and list(map(float, new[1::2])) == expected
 
 
 def name(path):
@@ -32,7 +45,8 @@ def rendered(watch):
     result, text = watch._finished, io.StringIO()
     for line in diagnostic(result.findings[0], result, width=1000):
         plain = line.plain.replace(f"{SCRIPTS}/", "").replace("tests/scripts/", "")
-        print(FIGURE.sub("N", plain) if "= seen" in plain or "%" in plain else plain, file=text)
+        varies = result.findings[0].rule in UNREPEATABLE and ("= seen" in plain or "%" in plain)
+        print(FIGURE.sub("N", plain) if varies else plain, file=text)
     return text.getvalue()
 
 
@@ -54,7 +68,22 @@ def test_the_fault_is_the_one_finding_and_on_its_line(script, snapshot):
     assert first.line in marked_lines(script)
     assert [f.rule for f in others if f.severity != "note"] == []
     if script == min(script.parent.glob("fires_*.py")):
-        assert rendered(watch) == snapshot
+        assert rendered(watch) == snapshot(extension_class=CloseFigures)
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("in 120 steps 41% fell to 0.0312", True),
+        ("in 121 steps 40% fell to 0.03", False),
+        ("in 120 steps 60% fell to 0.03", False),
+        ("in 120 steps 40% fell to 3e-3", False),
+        ("in 120 steps 40% rose to 0.03", False),
+    ],
+)
+def test_a_snapshot_notices_a_wrong_figure(text, same):
+    kept = "in 120 steps 40% fell to 0.03"
+    assert CloseFigures().matches(serialized_data=text, snapshot_data=kept) == same
 
 
 @pytest.mark.parametrize("script", QUIET, ids=name)

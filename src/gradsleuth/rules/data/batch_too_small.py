@@ -2,6 +2,7 @@ import ast
 import statistics
 from collections.abc import Iterator
 
+from gradsleuth.analysis.depth import update_sizes
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
@@ -10,7 +11,6 @@ from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import data_span
 from gradsleuth.rules.repairs.loop import loops_around, training_of
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.signal.depth import update_sizes
 from gradsleuth.rules.subjects import judged, judged_with
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code

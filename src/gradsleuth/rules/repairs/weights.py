@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Callable, Iterator
 
+from gradsleuth.analysis.depth import activation
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.rules.repairs.activations import operand, swap
 from gradsleuth.rules.repairs.classes import method
-from gradsleuth.rules.signal.depth import activation
 from gradsleuth.source import tree
 from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
 from gradsleuth.source.names import fresh, spell

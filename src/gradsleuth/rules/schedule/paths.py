@@ -42,7 +42,8 @@ def schedulers(*kinds: str) -> Callable[[Run], list[Schedule]]:
 
     def stepped(run: Run) -> list[Schedule]:
         found = present(schedules(run, *kinds), f"there is no {' or '.join(kinds) or 'scheduler'}")
-        return observed((s for s in found if s.scheduler.calls), "the scheduler was not stepped")
+        moved = (s for s in found if s.scheduler.calls or s.scheduler.position > 0)
+        return observed(moved, "the scheduler was not stepped")
 
     return stepped
 

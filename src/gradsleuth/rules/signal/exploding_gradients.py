@@ -4,6 +4,7 @@ import re
 import statistics
 from collections.abc import Iterator
 
+from gradsleuth.analysis.depth import gradient_norm
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import figure
@@ -12,7 +13,6 @@ from gradsleuth.rules.evidence import commonest, cycles, outcome
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.signal.depth import gradient_norm
 from gradsleuth.rules.subjects import harmed, with_updates
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Iterator
 
+from gradsleuth.analysis.depth import late_layers
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
@@ -10,7 +11,6 @@ from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import rate_edits
 from gradsleuth.rules.repairs.weights import activation_edits, bias_edits, init_edits
 from gradsleuth.rules.rule import Harm, Mending, Subject, finding, rule
-from gradsleuth.rules.signal.depth import late_layers
 from gradsleuth.rules.subjects import harmed, judged_with, needs_ops, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit

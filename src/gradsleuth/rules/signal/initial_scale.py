@@ -2,6 +2,7 @@ import math
 import statistics
 from collections.abc import Iterator
 
+from gradsleuth.analysis.depth import activation, first_layers, gain, is_sigmoid, suitable_init
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.phrases import count, figure
@@ -10,7 +11,6 @@ from gradsleuth.rules.names import init_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import activation_edits, init_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.signal.depth import activation, first_layers, gain, is_sigmoid, suitable_init
 from gradsleuth.rules.subjects import harmed, judged_with, needs_ops, present
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit

@@ -1,6 +1,7 @@
 import statistics
 from collections.abc import Iterator
 
+from gradsleuth.analysis.depth import first_layers, late_layers, update_sizes
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
@@ -12,7 +13,6 @@ from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.signal.depth import first_layers, late_layers, update_sizes
 from gradsleuth.rules.signal.flat_units import SATURATED_SKILL
 from gradsleuth.rules.subjects import harmed, with_updates
 from gradsleuth.source.code import Code

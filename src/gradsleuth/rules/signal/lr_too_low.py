@@ -1,6 +1,7 @@
 import statistics
 from collections.abc import Iterator
 
+from gradsleuth.analysis.depth import relative
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
@@ -12,7 +13,6 @@ from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import rate_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.signal.depth import relative
 from gradsleuth.rules.subjects import harmed, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit

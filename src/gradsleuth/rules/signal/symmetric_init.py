@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from gradsleuth.analysis.depth import first_layers, suitable_init
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
@@ -8,7 +9,6 @@ from gradsleuth.rules.names import init_span, layer_names
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.weights import init_edits
 from gradsleuth.rules.rule import finding, rule
-from gradsleuth.rules.signal.depth import first_layers, suitable_init
 from gradsleuth.rules.subjects import harmed, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
