@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from gradsleuth.errors import UsageError
 from gradsleuth.launch.signals import relayed_to
@@ -17,6 +18,17 @@ POLL_S = 0.25
 HALT_GRACE_S = 3.0
 # These free shared memory once their clients are gone, and then end by themselves.
 _CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
+
+
+class Child(Protocol):
+    """As much of a `Popen` as it takes to follow a process."""
+
+    pid: int
+    returncode: int | None
+
+    def wait(self) -> int: ...
+
+    def kill(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,7 @@ def request_stop(folder: Path) -> None:
         (folder / STOP).touch()
 
 
-def kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
+def kill_with_descendants(child: Child) -> None:
     """A rank that waits in a collective never sees the request to stop, and has its own session."""
     import psutil
 
@@ -54,7 +66,7 @@ def kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
                 process.kill()
 
 
-def end_of(child: subprocess.Popen[bytes]) -> threading.Event:
+def end_of(child: Child) -> threading.Event:
     """A thread's wait returns the moment that the child ends, where a timed one would sleep on."""
     ended = threading.Event()
 

@@ -10,7 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import NoReturn
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+# All that would end us, and that only another process or a timer sends.
+_NAMES = (
+    *("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGABRT", "SIGUSR1", "SIGUSR2", "SIGALRM"),
+    *("SIGVTALRM", "SIGPROF", "SIGXCPU", "SIGPWR", "SIGPOLL", "SIGSTKFLT"),
+)
 # How long a signal to the whole process group may take to reach another member.
 GROUP_DELAY_S = 0.2
 
@@ -30,7 +34,13 @@ class _Bystander:
         if program is None:
             return None
         quiet = subprocess.DEVNULL
-        return subprocess.Popen([program], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+        return subprocess.Popen(
+            # It must leave no core dump of its own.
+            ["/bin/sh", "-c", 'ulimit -c 0; exec "$0"', program],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+        )
 
     def got(self, number: int) -> bool:
         if self._process is None:
@@ -48,11 +58,15 @@ class _Bystander:
             self._process.communicate()
 
 
+def numbered(*names: str) -> list[int]:
+    """Those of the signals that this system has."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
 @contextlib.contextmanager
 def handled(
-    names: Iterable[str], handler: Callable[[int, FrameType | None], None]
+    numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]
 ) -> Iterator[None]:
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     # Under `nohup` the script has inherited our indifference, and we keep ours.
     heeded = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
     previous = {number: signal.signal(number, handler) for number in heeded}
@@ -71,7 +85,9 @@ def relayed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
         if not bystander.got(number):
             child.send_signal(number)
 
-    with contextlib.closing(bystander), handled(_NAMES, relay):
+    first, last = numbered("SIGRTMIN", "SIGRTMAX") or (0, -1)
+    numbers = [*numbered(*_NAMES), *range(first, last + 1)]
+    with contextlib.closing(bystander), handled(numbers, relay):
         yield
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -15,18 +14,23 @@ from gradsleuth.analysis.folder import Traces
 from gradsleuth.analysis.run import Run
 from gradsleuth.launch.process import (
     HALT_GRACE_S,
-    POLL_S,
+    Child,
     end_of,
     kill_with_descendants,
     request_stop,
 )
-from gradsleuth.launch.signals import handled
+from gradsleuth.launch.signals import handled, numbered
 
+# A halted script waits for us to notice, and many take less than a second in all.
+POLL_S = 0.05
 # How long a script gets to write its trace once it has been asked to end.
 GRACE_S = 5.0
 
 # Says, of the runs as far as they have come, that the rest is not worth waiting for.
 GiveUp = Callable[[Sequence[Run]], bool]
+# Says, when the time for training is up, that it should go on. It is asked again this often.
+GoesOn = Callable[[Sequence[Run]], bool]
+ASK_EVERY_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Limits:
     # Seconds that the experiments may take once the script has ended.
     afterwards: float
     give_up: GiveUp | None = None
+    goes_on: GoesOn | None = None
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,12 @@ class Followed:
 def interruptions() -> Iterator[threading.Event]:
     """Turn Ctrl-C and its kin into a flag, so that the work so far can still be reported."""
     flag = threading.Event()
-    with handled(("SIGINT", "SIGTERM", "SIGHUP"), lambda *_: flag.set()):
+    with handled(numbered("SIGINT", "SIGTERM", "SIGHUP"), lambda *_: flag.set()):
         yield flag
 
 
 def follow(
-    child: subprocess.Popen[bytes],
+    child: Child,
     folder: Path,
     limits: Limits,
     interrupted: threading.Event,
@@ -87,6 +92,10 @@ def follow(
                 told, kill_at = True, min(kill_at, now + GRACE_S)
                 _signal_group(child, signal.SIGINT)
             elif now >= stop_at and not timed_out:
+                last = limits.deadline - limits.afterwards
+                if steps and now < last and limits.goes_on and limits.goes_on(traces.runs()):
+                    stop_at = min(now + ASK_EVERY_S, last)
+                    continue
                 timed_out, kill_at = True, now + (limits.afterwards if steps else 0) + GRACE_S
                 request_stop(folder)
         halted = not ended.is_set()
@@ -95,10 +104,10 @@ def follow(
     traces.read()
     halted = halted or any(run.progress.ending == "stop" for run in traces.runs())
     on_poll(steps)
-    return Followed(0 if halted else child.returncode, halted, timed_out and halted, abandoned)
+    return Followed(0 if halted else child.wait(), halted, timed_out and halted, abandoned)
 
 
-def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
+def _signal_group(child: Child, number: int) -> None:
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             child.kill()
@@ -106,7 +115,7 @@ def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
             os.killpg(child.pid, number)
 
 
-def _kill(child: subprocess.Popen[bytes]) -> None:
+def _kill(child: Child) -> None:
     if child.returncode is None:
         kill_with_descendants(child)
     # Those whose parent has ended are no longer its descendants.
