@@ -1,5 +1,6 @@
-"""Run a script in a shadow, with or without the kernel's guarantee."""
+"""Run a script in a shadow of each kind."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -8,16 +9,23 @@ from pathlib import Path
 
 import pytest
 
-from gradsleuth.sandbox import confine
-from gradsleuth.sandbox.environment import Access, environment
+from gradsleuth.launch.target import watched_environment
+from gradsleuth.sandbox import start
+from gradsleuth.sandbox.environment import Access
+from gradsleuth.sandbox.workspace import Workspace
+from gradsleuth.trace.plan import Plan, write_plan
 
-# In CI these tests fail instead: a green run must have tested the confinement.
+# On Linux these tests fail where the kernel refuses, unless that was declared to be expected.
 needs_kernel = pytest.mark.skipif(
-    confine.why_unconfined() is not None and not os.environ.get("CI"),
-    reason=str(confine.why_unconfined()),
+    sys.platform != "linux" or "GRADSLEUTH_TEST_UNCONFINED" in os.environ,
+    reason="needs Landlock, seccomp and mount namespaces",
 )
-with_and_without_kernel = pytest.mark.parametrize(
-    "confined", [pytest.param(True, marks=needs_kernel), False]
+OVERLAYS = [pytest.param(kind, marks=needs_kernel) for kind in ("overlay", "user overlay")]
+CONFINED = [*OVERLAYS, pytest.param("mirror", marks=needs_kernel)]
+every_kind = pytest.mark.parametrize("kind", [*CONFINED, "bare mirror"])
+# Root takes another way into an overlay than other users do. This makes it one of those.
+AS_USER = ["unshare", "--map-user=1000", "--map-group=1000"] * (
+    sys.platform == "linux" and os.geteuid() == 0
 )
 # Larger than what a shadow copies.
 BIG = b"x" * 300_000
@@ -40,26 +48,33 @@ def state(folder):
     }
 
 
-def run(shadow, *argv, confined, redirect=True, access=None, env=None):
-    """Return the standard output of `python *argv`, which must succeed."""
-    access = access or Access()
-    env = environment(shadow, access, {**os.environ, **(env or {})})
-    if redirect:
-        hook = f"""
-            from gradsleuth.sandbox.redirect import install
-            install({shadow.root!r}, {access.writable!r}, sockets={access.sockets},
-                    edited={shadow.edited!r})
-        """
-        write(shadow.root, {"hook/sitecustomize.py": hook})
-        paths = [os.path.join(shadow.root, "hook"), env.get("PYTHONPATH")]
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+class Sandboxed(Workspace):
+    """A workspace whose shadows are all of one kind."""
 
-    def start():
-        command = shadow.command([sys.executable, *map(str, argv)])
-        return subprocess.run(
-            command, cwd=shadow.cwd, env=env, capture_output=True, text=True, timeout=120
-        )
+    def __init__(self, cwd, kind):
+        super().__init__(str(cwd))
+        self.kind = kind
 
-    done = confine.call_confined(start, shadow.root, access) if confined else start()
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    def run(self, *argv, edits=None, patched=True, access=None, env=None):
+        """Return the standard output of `python *argv`, which must succeed."""
+        command, access = [sys.executable, *map(str, argv)], access or Access()
+        overlaid = "overlay" in self.kind
+        shadow = self.shadow = self.new_shadow(command, overlaid=overlaid, edits=edits)
+        env = self.environment(shadow, access, {**os.environ, **(env or {})})
+        command = tuple(shadow.command(command))
+        begin = start.Start(command, env, shadow, access, confined=self.kind != "bare mirror")
+        if patched:
+            plan = Plan(preludes=("gradsleuth.sandbox.inside:prelude",), sandbox=begin.sandbox)
+            write_plan(shadow.run, plan)
+            begin = dataclasses.replace(begin, env=watched_environment(shadow.run, env))
+        prefix = AS_USER if self.kind == "user overlay" else []
+        program = [*prefix, sys.executable, "-m", start.__name__, begin.save()]
+        done = subprocess.run(program, capture_output=True, text=True, timeout=200)
+        assert done.returncode == 0, done.stderr + str(shadow.notes(start.UNSTARTED))
+        assert shadow.notes("failed") == []
+        return done.stdout
+
+
+def run(cwd, kind, *argv, **how):
+    with Sandboxed(cwd, kind) as workspace:
+        return workspace.run(*argv, **how)

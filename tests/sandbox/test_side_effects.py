@@ -1,21 +1,22 @@
 import contextlib
+import os
 import socket
 import subprocess
 import sys
 import tempfile
 
 import pytest
-from sandboxed import BIG, needs_kernel, run, state, with_and_without_kernel, write
+from sandboxed import BIG, CONFINED, OVERLAYS, every_kind, needs_kernel, run, state, write
 
 from gradsleuth.sandbox import confine
-from gradsleuth.sandbox import shadow as shadows
 from gradsleuth.sandbox.environment import Access
 
 FILES = ["log.txt", "append.txt", "model.pt", "model.safetensors", "jit.pt", "copy.bin", "old.bin"]
-FILES += ["moved.bin", "mode.bin", "tree/deep/a.bin", "child.txt"]
+FILES += ["moved.bin", "mode.bin", "tree/deep/a.bin", "child.txt", "runs/last.pt"]
 
 PYTHON_WRITES = """
-    import glob, logging, os, pathlib, pickle, shutil, sqlite3, subprocess, sys, tempfile
+    import bz2, glob, logging, os, pathlib, pickle, shutil, sqlite3, subprocess, sys, tarfile
+    import tempfile
 
     for base in map(pathlib.Path, sys.argv[1:]):
         (base / "log.txt").write_text("new")
@@ -42,16 +43,30 @@ PYTHON_WRITES = """
         os.symlink((base / "atomic.bin").absolute(), base / "latest")
         assert (base / "latest").read_bytes() == b"atomic"
         sqlite3.connect(base / "runs.db").execute("create table runs (loss)")
+        sqlite3.connect(f"file:{base}/uri.db?mode=rwc", uri=True).execute("create table t (a)")
+        sqlite3.connect(f"file:{base}/uri.db?mode=ro", uri=True).execute("select * from t")
+        with tarfile.open(base / "a.tar", "w") as archive, bz2.open(base / "a.bz2", "w") as packed:
+            archive.add(base / "log.txt", "log")
+            packed.write(b"packed")
+        assert tarfile.open(base / "a.tar").getnames() == ["log"]
+        assert bz2.open(base / "a.bz2").read() == b"packed"
+        os.rename(base / "runs", base / "runs.old")
+        assert os.listdir(base / "runs.old") == ["last.pt"] and not (base / "runs").exists()
         child = f"open({str(base / 'child.txt')!r}, 'w').write('child')"
         subprocess.run([sys.executable, "-c", child], check=True)
         assert (base / "child.txt").read_text() == "child"
-    assert pickle.loads(pickle.dumps(open)) is open
+    assert all(pickle.loads(pickle.dumps(it)) is it for it in (open, os.rename, os.chmod))
+    pathlib.Path("made.sh").write_text("#!/bin/sh\\n")
+    os.chmod("made.sh", 0o755)
+    subprocess.run(["./made.sh"], check=True)
+    assert not os.path.exists(":memory:") and sqlite3.connect(":memory:")
     print("done")
 """
 
 TORCH_WRITES = """
     import pathlib, sys, torch
     from safetensors.torch import load_file, save_file
+    from tokenizers import Tokenizer, models
 
     for base in map(pathlib.Path, sys.argv[1:]):
         torch.save(torch.ones(2), base / "model.pt")
@@ -60,6 +75,8 @@ TORCH_WRITES = """
         assert load_file(base / "model.safetensors")["w"].sum() == 3
         torch.jit.save(torch.jit.script(torch.nn.Linear(4, 1)), base / "jit.pt")
         assert torch.jit.load(base / "jit.pt").weight.numel() == 4
+        Tokenizer(models.WordLevel({"a": 0}, "a")).save(str(base / "tokenizer.json"))
+        assert Tokenizer.from_file(str(base / "tokenizer.json")).get_vocab() == {"a": 0}
     print(sum(map(sum, torch.utils.data.DataLoader(range(5), num_workers=1))).item())
 """
 
@@ -73,17 +90,54 @@ def user(tmp_path):
     return tmp_path / "project", [".", ".hidden", tmp_path / "elsewhere", "../sibling", "link"]
 
 
-@with_and_without_kernel
-@pytest.mark.parametrize(
-    ("script", "output"), [(PYTHON_WRITES, "done\n"), (TORCH_WRITES, "10\n")], ids=["os", "torch"]
-)
-def test_writes_succeed_and_change_nothing_of_the_users(tmp_path, user, script, output, confined):
+@every_kind
+def test_writes_succeed_and_change_nothing_of_the_users(tmp_path, user, kind):
     project, folders = user
+    write(project, {"train.py": PYTHON_WRITES})
+    before = state(tmp_path)
+    assert run(project, kind, "train.py", *folders) == "done\n"
+    assert state(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "kind", [*CONFINED[1:], pytest.param("bare mirror", marks=pytest.mark.slow)]
+)
+def test_native_writes_and_workers_succeed_under_a_long_temporary_folder(
+    tmp_path, tmp_path_factory, user, kind, monkeypatch
+):
+    project, folders = user
+    write(project, {"train.py": TORCH_WRITES})
+    before = state(tmp_path)
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="t" * 55) as long:
+        monkeypatch.setattr(tempfile, "tempdir", long)
+        assert run(project, kind, "train.py", *folders, env={"TMPDIR": long}) == "10\n"
+        assert os.listdir(long) == []
+    assert state(tmp_path) == before
+
+
+@pytest.mark.parametrize("kind", OVERLAYS)
+def test_in_an_overlay_a_shell_has_the_real_paths_and_may_change_anything(tmp_path, user, kind):
+    project, folders = user
+    script = """
+        import os, pty, subprocess, sys
+        for base in map(os.path.abspath, sys.argv[1:]):
+            line = (
+                "echo new > $0/log.txt; echo new >> $0/append.txt; chmod 600 $0/mode.bin;"
+                "mv $0/runs $0/old; rm -r $0/tree; cat $0/log.txt; stat -c %a $0/mode.bin;"
+                "test -f $0/old/last.pt; test ! -e $0/tree; find $0/ -name '*.bin' -type l"
+            )
+            assert subprocess.check_output(["sh", "-ec", line, base]) == b"new\\n600\\n"
+        open(f"/dev/shm/{os.path.basename(os.path.dirname(os.getcwd()))}", "w").close()
+        assert pty.openpty() and not any(name[:2] in ("sd", "vd") for name in os.listdir("/dev"))
+        assert not os.getuid() or "CapEff:\\t0000000000000000" in open("/proc/self/status").read()
+        print(os.getcwd(), __file__, os.getuid() == os.stat(__file__).st_uid)
+    """
     write(project, {"train.py": script})
     before = state(tmp_path)
-    with shadows.create(str(project), ["train.py"]) as shadow:
-        assert run(shadow, "train.py", *folders, confined=confined) == output
+    seen = run(project, kind, "train.py", *folders, patched=False)
+    assert seen.split() == [str(project), f"{project}/train.py", "True"]
     assert state(tmp_path) == before
+    assert not os.path.exists(f"/dev/shm/{tmp_path.name}")
 
 
 def test_relative_and_absolute_paths_name_the_same_file(tmp_path):
@@ -96,8 +150,7 @@ def test_relative_and_absolute_paths_name_the_same_file(tmp_path):
         print(*(open(p).read() for p in ["{tmp_path}/a.txt", "../b.txt", "{tmp_path}/.deep/c.txt"]))
     """
     write(tmp_path, {"train.py": script, ".deep/c.txt": "old"})
-    with shadows.create(str(tmp_path), ["train.py"]) as shadow:
-        assert run(shadow, "train.py", confined=False) == "1 2 3\n"
+    assert run(tmp_path, "bare mirror", "train.py") == "1 2 3\n"
 
 
 @needs_kernel
@@ -115,8 +168,7 @@ def test_the_kernel_alone_stops_a_shell(tmp_path, user):
     """
     write(project, {"train.py": script})
     before = state(tmp_path)
-    with shadows.create(str(project), ["train.py"]) as shadow:
-        assert run(shadow, "train.py", *folders, confined=True, redirect=False) == "True\n"
+    assert run(project, "mirror", "train.py", *folders, patched=False) == "True\n"
     assert state(tmp_path) == before
 
 
@@ -133,21 +185,19 @@ def test_a_write_that_cannot_be_redirected_is_refused_without_the_kernel(tmp_pat
     """
     write(tmp_path, {"train.py": script, "big.bin": BIG})
     before = state(tmp_path)
-    with shadows.create(str(tmp_path), ["train.py"]) as shadow:
-        assert run(shadow, "train.py", confined=False).split() == ["refused"] * 2
+    assert run(tmp_path, "bare mirror", "train.py").split() == ["refused"] * 2
     assert state(tmp_path) == before
 
 
-@with_and_without_kernel
-def test_a_download_cache_is_written_in_place(tmp_path, confined):
+@every_kind
+def test_a_download_cache_is_written_in_place(tmp_path, kind):
     write(tmp_path, {"app/train.py": "open('../cache/model', 'w').write('new')", "cache/x": ""})
     access = Access(writable=(str(tmp_path / "cache"),))
-    with shadows.create(str(tmp_path / "app"), ["train.py"]) as shadow:
-        run(shadow, "train.py", confined=confined, access=access)
+    run(tmp_path / "app", kind, "train.py", access=access)
     assert (tmp_path / "cache/model").read_text() == "new"
 
 
-def connections(tmp_path, family, **how):
+def connections(tmp_path, family, kind, **how):
     """How many calls reach a listener of our own from a script in a shadow."""
     with socket.socket(family) as listener, tempfile.TemporaryDirectory() as short:
         listener.bind(("127.0.0.1", 0) if family == socket.AF_INET else f"{short}/socket")
@@ -155,35 +205,46 @@ def connections(tmp_path, family, **how):
         listener.setblocking(False)
         script = f"""
             import contextlib, socket
-            with contextlib.suppress(PermissionError):
+            with contextlib.suppress(PermissionError, ConnectionRefusedError):
                 socket.socket({int(family)}).connect({listener.getsockname()!r})
         """
         write(tmp_path, {"train.py": script})
-        with shadows.create(str(tmp_path), ["train.py"]) as shadow:
-            run(shadow, "train.py", **how)
+        run(tmp_path, kind, "train.py", **how)
         with contextlib.suppress(BlockingIOError):
             listener.accept()[0].close()
             return 1
         return 0
 
 
-@with_and_without_kernel
+@every_kind
 @pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
-def test_a_rerun_makes_no_connection_and_the_first_execution_does(tmp_path, family, confined):
-    assert connections(tmp_path, family, confined=confined) == 0
-    assert connections(tmp_path, family, confined=confined, access=Access(sockets=True)) == 1
+def test_a_rerun_makes_no_connection_and_the_first_execution_does(tmp_path, family, kind):
+    assert connections(tmp_path, family, kind) == 0
+    assert connections(tmp_path, family, kind, access=Access(sockets=True)) == 1
 
 
-@needs_kernel
-def test_the_kernel_alone_stops_a_connection(tmp_path):
-    assert connections(tmp_path, socket.AF_INET, confined=True, redirect=False) == 0
+@pytest.mark.parametrize("kind", CONFINED)
+def test_the_kernel_alone_stops_a_connection(tmp_path, kind):
+    assert connections(tmp_path, socket.AF_INET, kind, patched=False) == 0
+
+
+@pytest.mark.parametrize("kind", OVERLAYS)
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
+def test_a_network_of_its_own_reaches_only_the_script(tmp_path, kind, family):
+    access = Access(sockets=True, own_network=True)
+    assert connections(tmp_path, family, kind, patched=False, access=access) == 0
+    script = """
+        import socket
+        server = socket.create_server(("", 0))
+        socket.create_connection((socket.gethostname(), server.getsockname()[1]))
+    """
+    write(tmp_path, {"ranks.py": script})
+    run(tmp_path, kind, "ranks.py", access=access)
 
 
 @needs_kernel
 def test_our_own_process_stays_free(tmp_path):
-    (tmp_path / "shadow").mkdir()
-    with pytest.raises(PermissionError):
-        confine.call_confined((tmp_path / "a").mkdir, str(tmp_path / "shadow"), Access())
+    assert confine.why_unconfined.__wrapped__() is None
     subprocess.run(["mkdir", tmp_path / "a"], check=True)
     socket.socket().close()
 

@@ -1,34 +1,48 @@
 """What the commands that execute a script in a shadow have in common."""
 
 import argparse
+import os
 import sys
 
 from gradsleuth.cli.parser import target_of
 from gradsleuth.config import Config
 from gradsleuth.errors import UsageError
+from gradsleuth.launch.target import command_for
 from gradsleuth.rerun.execution import Executor
 from gradsleuth.rerun.progress import Progress
 from gradsleuth.sandbox.confine import why_unconfined
+from gradsleuth.sandbox.daemons import daemon_in
 
 
 def executor_for(arguments: argparse.Namespace, config: Config) -> Executor:
-    """Where the system cannot confine the script, this asks first."""
-    reason = why_unconfined()
-    executor = Executor(
-        target_of(arguments),
+    """Where the script cannot be confined, this asks first."""
+    target, reason = target_of(arguments), why_unconfined()
+    daemon = daemon_in(command_for(target), os.getcwd(), os.environ)
+    warnings = []
+    if daemon is not None:
+        warnings.append(
+            f"{daemon} hands work to processes that gradsleuth cannot confine. They would change "
+            "your files and publish for real, once for each execution. It is safer to start "
+            "gradsleuth inside the job, in front of the script."
+        )
+    if reason is not None:
+        warnings.append(
+            f"the script cannot be confined here: {reason}. It would run in a shadow directory "
+            "with Python's writes redirected, but native code and subprocesses could still change "
+            "your files and use the network."
+        )
+    if warnings and not arguments.allow_unconfined:
+        _ask(" Also, ".join(warnings))
+    return Executor(
+        target,
         config,
         steps=arguments.steps,
         budget=arguments.budget,
         confined=reason is None,
         progress=Progress(sys.stderr),
+        network=arguments.network,
+        may_queue=arguments.allow_unconfined or daemon is not None,
     )
-    if reason is not None and not arguments.allow_unconfined:
-        _ask(
-            f"the script cannot be confined here: {reason}. It would run in a shadow directory "
-            "with Python's writes redirected, but native code and subprocesses could still change "
-            "your files and use the network."
-        )
-    return executor
 
 
 def _ask(warning: str) -> None:

@@ -88,8 +88,17 @@ def _add_confinement(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-unconfined",
         action="store_true",
-        help="do not ask first on a system that cannot confine the script",
+        help="do not ask first where the script cannot be confined",
     )
+    network = parser.add_mutually_exclusive_group()
+    for option, reach, purpose in [
+        ("--offline", "none", "give no execution the network, not even to download"),
+        ("--allow-network", "all", "give every execution the network, and let it publish"),
+    ]:
+        network.add_argument(
+            option, dest="network", action="store_const", const=reach, help=purpose
+        )
+    parser.set_defaults(network="downloads")
 
 
 def target_of(arguments: argparse.Namespace) -> list[str]:

@@ -29,6 +29,8 @@ class Result:
     root: str = ""
     # Only `diagnose` makes one.
     checklist: tuple[Item, ...] = ()
+    # What a throwaway execution was kept from publishing.
+    held_back: tuple[str, ...] = ()
     # What `fix` did, as it goes into the JSON.
     fix: Mapping[str, object] | None = None
 

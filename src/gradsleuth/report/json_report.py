@@ -28,6 +28,8 @@ def render_json(result: Result) -> str:
     }
     if result.checklist:
         document["checklist"] = [asdict(item) for item in result.checklist]
+    if result.held_back:
+        document["held_back"] = result.held_back
     if result.fix is not None:
         document["fix"] = result.fix
     return json.dumps(_strict(document), indent=2, allow_nan=False) + "\n"

@@ -119,6 +119,11 @@ class Terminal:
             yield ""
             yield from table([(name, c.outcome, c.reason) for name, c in result.checks.items()])
         yield ""
+        if result.held_back:
+            held = (
+                f"Held back: {'; '.join(result.held_back)}. --allow-network lets a script publish."
+            )
+            yield Text.assemble(("gradsleuth: ", "bold"), printable(held))
         for problem in result.problems:
             yield Text.assemble(("gradsleuth: ", "bold"), printable(problem))
         modest = result.final and result.final[1].modest and not result.reaches("warning")

@@ -1,17 +1,16 @@
 """Executes the user's command in a fresh shadow, and judges what it did."""
 
 import contextlib
+import errno
+import math
 import os
-import shutil
 import stat
-import subprocess
-import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -22,15 +21,20 @@ from gradsleuth.errors import UsageError
 from gradsleuth.judge.result import Result
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
-from gradsleuth.rerun.follow import Followed, GiveUp, Limits, follow, interruptions
+from gradsleuth.rerun.capacity import Usage
+from gradsleuth.rerun.follow import Followed, GiveUp, GoesOn, Limits, follow, interruptions
 from gradsleuth.rerun.progress import Progress
-from gradsleuth.sandbox import confine
-from gradsleuth.sandbox import shadow as shadows
-from gradsleuth.sandbox.environment import Access, environment, first_access
+from gradsleuth.sandbox import caches
+from gradsleuth.sandbox.environment import RANKS, Access
+from gradsleuth.sandbox.programs import HELD_BACK, PUBLISHERS, QUEUES
+from gradsleuth.sandbox.shadow import Shadow, ShadowError
+from gradsleuth.sandbox.start import STREAMS, UNSTARTED, Start, cold
+from gradsleuth.sandbox.workspace import Workspace
 from gradsleuth.store import saved
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
-from gradsleuth.trace.plan import Intervention, Plan, Sandbox, write_plan
+from gradsleuth.trace.plan import Intervention, Plan, write_plan
+from gradsleuth.trace.ranks import rank_label
 from gradsleuth.trace.remedies import ProcessGroup, TrainingBegan, TrainingEnded
 
 # The first execution's training and its experiments get these shares of the budget. The rest
@@ -41,13 +45,18 @@ EXPERIMENT_SHARE = 0.2
 TAIL_BYTES = 16 * 1024
 
 _PRELUDES = (
-    "gradsleuth.sandbox.redirect:prelude",
+    "gradsleuth.sandbox.inside:prelude",
     "gradsleuth.rerun.inside.seeds:prelude",
     "gradsleuth.rerun.inside.eager:prelude",
 )
 _FINAL_SCORER = "gradsleuth.rerun.inside.final_score:FinalScorer"
 _INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
+# How an overlay refuses another user's folder, and a file system that it cannot cover.
+_OVERLAY_REFUSALS = (os.strerror(errno.EOVERFLOW), os.strerror(errno.EROFS))
+
+# "downloads" lets the first execution read from the network, and none publish.
+Network = Literal["none", "downloads", "all"]
 
 
 @dataclass(frozen=True)
@@ -55,11 +64,13 @@ class Change:
     """What sets an execution apart from the script as it is."""
 
     description: str = ""
-    # The new bytes of each edited file, by the user's path.
-    edits: Mapping[str, bytes] = field(default_factory=dict)
+    # The new bytes of each edited file, by the user's path. None removes it.
+    edits: Mapping[str, bytes | None] = field(default_factory=dict)
     intervention: Intervention | None = None
     # The edits as a report shows them.
     diff: str | None = None
+    # Added to the end of the command.
+    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,18 +114,22 @@ class Executor:
         budget: float,
         confined: bool,
         progress: Progress | None = None,
+        network: Network = "downloads",
+        may_queue: bool = False,
     ) -> None:
         self.config, self.steps, self.budget = config, steps, budget
         self.progress = progress or Progress()
         self.interrupted = threading.Event()
         # How many executions may run side by side.
         self.workers = 1
-        self._turn = threading.Lock()
+        self._running, self._slots = 0, threading.Condition()
+        self._turns: dict[object, threading.Lock] = {}
+        self._network, self._may_queue = network, may_queue
         self._target, self._command, self._confined = tuple(target), command_for(target), confined
         self._started = time.monotonic()
         self._first: Execution | None = None
         self._done: dict[object, Execution] = {}
-        self._downloads: dict[str, str] = {}
+        self._has_ranks = False
         self._input_start = _input_position()
         self._cleanup = contextlib.ExitStack()
 
@@ -122,6 +137,14 @@ class Executor:
         self._started = time.monotonic()
         if threading.current_thread() is threading.main_thread():
             self.interrupted = self._cleanup.enter_context(interruptions())
+        try:
+            self._workspace = self._cleanup.enter_context(Workspace(os.getcwd()))
+            self._overlaid = self._workspace.why_no_overlay(confined=self._confined) is None
+            self._workspace.stand_in_for(() if self._network == "all" else PUBLISHERS)
+            self._workspace.stand_in_for(() if self._may_queue else QUEUES)
+        except (OSError, ShadowError) as error:
+            self._cleanup.close()
+            raise UsageError(f"cannot make a shadow directory: {error}") from None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -133,7 +156,7 @@ class Executor:
         return self._started + self.budget - time.monotonic()
 
     def can_afford(self, executions: int = 1) -> bool:
-        needed = executions * self._first.seconds if self._first else 0.0
+        needed = math.ceil(executions / self.workers) * self._first.seconds if self._first else 0.0
         return not self.interrupted.is_set() and self.seconds_left > needed
 
     @property
@@ -152,18 +175,17 @@ class Executor:
         echo: bool = False,
         steps: int | None = None,
         give_up: GiveUp | None = None,
+        goes_on: GoesOn | None = None,
     ) -> Execution:
-        """With `echo`, the script's output is passed on as well as kept."""
-        change, first = change or Change(), self._first
-        steps = steps or (first.result.steps if first and first.halted else self.steps)
+        """With `echo`, the script's output is passed on as well as kept. Any thread may call it."""
+        change = change or Change()
         edits = frozenset(change.edits.items())
-        key = (edits, change.intervention, seed, experiments, deep_steps, steps)
-        if key in self._done:
-            return self._done[key]
-        with self._turn, contextlib.ExitStack() as scope:
-            began = time.monotonic()
-            shadow = scope.enter_context(self._shadow(change))
-            access = self._access(shadow)
+        request = (edits, change.arguments, change.intervention, seed, experiments, deep_steps)
+        with self._turns.setdefault((*request, steps), threading.Lock()), self._slot():
+            first = self._first
+            steps = steps or (first.result.steps if first and first.halted else self.steps)
+            if (key := (*request, steps)) in self._done:
+                return self._done[key]
             observers = (_FINAL_SCORER, *[_EXPERIMENTER] * experiments)
             plan = Plan(
                 steps=steps,
@@ -172,19 +194,55 @@ class Executor:
                 preludes=_PRELUDES,
                 observers=(*[_INTERVENER] * bool(change.intervention), *observers),
                 experiment_seconds=EXPERIMENT_SHARE * self.budget if experiments else 0.0,
-                sandbox=Sandbox(shadow.root, access.writable, access.sockets, shadow.edited),
                 seed=seed,
                 intervention=change.intervention,
             )
-            ending = self._run(shadow, access, plan, change.description, echo, give_up)
-            execution = self._collect(change, seed, shadow, ending, time.monotonic() - began)
-            if first is None:
-                self._first, self._downloads = execution, shadow.downloads(_began(execution))
-                if self._downloads:  # Later shadows link to them.
-                    self._cleanup.push(scope.pop_all())
-        if not execution.abandoned:
-            self._done[key] = execution
-        return execution
+            deadline = self._started + self.budget
+            limits = Limits(
+                deadline, self._time_to_train, plan.experiment_seconds, give_up, goes_on
+            )
+            execution = self._in_new_shadow(change, plan, limits, echo)
+            if not execution.abandoned:
+                self._done[key] = execution
+            return execution
+
+    @contextlib.contextmanager
+    def _slot(self) -> Iterator[None]:
+        with self._slots:
+            self._slots.wait_for(lambda: self._running < self.workers)
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._slots:
+                self._running -= 1
+                self._slots.notify_all()
+
+    def _in_new_shadow(self, change: Change, plan: Plan, limits: Limits, echo: bool) -> Execution:
+        usage = Usage() if self._first is None else None
+        start = self._start(change)
+        with start.shadow as shadow:
+            write_plan(shadow.run, replace(plan, sandbox=start.sandbox))
+            ending, seconds = self._run(start, limits, change.description, echo, usage)
+            execution = self._collect(change, plan.seed, shadow, ending, seconds)
+            if usage is None:
+                return execution
+            refused = any(words in execution.last_error for words in _OVERLAY_REFUSALS)
+            if not (shadow.overlaid and execution.result.status and refused):
+                self._learn_from(execution, shadow, usage)
+                return execution
+        self.progress.say("the overlay could not take a write, so the script starts again without")
+        self._overlaid = False
+        return self._in_new_shadow(change, plan, limits, echo)
+
+    def _learn_from(self, first: Execution, shadow: Shadow, usage: Usage) -> None:
+        caches.keep_downloads(shadow, os.environ, _began(first), self._workspace.downloads)
+        launched = set(shadow.notes(RANKS)) - {rank_label(os.environ)}
+        self._has_ranks = bool(launched) or any(run.all(ProcessGroup) for run in first.result.runs)
+        self._first = first
+        # Two jobs would ask for the same port, and two readers would share the input's position.
+        if not self._has_ranks and self._input_start is None:
+            self.workers = usage.workers()
 
     def _time_to_train(self, start_up: float) -> float:
         """A script that is slow to start trains for less, to leave time for a re-run."""
@@ -193,90 +251,85 @@ class Executor:
         spare = self.seconds_left - EXPERIMENT_SHARE * self.budget - start_up
         return min(max(spare / 2, MIN_TRAINING_SHARE * self.budget), TRAINING_SHARE * self.budget)
 
-    def _shadow(self, change: Change) -> shadows.Shadow:
-        try:
-            return shadows.create(
-                os.getcwd(), self._command, edits=change.edits, downloads=self._downloads
-            )
-        except shadows.ShadowError as error:
-            raise UsageError(str(error)) from None
+    def _access(self) -> Access:
+        is_first = self._first is None
+        if self._network == "none":
+            own = self._overlaid and (is_first or self._has_ranks)
+            return Access(sockets=own, own_network=own)
+        is_open = self._network == "all"
+        return Access(
+            sockets=is_first or is_open or self._has_ranks,
+            downloads=is_first or is_open,
+            writable=caches.written_in_place(self._workspace.cwd, os.environ) if is_first else (),
+            publishes=is_open,
+        )
 
-    def _access(self, shadow: shadows.Shadow) -> Access:
-        if self._first is None:
-            return first_access(shadow, os.environ)
-        return Access(sockets=any(run.all(ProcessGroup) for run in self._first.result.runs))
+    def _start(self, change: Change) -> Start:
+        command, access = [*self._command, *change.arguments], self._access()
+        try:
+            shadow = self._workspace.new_shadow(
+                command, overlaid=self._overlaid, edits=change.edits
+            )
+        except ShadowError as error:
+            raise UsageError(str(error)) from None
+        env = watched_environment(
+            shadow.run, self._workspace.environment(shadow, access, os.environ)
+        )
+        # Compiled code is looked into by running it eagerly.
+        env |= {"TORCHDYNAMO_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
+        has_input = self._first is None or self._input_start is not None
+        return Start(tuple(shadow.command(command)), env, shadow, access, self._confined, has_input)
 
     def _run(
-        self,
-        shadow: shadows.Shadow,
-        access: Access,
-        plan: Plan,
-        label: str,
-        echo: bool,
-        give_up: GiveUp | None,
-    ) -> Followed:
-        (folder := Path(shadow.root, "run")).mkdir()
-        write_plan(folder, plan)
-        env = watched_environment(folder, environment(shadow, access, os.environ))
-        env |= {"PYTHONUNBUFFERED": "1"}
+        self, start: Start, limits: Limits, label: str, echo: bool, usage: Usage | None
+    ) -> tuple[Followed, float]:
+        shadow = start.shadow
         if self._input_start is not None:
             os.lseek(0, self._input_start, os.SEEK_SET)
-        has_input = self._first is None or self._input_start is not None
         with contextlib.ExitStack() as files:
-            names = ("stdout", "stderr")
-            sinks = [files.enter_context((folder / name).open("ab")) for name in names]
-            readers = {name: files.enter_context((folder / name).open("rb")) for name in names}
-
-            def start() -> subprocess.Popen[bytes]:
-                return subprocess.Popen(
-                    shadow.command(self._command),
-                    cwd=shadow.cwd,
-                    env=env,
-                    stdin=None if has_input else subprocess.DEVNULL,
-                    stdout=sinks[0],
-                    stderr=sinks[1],
-                    start_new_session=True,
-                )
+            readers = {
+                name: files.enter_context((shadow.run / name).open("w+b")) for name in STREAMS
+            }
+            try:
+                child = cold(start)
+            except OSError as error:
+                raise UsageError(f"cannot run {self._command[0]}: {error.strerror}") from None
+            began = time.monotonic()
 
             def on_poll(steps: int) -> None:
                 for name, reader in readers.items() if echo else ():
                     self.progress.pass_on(shadow.user_bytes(reader.read()), name)
                 text = f"{label or 'the script as it is'}: step {steps:,}"
                 self.progress.bar(1 - self.seconds_left / self.budget, text)
+                if usage is not None:
+                    usage.sample(child.pid)
 
-            try:
-                child = (
-                    confine.call_confined(start, shadow.root, access) if self._confined else start()
-                )
-            except OSError as error:
-                raise UsageError(f"cannot run {self._command[0]}: {error.strerror}") from None
-            limits = Limits(
-                self._started + self.budget, self._time_to_train, plan.experiment_seconds, give_up
-            )
-            return follow(child, folder, limits, self.interrupted, on_poll)
+            ending = follow(child, shadow.run, limits, self.interrupted, on_poll)
+        if reasons := shadow.notes(UNSTARTED):
+            raise UsageError(f"cannot run {self._command[0]}: {reasons[0]}")
+        return ending, time.monotonic() - began
 
     def _collect(
-        self, change: Change, seed: int, shadow: shadows.Shadow, ending: Followed, seconds: float
+        self, change: Change, seed: int, shadow: Shadow, ending: Followed, seconds: float
     ) -> Execution:
-        source = Path(shadow.root, "run")
-        folder = Path(tempfile.mkdtemp(prefix="gradsleuth-"))
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        source, folder = shadow.run, Path(self._workspace.new_folder())
         for trace in source.glob(f"*{SUFFIX}"):
             _copy_trace(trace, folder / trace.name, shadow)
         traces = Traces(folder)
         traces.read()
         manifest = saved.Manifest(
-            command=self._target,
+            command=(*self._target, *change.arguments),
             root=shadow.origin,
             started=time.time() - seconds,
             status=ending.status,
+            held_back=tuple(shadow.notes(HELD_BACK)),
         )
         if not any(run.steps for run in traces.runs()):
             why = why_no_training(source, self._command, ending.status)
             late = "The budget ran out before the first weight update: give it more with --budget."
             manifest = replace(manifest, problems=(late if ending.timed_out else why,))
         saved.write_manifest(folder, manifest)
-        stdout, stderr = (_tail(source / name, shadow) for name in ("stdout", "stderr"))
+        stdout, stderr = (_tail(source / name, shadow) for name in STREAMS)
         result = saved.result_of(traces, manifest, self.config)
         cut_off = ending.timed_out or self.interrupted.is_set()
         ends = [record.time for run in result.runs for record in run.all(TrainingEnded)]
@@ -308,15 +361,15 @@ def _began(execution: Execution) -> float:
     return min(times, default=time.time())
 
 
-def _tail(path: Path, shadow: shadows.Shadow) -> str:
+def _tail(path: Path, shadow: Shadow) -> str:
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
         return shadow.user_bytes(file.read()).decode(errors="replace")
 
 
-def _copy_trace(source: Path, destination: Path, shadow: shadows.Shadow) -> None:
+def _copy_trace(source: Path, destination: Path, shadow: Shadow) -> None:
     """Copy a trace, with the user's paths in place of the shadow's."""
-    records, mark = [], os.fsencode(os.path.basename(shadow.root))
+    records, mark = [], os.fsencode(os.path.basename(os.path.dirname(shadow.root)))
     with contextlib.suppress(TraceError):  # A process that we killed may have been writing.
         for record in Reader(source).read():
             named = mark in msgspec.msgpack.encode(record)

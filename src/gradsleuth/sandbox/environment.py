@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gradsleuth.sandbox.mirror import is_within
+from gradsleuth.sandbox import caches
 from gradsleuth.sandbox.shadow import Shadow
 
 _TRACKERS_OFF = {
@@ -12,8 +12,10 @@ _TRACKERS_OFF = {
     "COMET_MODE": "DISABLED",
     "COMET_START_ONLINE": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "NEPTUNE_MODE": "debug",
     "SWANLAB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
     "WANDB_MODE": "disabled",
 }
 # Without these, a refused connection is retried for minutes before the cache is read.
@@ -27,6 +29,9 @@ _BUILD_CACHES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
 )
+# In a shadow's `run` folder: the rank of each Python that ran.
+RANKS = "ranks"
+TEMPORARY = ("TMPDIR", "TEMP", "TMP")
 
 
 @dataclass(frozen=True)
@@ -34,53 +39,33 @@ class Access:
     """What an execution may use besides its shadow."""
 
     sockets: bool = False
-    # Whether it is the first execution, which may fetch data and models.
+    # Whether it may fetch data and models.
     downloads: bool = False
     writable: tuple[str, ...] = ()
-
-
-def first_access(shadow: Shadow, env: Mapping[str, str]) -> Access:
-    """The network, and those download caches that do not hold the user's project."""
-    caches = [
-        cache
-        for cache in _download_caches(shadow, env).values()
-        if os.path.isdir(cache) and not is_within(shadow.origin, cache)
-    ]
-    return Access(sockets=True, downloads=True, writable=tuple(caches))
-
-
-def _download_caches(shadow: Shadow, env: Mapping[str, str]) -> dict[str, str]:
-    home = env.get("HOME") or os.path.expanduser("~")
-    cache = env.get("XDG_CACHE_HOME") or os.path.join(home, ".cache")
-    defaults = {
-        "HF_HOME": os.path.join(cache, "huggingface"),
-        "HF_HUB_CACHE": "",
-        "HF_DATASETS_CACHE": "",
-        "KAGGLEHUB_CACHE": os.path.join(cache, "kagglehub"),
-        "SCIKIT_LEARN_DATA": os.path.join(home, "scikit_learn_data"),
-        "TORCH_HOME": os.path.join(cache, "torch"),
-    }
-    return {
-        name: os.path.realpath(os.path.join(shadow.origin, os.path.expanduser(path)))
-        for name, default in defaults.items()
-        if (path := env.get(name) or default)
-    }
+    publishes: bool = False
+    # Its sockets reach only its own processes. This needs an overlay.
+    own_network: bool = False
 
 
 def environment(shadow: Shadow, access: Access, base: Mapping[str, str]) -> dict[str, str]:
     """`base`, changed for an execution in `shadow`."""
-    env = {**base, **_TRACKERS_OFF, **({} if access.downloads else _OFFLINE)}
-    env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), shadow.tmp)
-    env |= {name: os.path.join(shadow.tmp, name.lower()) for name in _BUILD_CACHES}
-    env["MLFLOW_TRACKING_URI"] = f"sqlite:///{os.path.join(shadow.tmp, 'mlflow.db')}"
-    env["PWD"] = shadow.cwd
-    env["PYTHONDONTWRITEBYTECODE"] = "1"
+    env = {**base, "PWD": shadow.cwd, "PYTHONDONTWRITEBYTECODE": "1"}
+    env |= {} if access.publishes else _TRACKERS_OFF
+    env |= {} if access.downloads else _OFFLINE
     # The order of a set of class names must be the same in executions that are compared.
     if env.get("PYTHONHASHSEED", "random") == "random":
         env["PYTHONHASHSEED"] = "0"
     # A script that ends in plt.show() must not wait for someone to close a window.
     env["MPLBACKEND"] = "Agg"
-    hub = _download_caches(shadow, base)["HF_HOME"]
-    if not os.path.exists(hub):  # The Hub's client downloads from native code.
-        env["HF_HOME"] = shadow.mirror.claim(hub)
+    if access.own_network:
+        env |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
+    if not shadow.overlaid:
+        env |= dict.fromkeys(TEMPORARY, shadow.tmp)
+        env |= {name: os.path.join(shadow.tmp, name.lower()) for name in _BUILD_CACHES}
+        # The Hub's client downloads from native code, and tokenizers read from there.
+        for name, folder in caches.folders(shadow.origin, base).items():
+            in_place = folder in caches.written_in_place(shadow.origin, base)
+            if name.startswith(("HF_", "HUGGINGFACE_")) and not in_place:
+                env[name] = shadow.mirror.claim(folder)
+                env["HF_XET_CACHE"] = os.path.join(shadow.tmp, "xet")
     return env

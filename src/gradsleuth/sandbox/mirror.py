@@ -36,6 +36,9 @@ class Mirror:
     """The image under `root`. Paths in `direct`, and the rest of `root`, are used as they are."""
 
     def __init__(self, root: str, direct: Iterable[str] = ()) -> None:
+        self.move(root, direct)
+
+    def move(self, root: str, direct: Iterable[str]) -> None:
         self.root = root
         self.image = os.path.join(root, "fs")
         self.direct = (root, *direct)
@@ -178,11 +181,12 @@ class Mirror:
             os.close(handle)
 
 
-def copy_file(source: str, destination: str) -> None:
+def copy_file(source: str, destination: str, mode: int | None = None) -> None:
     """Copy a file with its mode and times."""
     status = os.stat(source)
     # The mode is given at creation because a confined process cannot change one.
-    handle = os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777)
+    mode = status.st_mode if mode is None else mode
+    handle = os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777)
     with open(handle, "wb") as copy, open(source, "rb") as file:
         shutil.copyfileobj(file, copy)
     os.utime(destination, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -4,12 +4,13 @@ import contextlib
 import os
 import shutil
 import stat
-import tempfile
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
+from gradsleuth.sandbox import overlay
 from gradsleuth.sandbox.mirror import Mirror, copy_file, is_within
 
 # Small files are copied, so that programs which we cannot redirect can still write to them.
@@ -19,6 +20,9 @@ _MAX_TOTAL_BYTES = 16 * 1024 * 1024
 _MAX_ENTRIES = 2000
 _NEVER_OPENED = {"__pycache__", "node_modules", "site-packages"}
 
+# The new bytes of each file by the user's path, or None for one that is removed.
+Edits = Mapping[str, bytes | None]
+
 
 class ShadowError(Exception):
     """The shadow directory could not be made."""
@@ -26,12 +30,15 @@ class ShadowError(Exception):
 
 @dataclass(frozen=True)
 class Shadow:
-    """An image of the user's files, in which the script can write freely."""
+    """Takes the script's writes, through an overlay or else as a mirror of the user's files."""
 
     root: str
-    # The user's working directory, and the files that were replaced by edited ones.
+    # The user's working directory.
     origin: str
-    edited: tuple[str, ...] = ()
+    overlaid: bool = False
+    edits: Edits = field(default_factory=dict)
+    # A mirror's root, with what an earlier execution fetched.
+    downloads: str = ""
 
     @property
     def mirror(self) -> Mirror:
@@ -39,11 +46,16 @@ class Shadow:
 
     @property
     def cwd(self) -> str:
-        return self.mirror.inside(self.origin)
+        return self.origin if self.overlaid else self.mirror.inside(self.origin)
 
     @property
     def tmp(self) -> str:
         return os.path.join(self.root, "tmp")
+
+    @property
+    def run(self) -> Path:
+        """Where the script's processes leave word for ours."""
+        return Path(self.root, "run")
 
     def user_path(self, path: str) -> str:
         """The user's own name for a path that the script saw."""
@@ -58,38 +70,42 @@ class Shadow:
 
     def command(self, argv: Sequence[str]) -> list[str]:
         """`argv`, with scripts that are named by an absolute path taken from the shadow."""
-        scripts = scripts_in(argv, self.origin)
+        scripts = {} if self.overlaid else scripts_in(argv, self.origin)
         return [
             self.mirror.inside(scripts[word]) if word in scripts and os.path.isabs(word) else word
             for word in argv
         ]
 
-    def downloads(self, before: float) -> dict[str, str]:
-        """The files that the script fetched, by the user's path, for a later shadow to start with.
+    def written(self) -> Iterator[tuple[str, str]]:
+        """What the script may have written, each with the user's path for it."""
+        tops = overlay.written(self.root) if self.overlaid else [(self.mirror.image, "")]
+        for top, place in tops:
+            for entry in files_below(top):
+                path = os.path.join(place, os.path.relpath(entry, top)) if place else ""
+                if self.overlaid:
+                    # A device stands for a file that was removed.
+                    if os.path.islink(entry) or os.path.isfile(entry) or os.path.isdir(entry):
+                        yield entry, path
+                elif not self.mirror.original(entry):
+                    yield entry, self.user_path(entry)
 
-        They are the new files that it finished between its first connection and the time `before`,
-        when training began. A checkpoint comes later, and so is never resumed from.
-        """
-        try:
-            connected = os.stat(os.path.join(self.root, "connected")).st_ctime
-        except FileNotFoundError:
-            return {}
-        found = {}
-        for folder, _, names in os.walk(self.mirror.image):
-            for entry in (os.path.join(folder, name) for name in names):
-                path = self.user_path(entry)
-                if connected <= os.lstat(entry).st_ctime < before and not os.path.lexists(path):
-                    found[path] = entry
-        return found
+    def notes(self, name: str) -> list[str]:
+        """The distinct lines that the script's processes left under this name."""
+        path = self.run / name
+        return sorted(set(path.read_text(errors="replace").splitlines())) if path.exists() else []
+
+    def keep(self, entry: str, path: str, kept: Mirror) -> str:
+        """Move something that was written to `kept`, and return its place there."""
+        os.makedirs(os.path.dirname(place := kept.inside(path)), exist_ok=True)
+        with contextlib.suppress(OSError):
+            if os.path.islink(entry):
+                os.symlink(self.user_path(os.readlink(entry)), place)
+            else:
+                os.replace(entry, place)
+        return place
 
     def remove(self) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)
-        if os.path.exists(self.root):  # The script left a folder read-only.
-            for folder, names, _ in os.walk(self.root):
-                for child in (os.path.join(folder, name) for name in names):
-                    if not os.path.islink(child):
-                        os.chmod(child, stat.S_IRWXU)
-            shutil.rmtree(self.root, ignore_errors=True)
+        remove_tree(self.root)
 
     def __enter__(self) -> Self:
         return self
@@ -105,19 +121,43 @@ def scripts_in(argv: Sequence[str], cwd: str) -> dict[str, str]:
     return {word: os.path.realpath(path) for word, path in paths.items() if os.path.isfile(path)}
 
 
+def files_below(top: str) -> Iterator[str]:
+    """Files, links and empty folders. Links are not followed."""
+    with contextlib.suppress(OSError), os.scandir(top) as listing:
+        for entry in list(listing):
+            below = list(files_below(entry.path)) if entry.is_dir(follow_symlinks=False) else []
+            yield from below or [entry.path]
+
+
+def remove_tree(root: str) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    if os.path.exists(root):  # The script or the overlay left a folder read-only.
+        for folder, names, _ in os.walk(root):
+            for child in (os.path.join(folder, name) for name in names):
+                if not os.path.islink(child):
+                    with contextlib.suppress(OSError):
+                        os.chmod(child, stat.S_IRWXU)
+        shutil.rmtree(root, ignore_errors=True)
+
+
 def create(
+    root: str,
     cwd: str,
     argv: Sequence[str] = (),
     *,
-    edits: Mapping[str, bytes] | None = None,
-    downloads: Mapping[str, str] | None = None,
+    overlaid: bool = False,
+    edits: Edits | None = None,
+    downloads: str = "",
 ) -> Shadow:
-    """Make a shadow for running `argv` in `cwd`. `edits` gives new contents by the user's path."""
+    """Make a shadow at `root`, for running `argv` in `cwd`."""
     cwd = os.path.realpath(cwd)
-    edits = {os.path.realpath(os.path.join(cwd, path)): new for path, new in (edits or {}).items()}
-    shadow = Shadow(os.path.realpath(tempfile.mkdtemp(prefix="gradsleuth-")), cwd, tuple(edits))
+    edits = {_edited_path(cwd, path, new): new for path, new in (edits or {}).items()}
+    shadow = Shadow(root, cwd, overlaid, edits, downloads)
     try:
-        _populate(shadow, argv, edits, downloads or {})
+        os.makedirs(shadow.run)
+        os.mkdir(shadow.tmp)
+        if not overlaid:
+            _populate(shadow, argv)
     except BaseException as error:
         shadow.remove()
         if isinstance(error, OSError):
@@ -126,11 +166,38 @@ def create(
     return shadow
 
 
-def _populate(
-    shadow: Shadow, argv: Sequence[str], edits: Mapping[str, bytes], downloads: Mapping[str, str]
-) -> None:
+def _edited_path(cwd: str, path: str, new: bytes | None) -> str:
+    """An edit goes through a link, and a removal takes the link itself."""
+    folder, name = os.path.split(path := os.path.join(cwd, path))
+    return os.path.join(os.path.realpath(folder), name) if new is None else os.path.realpath(path)
+
+
+def write_edits(shadow: Shadow) -> None:
+    """For an overlay, this must be called inside it."""
+    # Removals go first, since a folder may take the place of a file.
+    for path, content in sorted(shadow.edits.items(), key=lambda edit: edit[1] is not None):
+        entry = path if shadow.overlaid else shadow.mirror.claim(path, follow=content is not None)
+        before = os.lstat(entry) if os.path.lexists(entry) else None
+        if before and stat.S_ISDIR(before.st_mode):
+            shutil.rmtree(entry)
+            before = None
+        elif before:
+            os.unlink(entry)  # It may be read-only.
+        if content is not None:
+            os.makedirs(os.path.dirname(entry), exist_ok=True)
+            Path(entry).write_bytes(content)
+            if before:
+                os.chmod(entry, before.st_mode)
+                # Cached bytecode is trusted while its source has the same size and second.
+                os.utime(
+                    entry, (before.st_atime, max(os.stat(entry).st_mtime, before.st_mtime + 1))
+                )
+        elif not shadow.overlaid:
+            shadow.mirror.note_removed(entry)
+
+
+def _populate(shadow: Shadow, argv: Sequence[str]) -> None:
     mirror = shadow.mirror
-    os.mkdir(shadow.tmp)
     top = mirror.inside(os.path.abspath(os.sep))
     os.makedirs(top)
     mirror.fill(top, os.path.abspath(os.sep))
@@ -139,18 +206,14 @@ def _populate(
     named = scripts_in(argv, shadow.origin)
     scripts = [mirror.claim(os.path.join(shadow.origin, word)) for word in named]
     _copy_small_things(mirror, dict.fromkeys([shadow.cwd, *map(os.path.dirname, scripts)]))
-    for path, source in downloads.items():
-        entry = mirror.claim(path, follow=False)
-        if not os.path.lexists(entry):
-            os.makedirs(os.path.dirname(entry), exist_ok=True)
-            os.symlink(source, entry)
-    for path, content in edits.items():
-        entry = mirror.claim(path)
-        mode = os.stat(entry).st_mode
-        os.unlink(entry)  # It may be read-only.
-        with open(entry, "wb") as file:
-            file.write(content)
-        os.chmod(entry, mode)
+    downloads = Mirror(shadow.downloads)
+    for source in files_below(downloads.image) if shadow.downloads else ():
+        entry = mirror.claim(downloads.outside(source), follow=False)
+        os.makedirs(os.path.dirname(entry), exist_ok=True)
+        if not os.path.isdir(entry):
+            Path(entry).unlink(missing_ok=True)
+            mirror.add(source, entry)
+    write_edits(shadow)
 
 
 def _copy_small_things(mirror: Mirror, folders: Iterable[str]) -> None:

@@ -42,6 +42,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
     # Says why the traces end before the run did.
     unsaved: str = ""
+    # What a throwaway execution was kept from publishing.
+    held_back: tuple[str, ...] = ()
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
@@ -172,6 +174,7 @@ def result_of(
         command=manifest.command,
         status=manifest.status,
         root=manifest.root,
+        held_back=manifest.held_back,
         problems=(
             *unexplained,
             *filter(None, [manifest.unsaved]),

@@ -23,12 +23,15 @@ _PLAN = "plan.json"
 
 
 class Sandbox(msgspec.Struct, frozen=True):
-    """The arguments of `sandbox.redirect.install`."""
+    """What `sandbox.inside` sets up in each process of a throwaway execution."""
 
     root: str
     writable: tuple[str, ...] = ()
     sockets: bool = False
     edited: tuple[str, ...] = ()
+    # The kernel sends writes to the shadow, so that Python need not.
+    overlaid: bool = False
+    publishes: bool = False
 
 
 class Intervention(msgspec.Struct, frozen=True):

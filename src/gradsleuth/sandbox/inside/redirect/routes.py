@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
+from gradsleuth.sandbox.inside.redirect import guard
 from gradsleuth.sandbox.mirror import Mirror, is_within
-from gradsleuth.sandbox.redirect import guard
 
 Call = dict[Any, Any]
 Route = Callable[[str, Call], str]
@@ -74,6 +75,17 @@ class Routes:
             return self.write(path, call, keep=not flags & os.O_TRUNC)
         return self.read_entry(path, call)
 
+    def database(self, path: str, call: Call) -> str:
+        name = call.get(0, call.get("database"))
+        if not (isinstance(name, str) and name.startswith("file:")):
+            return path if name == ":memory:" else self.write(path, call)
+        address = urlsplit(name)
+        if address.path in ("", ":memory:") or "mode=memory" in address.query:
+            return path
+        route = self.read if "mode=ro" in address.query else self.write
+        place = route(os.path.abspath(unquote(address.path)), call)
+        return f"file:{quote(place)}?{address.query}"
+
     def by_shared(self, path: str, call: Call) -> str:
         return self.write(path, call) if call.get(1, call.get("shared")) else self.read(path, call)
 
@@ -103,7 +115,7 @@ def table(to: Routes) -> Iterator[tuple[str, str, list[tuple[int, str, Route]]]]
     yield "io", "open", [(0, "file", to.by_mode)]
     yield "shutil", "rmtree", [(0, "path", to.remove_tree)]
     for module in ("sqlite3", "sqlite3.dbapi2"):
-        yield module, "connect", [(0, "database", to.write)]
+        yield module, "connect", [(0, "database", to.database)]
     for module in ("torch.serialization", "torch"):
         yield module, "save", [(1, "f", to.overwrite)]
         yield module, "load", [(0, "f", to.read)]
@@ -115,6 +127,9 @@ def table(to: Routes) -> Iterator[tuple[str, str, list[tuple[int, str, Route]]]]
     for module in ("safetensors", "safetensors.torch"):
         yield module, "serialize_file", [(1, "filename", to.overwrite)]
         yield module, "safe_open", [(0, "filename", to.read)]
+    yield "tokenizers", "Tokenizer.save", [(1, "path", to.overwrite)]
+    yield "tokenizers", "Tokenizer.from_file", [(0, "path", to.read)]
+    yield "tokenizers", "models.Model.save", [(1, "folder", to.write)]
 
 
 def reroute(value: Any, route: Route, call: Call, mirror: Mirror) -> Any:

@@ -7,9 +7,9 @@ import errno
 import os
 import stat
 import sys
-import threading
 from typing import Any
 
+from gradsleuth.sandbox.inside.state import busy
 from gradsleuth.sandbox.mirror import Mirror, is_within
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
@@ -31,23 +31,7 @@ _CHANGES: dict[str, tuple[tuple[int, int | None, bool], ...]] = {
     "os.truncate": ((0, None, True),),
     "os.utime": ((0, 3, True),),
 }
-_SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
-_EVENTS = frozenset({"open", *_CHANGES, *_SENDS})
-
-
-class _Busy(threading.local):
-    """Set while we work on the shadow ourselves, so that our own calls are left alone."""
-
-    now = 0
-
-    def __enter__(self) -> None:
-        self.now += 1
-
-    def __exit__(self, *_: object) -> None:
-        self.now -= 1
-
-
-busy = _Busy()
+_EVENTS = frozenset({"open", *_CHANGES})
 
 
 def is_device(path: str) -> bool:
@@ -86,29 +70,12 @@ def _check_change(mirror: Mirror, name: Any, handle: int | None, follow: bool) -
         raise PermissionError(errno.EACCES, "gradsleuth keeps this run from changing", real)
 
 
-def _check_send(mirror: Mirror, sockets: bool, address: Any) -> None:
-    if address is None:
-        return
-    if sockets:
-        if isinstance(address, tuple):  # `Shadow.downloads` takes its time from this.
-            os.makedirs(os.path.join(mirror.root, "connected"), exist_ok=True)
-        return
-    if not isinstance(address, tuple):
-        name = os.fsdecode(bytes(address) if isinstance(address, bytearray) else address)
-        # The workers of a DataLoader talk through a socket in the shadow, or a nameless one.
-        if name.startswith("\0") or is_within(os.path.realpath(name), mirror.root):
-            return
-    raise PermissionError(errno.EACCES, f"gradsleuth keeps a re-run from connecting to {address!r}")
-
-
-def install(mirror: Mirror, *, sockets: bool) -> None:
+def install(mirror: Mirror) -> None:
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event not in _EVENTS or busy.now:
             return
         with busy:
-            if event in _SENDS:
-                _check_send(mirror, sockets, args[1])
-            elif event in _CHANGES:
+            if event in _CHANGES:
                 for path, handle, follow in _CHANGES[event]:
                     folder = None if handle is None else args[handle]
                     _check_change(mirror, args[path], folder, follow)

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
+from gradsleuth.sandbox.inside.redirect.routes import Routes, reroute
+from gradsleuth.sandbox.inside.state import busy
 from gradsleuth.sandbox.mirror import Mirror, is_within
-from gradsleuth.sandbox.redirect import guard
-from gradsleuth.sandbox.redirect.routes import Routes, reroute
 
 
 class _Entry:
@@ -19,7 +19,7 @@ class _Entry:
         self.path = os.path.join(folder, entry.name)
 
     def _stands_in(self) -> bool:
-        with guard.busy:
+        with busy:
             if not self._entry.is_symlink():
                 return False
             folder, name = os.path.split(os.fsdecode(self._entry.path))
@@ -71,10 +71,10 @@ def patch_scandir(mirror: Mirror) -> None:
 
     @functools.wraps(original)
     def scandir(path: Any = None) -> Any:
-        if guard.busy.now or isinstance(path, int):
+        if busy.now or isinstance(path, int):
             return original(path)
         folder = os.curdir if path is None else os.fspath(path)
-        with guard.busy:
+        with busy:
             place = reroute(folder, Routes(mirror).read, {}, mirror)
             real = os.path.realpath(os.fsdecode(place))
             if place == folder and not is_within(real, mirror.image):
