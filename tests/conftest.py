@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,19 @@ if hasattr(signal, "SIGHUP"):
 # depend on the length of the temporary folder's name.
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
+
+
+@pytest.fixture(autouse=True)
+def no_compiler_left_behind():
+    """Once a process has compiled anything, the probe no longer looks inside its models."""
+    yield
+    if "torch._dynamo" in sys.modules:
+        import torch
+
+        from gradsleuth.probe.torch_api.internals import compiler_was_used
+
+        if compiler_was_used():
+            torch.compiler.reset()
 
 
 @pytest.hookimpl(tryfirst=True)

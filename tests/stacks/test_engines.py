@@ -69,12 +69,6 @@ def compilations(run, script):
     return outcome, (counters["stats"]["unique_graphs"], counters["graph_break"].total())
 
 
-@pytest.fixture(autouse=True)
-def no_compiler_left_behind():
-    yield
-    torch.compiler.reset()
-
-
 @pytest.mark.parametrize("way", slow_except(["inductor-fullgraph"], COMPILED))
 def test_compiled_code_is_quiet_and_has_no_more_graphs_or_breaks(way, tmp_path):
     script = planted(tmp_path, LOOP, COMPILED[way])
