@@ -102,7 +102,10 @@ def _scored(run: Run, training: Training) -> Training:
 
 def _validation(run: Run, training: Training) -> Validation | None:
     training = _scored(run, training)
-    scorings = [e for e in training.validations or training.scorings if training.curves or e.count]
+    scorings = training.validations or training.scorings
+    if not training.curves:
+        # An agent's actions may be compared with something too, on the way to its next step.
+        scorings = [e for e in scorings if not e.training or e.fit_step >= training.steps]
     if not scorings:
         return None
     last = scorings[-1]

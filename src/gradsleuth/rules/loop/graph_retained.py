@@ -55,7 +55,7 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
                 "note" if bounded and held < LARGE_BYTES else "warning",
                 "graphs that no backward will use pile up in memory",
                 forward,
-                seen=f"{pile.unused:,} graphs from this line were alive at once, "
+                seen=f"at least {pile.unused:,} graphs from this line were alive at once, "
                 f"holding {size(held)} of activations",
                 help="run this under `torch.no_grad()`, or keep `.item()` of the loss, "
                 "not the tensor",
