@@ -169,6 +169,15 @@ def test_the_budget_cuts_a_slow_training(project):
 
 
 @pytest.mark.slow
+def test_time_that_no_rerun_needs_goes_to_training_and_finds_a_late_nan(project):
+    late = "time.sleep(0.2); x[0] /= 1 if time.monotonic() - began < 14 else 0"
+    text = script("import time; began = time.monotonic()", epochs=10**9, each_epoch=late)
+    done, result = diagnose(project, text, "--budget", "50", "--fail-on", "error")
+    assert done.returncode == 1
+    assert result["findings"][0]["rule"] == "non-finite-data"
+
+
+@pytest.mark.slow
 def test_a_nan_from_a_rare_branch_is_traced_by_an_armed_rerun(project):
     rare = """
         if epoch == 7:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradsleuth.rerun.comparison import gain, is_clear_gain, t_value
+from gradsleuth.rerun.comparison import T_NEEDED, gain, is_clear_gain, is_worth_having, t_value
 from gradsleuth.rerun.figures import Figure
 from gradsleuth.rerun.printed import printed_scores
 
@@ -73,3 +73,13 @@ def test_one_sides_gain_is_the_others_loss(kind, first, second):
 def test_t_counts_only_gains_worth_having():
     assert t_value([0.1, 0.2, 0.3]) == pytest.approx(2 * math.sqrt(3))
     assert t_value([0.001, 0.001, 0.001]) == 0
+
+
+def test_gains_that_agree_by_chance_are_not_certain():
+    assert t_value([0.021, 0.021, 0.021]) < T_NEEDED[3] < t_value([0.1, 0.1, 0.1])
+
+
+@pytest.mark.parametrize(("wrong", "counts"), [(19, False), (17, False), (16, True)])
+def test_a_gain_of_a_few_held_out_rows_is_none(wrong, counts):
+    pairs = [(Figure("share", 20 / 200, 200), Figure("share", wrong / 200, 200))] * 3
+    assert is_worth_having(pairs) is counts

@@ -1,34 +1,17 @@
 """Findings are made up here, so that each verdict is reached whatever the rules come to say."""
 
-import contextlib
 from dataclasses import replace
 
 import pytest
-from sandboxed import write
+from diagnose.executing import edit, executing
 from toy_training import script
 
 from gradsleuth.config import Config
 from gradsleuth.diagnose import verdicts
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge.apply import judge
-from gradsleuth.rerun.comparison import compare
-from gradsleuth.rerun.execution import Change, Executor
-from gradsleuth.rerun.inside.seeds import STRIDE
-from gradsleuth.sandbox.confine import why_unconfined
 
 pytestmark = pytest.mark.slow
-
-
-@contextlib.contextmanager
-def executing(folder, text):
-    write(folder, {"train.py": text})
-    options = {"steps": 1000, "budget": 600, "confined": why_unconfined() is None}
-    with contextlib.chdir(folder), Executor(["train.py"], Config(), **options) as executor:
-        yield executor, executor.execute()
-
-
-def edit(folder, text):
-    return Change("an edit", {str(folder / "train.py"): text.encode()})
 
 
 def made_up(rule, severity):
@@ -72,18 +55,3 @@ def test_a_gain_that_leaves_the_fault_confirms_nothing_and_a_ruling_is_applied(
     assert result.checks[finding.rule].status == "passed"
     elsewhere = judge(baseline.result.runs, Config(), rulings=[replace(withdrawn, line=1)])
     assert elsewhere.findings == baseline.result.findings
-
-
-@pytest.mark.parametrize(
-    ("scores", "outcome"), [((0.56, 0.55, 0.57), "better"), ((0.56, 0.42, 0.5), "same")]
-)
-def test_a_small_gap_is_settled_over_further_seeds(tmp_path, scores, outcome):
-    def scoring(values):
-        line = f"print('test_f1', {values}[torch.initial_seed() // {STRIDE}])"
-        return script(before="torch.manual_seed(7)", epochs=1, after=line)
-
-    with executing(tmp_path, scoring((0.5, 0.5, 0.5))) as (executor, baseline):
-        after = executor.execute(edit(tmp_path, scoring(scores)))
-        comparison = compare(executor, baseline, after, made_up("lr-too-low", "warning"))
-    assert comparison.outcome == outcome
-    assert "seeds" in comparison.proof.measure

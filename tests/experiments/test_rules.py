@@ -13,6 +13,14 @@ from gradsleuth.trace.experiments import RateSweep
 
 FOLDER = Path(__file__).parent / "scripts"
 RULES = [rule.name for rule in catalogue().values() if rule.family == "experiment"]
+# A task that is too hard would look the same.
+UNPROVEN = {"fires_sorted_before_the_split"}
+# The experiment is made, and declines to judge for this reason.
+UNJUDGED = {
+    "quiet_linear_model_on_noise": "too small to memorise",
+    "quiet_masked_language_model": "not the inputs shifted",
+    "quiet_mixup": "one hard label",
+}
 
 
 def scripts(kind):
@@ -33,12 +41,17 @@ def test_fires_at_its_line(path):
     assert [f.rule for f in found] == [path.parent.name], result.findings
     assert found[0].file == str(path)
     assert found[0].line in marked_lines(path)
-    assert (found[0].verdict == "confirmed") == (found[0].proof is not None)
+    proven = path.stem not in UNPROVEN
+    assert found[0].verdict == ("confirmed" if proven else "untested")
+    assert (found[0].proof is not None) == proven
 
 
 @scripts("quiet")
 def test_is_silent_on_a_look_alike(path):
     result, _ = experiment_on_script(path)
+    own = result.checks[path.parent.name]
+    assert own.status == ("skipped" if path.stem in UNJUDGED else "passed"), own
+    assert UNJUDGED.get(path.stem, "") in own.reason
     assert not [rule for rule in RULES if result.checks[rule].status == "failed"]
     assert not [rule for rule in RULES if "a bug" in result.checks[rule].reason]
 

@@ -4,7 +4,7 @@ import pytest
 from experiments.experimenting import experiment_on_script
 from watching import SCRIPTS, watched_once
 
-from gradsleuth.judge.apply import code_of
+from gradsleuth.judge.apply import BUG, code_of
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.remedies import propose
 from gradsleuth.source.project import Project
@@ -23,6 +23,17 @@ ADVICE_ONLY = {
 }
 # Here the edit ends the finding and the model still does not learn, so `fix` would refuse it.
 NOT_ENOUGH = {"dead-units/threshold_before_relu", "saturated-units/sum_pooling"}
+# The mended script gives the rule nothing to judge, for this reason.
+CANNOT_PASS = {
+    "batch-too-small/batchnorm_on_pairs": "too short",
+    "batchnorm-stats-mismatch/statistics_not_averaged": "no late validation",
+    "cosine-rebound/after_warm_up": "not stepped",
+    "nll-without-log-softmax/scores_into_kl_div": "no loss was recognised",
+    "nll-without-log-softmax/softmax_into_kl_div": "no loss was recognised",
+    "overfitting/full_batch_regression": "validations with a loss",
+    "overfitting/wide_net_few_rows": "too short",
+    "symmetric-init/zeroed_policy": "not a plain supervised one",
+}
 EXPERIMENTS = SCRIPTS.parent / "experiments" / "scripts"
 FAULTY = [
     script
@@ -63,6 +74,9 @@ def test_the_first_patch_leaves_a_script_that_runs_without_the_fault(script, tmp
 
     assert crash is None
     assert result.steps > 0
-    assert result.checks[rule].status != "failed"
+    check = result.checks[rule]
+    if check.status != "passed" and check.applies:
+        assert CANNOT_PASS[name(script)] in check.reason
+    assert not [check for check in result.checks.values() if BUG in check.reason]
     alarms = [(f.rule, f.seen) for f in result.findings if f.severity != "note"]
     assert bool(alarms) == (name(script) in NOT_ENOUGH), alarms

@@ -127,6 +127,11 @@ class Training:
         return bool(self.windows) and all(not math.isfinite(w.loss) for w in self.windows[-2:])
 
     @property
+    def diverged(self) -> bool:
+        """Like `lost`, but not for a loss that was never read."""
+        return self.lost and (bool(self.scores) or not all(math.isnan(w.low) for w in self.windows))
+
+    @property
     def ruined(self) -> bool:
         """Whether the loss ended as NaN, or so far above its start that no length would help."""
         astray = self.curve is not None and any(

@@ -9,7 +9,6 @@ from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.phrases import count, figure
 from gradsleuth.report.terminal import Terminal
-from gradsleuth.rerun.execution import EXPERIMENT_SHARE, TRAINING_SHARE
 from gradsleuth.store import saved
 
 INTERRUPTED_STATUS = 130
@@ -20,9 +19,8 @@ def main(arguments: argparse.Namespace) -> int:
     check_outputs(arguments)
     with executor_for(arguments, config) as executor:
         executor.progress.say(
-            f"in a shadow directory: train for up to {count(arguments.steps, 'step')} or "
-            f"{figure(TRAINING_SHARE * budget)} s, experiment for up to "
-            f"{figure(EXPERIMENT_SHARE * budget)} s, then re-run with each remedy"
+            f"in a shadow directory: train for up to {count(arguments.steps, 'step')}, "
+            f"experiment, and re-run with each remedy, all within {figure(budget)} s"
         )
         result = diagnose(executor, saved.new_folder())
         write_outputs(result, arguments)

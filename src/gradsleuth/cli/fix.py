@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
     show_result(result, arguments, terminal)
     terminal.show(["", *fix_report.lines(outcome), *[""] * bool(diff)] if result.findings else [])
     with contextlib.suppress(OSError):
-        sys.stdout.buffer.write(diff)
+        sys.stdout.buffer.write(fix_report.for_terminal(diff) if sys.stdout.isatty() else diff)
         sys.stdout.flush()
     if refusal:
         raise UsageError(refusal)

@@ -1,20 +1,20 @@
 """Searches for edits that mend a script, and keeps those that a re-run bears out."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
+from gradsleuth.diagnose.acceptance import Assessment, assess, is_gone, mending_of, terms_for
 from gradsleuth.diagnose.changes import edited_files
-from gradsleuth.diagnose.exhibits import curves_of
-from gradsleuth.diagnose.verdicts import LEAKS, is_gone
 from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
 from gradsleuth.report.diffs import diff_text
-from gradsleuth.rerun.comparison import Comparison, compare
 from gradsleuth.rerun.execution import Change, Execution, Executor
-from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trials
 from gradsleuth.rules.remedies import patches_for
 from gradsleuth.source.patch import Patch
+from gradsleuth.source.project import Project
 
 # More mistakes than this in one script is unlikely, and two edits might undo each other for ever.
 MAX_REPAIRS = 12
@@ -22,9 +22,6 @@ MAX_REPAIRS = 12
 MAX_TOGETHER = 3
 # Candidates for each further one, since the executions multiply.
 MAX_FOLLOW_UPS = 3
-# These judge by the harm that was done, so an edit that does not undo the harm has mended nothing.
-_BY_HARM_FAMILIES = ("signal", "data", "outcome")
-_BY_HARM_RULES = ("batchnorm-stats-mismatch", "lr-collapsed")
 
 NO_EDIT = "it has no mechanical edit here"
 
@@ -34,7 +31,7 @@ class Repair:
     finding: Finding
     patch: Patch
     # Edits that were tested together share theirs.
-    comparison: Comparison | None = None
+    assessment: Assessment | None = None
 
 
 @dataclass(frozen=True)
@@ -74,51 +71,71 @@ def fix(executor: Executor, baseline: Execution) -> Outcome:
 def _mend(executor: Executor, start: Version, finding: Finding) -> Version | str:
     """The first version that is better with nothing left over, or the reason for having none."""
     fallback, reasons = None, []
-    for trial in _trials(executor, start, finding, MAX_TOGETHER):
-        verdict = trial if isinstance(trial, str) else _judged(executor, start, trial, finding)
-        if isinstance(verdict, str):
-            reasons.append(verdict)
-        elif _new_alarms(start, verdict):
-            fallback = fallback or verdict
-        else:
-            return verdict
+    with closing(_candidates(executor, start, finding, MAX_TOGETHER)) as candidates:
+        for one in candidates:
+            verdict = one if isinstance(one, str) else _judged(executor, start, one, finding)
+            if isinstance(verdict, str):
+                reasons.append(verdict)
+            elif _new_alarms(start, verdict):
+                fallback = fallback or verdict
+            else:
+                return verdict
     return fallback or next(iter(reasons), NO_EDIT)
 
 
-def _trials(
+def _candidates(
     executor: Executor, start: Version, finding: Finding, depth: int
-) -> Iterator[Version | str]:
+) -> Generator[Version | str, None, None]:
     """Versions without a finding: by one edit, and then with edits for what that lays bare."""
-    run, before = start.execution.result.main_run, start.execution
+    before = start.execution
+    try:
+        for version in _edited(executor, start, finding, depth < MAX_TOGETHER):
+            if isinstance(version, str):
+                yield version
+                continue
+            after = version.execution
+            moved_on = not (before.works or after.works) and _crash_line(after) != _crash_line(
+                before
+            )
+            if not (is_gone(finding, before.result, after.result) or moved_on or after.abandoned):
+                edit = version.repairs[-1].patch.description
+                yield f"with the edit to {edit}, the finding stayed"
+                continue
+            yield version
+            if depth > 1 and (after.works or not before.works):
+                for other in _alarms(version)[:1]:
+                    deeper = _candidates(executor, version, other, depth - 1)
+                    yield from (one for one in deeper if isinstance(one, Version))
+    except OutOfBudget as why:
+        yield str(why)
+    except (OSError, UnicodeError, UsageError) as error:
+        yield f"its edit could not be made: {error}"
+
+
+def _edited(
+    executor: Executor, start: Version, finding: Finding, follows_up: bool
+) -> Iterator[Version | str]:
+    """The script with each of the finding's edits, executed; or why an edit is not tried."""
+    run = start.execution.result.main_run
     if run is None or len(start.repairs) >= MAX_REPAIRS:
         return
-    patches = patches_for(finding, run, code_of(run), start.patch.texts)
-    for patch in patches if depth == MAX_TOGETHER else patches[:MAX_FOLLOW_UPS]:
-        if not executor.can_afford():
-            yield executor.why_spent
-            return
-        whole = Patch(
-            "", {**start.patch.texts, **patch.texts}, {**patch.before, **start.patch.before}
-        )
-        executor.progress.say(f"re-running for {finding.rule}: {patch.description}")
-        try:
-            change = Change(patch.description, edited_files(whole))
-            after = executor.execute(change, experiments=True)
-        except (OSError, UnicodeError, UsageError) as error:
-            yield f"its edit could not be made: {error}"
-            continue
-        version = Version(after, (*start.repairs, Repair(finding, patch)), whole)
-        moved_on = (
-            not before.works and not after.works and _crash_line(after) != _crash_line(before)
-        )
-        if not is_gone(finding, before.result, after.result) and not moved_on:
-            yield f"the finding stayed with the edit to {patch.description}"
-            continue
-        yield version
-        if depth > 1 and (after.works or not before.works):
-            for other in _alarms(version)[:1]:
-                deeper = _trials(executor, version, other, depth - 1)
-                yield from (trial for trial in deeper if isinstance(trial, Version))
+    project = Project(code_of(run), start.patch.texts, start.execution.result.command)
+    proposed = patches_for(finding, run, project)[: MAX_FOLLOW_UPS if follows_up else None]
+    yield from [patch.declined for patch in proposed if patch.declined][:1]
+    patches = [patch for patch in proposed if not patch.declined]
+    wholes = [
+        Patch(p.description, {**start.patch.texts, **p.texts}, {**p.before, **start.patch.before})
+        for p in patches
+    ]
+    changes = (Change(whole.description, edited_files(whole)) for whole in wholes)
+    with closing(trials(executor, start.execution, changes, _terms(finding))) as each:
+        for patch, whole, made in zip(patches, wholes, each, strict=True):
+            yield Version(made.after, (*start.repairs, Repair(finding, patch)), whole)
+
+
+def _terms(finding: Finding) -> Terms:
+    """A safe edit that does harm has laid bare another mistake, which must be seen to be mended."""
+    return replace(terms_for(finding), experiments=True, patient=mending_of(finding).safe)
 
 
 def _crash_line(execution: Execution) -> str:
@@ -129,51 +146,36 @@ def _crash_line(execution: Execution) -> str:
     return code.lines(span.file)[span.line - 1] if code and span else ""
 
 
-def _judged(executor: Executor, start: Version, trial: Version, finding: Finding) -> Version | str:
-    before, after = start.execution, trial.execution
-    made = trial.repairs[len(start.repairs) :]
+def _judged(executor: Executor, start: Version, new: Version, finding: Finding) -> Version | str:
+    before, after = start.execution, new.execution
+    made, alarms = new.repairs[len(start.repairs) :], _new_alarms(start, new)
     edit = f"with the edit to {made[0].patch.description}"
-    if after.cut_off:
-        return f"the re-run {edit} was cut off (--budget gives more time)"
-    if not after.works:
-        return f"{edit}, the script failed with {after.last_error}"
-    if not is_gone(finding, before.result, after.result):
-        return f"the finding stayed {edit}"
-    alarms = _new_alarms(start, trial)
-    if caused := [alarm.rule for alarm in alarms if not _was_hidden(alarm, start)]:
-        return f"{caused[0]} was reported {edit}"
-    must_gain = bool(alarms) or any(_is_by_harm(repair.finding) for repair in made)
-    comparison = compare(executor, before, after, finding, more_seeds=must_gain)
-    if comparison.outcome == "worse" and finding.rule not in LEAKS:
-        return f"training got worse {edit}"
-    if must_gain and comparison.outcome != "better":
-        return f"training got no better {edit}"
+    caused = [alarm.rule for alarm in alarms if not _was_hidden(alarm, start)]
+    if caused and after.works and not after.cut_off:
+        return f"{edit}, {caused[0]} was reported"
+    must_gain = bool(alarms) or not all(mending_of(repair.finding).safe for repair in made)
+    together = Trial(_terms(finding), ((before, after),))
+    assessment = assess(executor, together, finding, before.result, must_gain=must_gain)
+    if assessment.objection:
+        return f"{edit}, {assessment.objection}"
     diff = "".join(diff_text(repair.patch, before.result.root) for repair in made)
     change = "; ".join(repair.patch.description for repair in made)
-    curves = curves_of(finding, before.result, after.result)
-    proof = replace(comparison.proof, change=change, diff=diff, curves=curves)
-    comparison = replace(comparison, proof=proof)
-    proven = (replace(repair, comparison=comparison) for repair in made)
-    return replace(trial, repairs=(*start.repairs, *proven))
+    assessment = replace(assessment, proof=replace(assessment.proof, change=change, diff=diff))
+    proven = (replace(repair, assessment=assessment) for repair in made)
+    return replace(new, repairs=(*start.repairs, *proven))
 
 
 def _alarms(version: Version) -> list[Finding]:
     return [finding for finding in version.findings if finding.severity != "note"]
 
 
-def _new_alarms(start: Version, trial: Version) -> list[Finding]:
+def _new_alarms(start: Version, new: Version) -> list[Finding]:
     known = {finding.rule for finding in _alarms(start)}
-    return [finding for finding in _alarms(trial) if finding.rule not in known]
+    return [finding for finding in _alarms(new) if finding.rule not in known]
 
 
 def _was_hidden(alarm: Finding, start: Version) -> bool:
     """Whether it was folded under a cause before the edit, or the script never came that far."""
     checked = start.execution.result.checks.get(alarm.rule)
-    return not start.execution.works or checked is None or checked.status != "passed"
-
-
-def _is_by_harm(finding: Finding) -> bool:
-    family = catalogue()[finding.rule].family
-    return finding.severity == "warning" and (
-        family in _BY_HARM_FAMILIES or finding.rule in _BY_HARM_RULES
-    )
+    cleared = checked is not None and (checked.status == "passed" or not checked.applies)
+    return not (start.execution.works and cleared)

@@ -10,7 +10,8 @@ from gradsleuth.findings import Finding, Proof, Ruling, Verdict
 from gradsleuth.phrases import count
 from gradsleuth.report.diagnostic import proof_text
 from gradsleuth.report.diffs import diff_text
-from gradsleuth.source.files import encode_like
+from gradsleuth.report.text import printable
+from gradsleuth.source.files import encode_like, lines_of
 from gradsleuth.source.patch import Patch, unified_diff
 
 _VERDICTS: dict[str, Verdict] = {"better": "confirmed", "same": "no-effect"}
@@ -21,13 +22,24 @@ def is_in_files(patch: Patch) -> bool:
     return all(map(os.path.isfile, patch.texts))
 
 
+def folder_to_apply_in(patch: Patch, root: str) -> str:
+    """git refuses a path that leads out of the folder in which it is run."""
+    return os.path.commonpath([os.path.realpath(path) for path in (root, *patch.texts)])
+
+
+def for_terminal(diff: bytes) -> bytes:
+    """The user's lines may hold escape sequences and direction marks."""
+    lines = lines_of(diff.decode(errors="backslashreplace").replace("\r\n", "\n"))
+    return "".join("\t".join(map(printable, line.split("\t"))) + "\n" for line in lines).encode()
+
+
 def diff_of(patch: Patch, root: str) -> bytes:
     if not is_in_files(patch):
         return diff_text(patch, root).encode(errors="replace")
-    parts = []
+    parts, root = [], folder_to_apply_in(patch, root)
     for path, text in sorted(patch.texts.items()):
         # git does not patch through a link.
-        name = Path(os.path.relpath(os.path.realpath(path), os.path.realpath(root))).as_posix()
+        name = Path(os.path.relpath(os.path.realpath(path), root)).as_posix()
         old, new = encode_like(path, patch.before[path]), encode_like(path, text)
         parts.append(unified_diff(os.fsencode(name), old, new))
     return b"".join(parts)
@@ -38,16 +50,16 @@ def rulings(outcome: Outcome, findings: tuple[Finding, ...]) -> Iterator[Ruling]
     waiting = list(findings)
     for repair in outcome.version.repairs:
         first = next((f for f in waiting if f.rule == repair.finding.rule), None)
-        if first is not None and repair.comparison is not None:
+        if first is not None and repair.assessment is not None:
             waiting.remove(first)
-            verdict = _VERDICTS.get(repair.comparison.outcome, "inconclusive")
+            verdict = _VERDICTS.get(repair.assessment.outcome, "inconclusive")
             if first.verdict != "confirmed":
-                yield Ruling(first.rule, first.file, first.line, verdict, repair.comparison.proof)
+                yield Ruling(first.rule, first.file, first.line, verdict, repair.assessment.proof)
 
 
 def _proof(repair: Repair) -> Proof:
-    assert repair.comparison is not None
-    return replace(repair.comparison.proof, curves=None, change=None, diff=None)
+    assert repair.assessment is not None
+    return replace(repair.assessment.proof, curves=None, change=None, diff=None)
 
 
 def lines(outcome: Outcome) -> Iterator[str]:
@@ -66,9 +78,11 @@ def closing(outcome: Outcome, kept: Mapping[str, Path] | None) -> Iterator[str]:
     if not outcome.version.repairs:
         yield "No edit to make." if not outcome.left else "No edit held up, so nothing is changed."
     elif kept is None:
-        can_write = is_in_files(outcome.version.patch)
+        can_write, root = is_in_files(patch := outcome.version.patch), os.getcwd()
+        above = os.path.relpath(folder_to_apply_in(patch, root), root) if can_write else os.curdir
+        where = "" if above == os.curdir else f" in the folder `{above}`"
         yield f"{edits}. " + (
-            "No file was changed: add --write, or give the diff to `git apply`."
+            f"No file was changed: add --write, or give the diff to `git apply`{where}."
             if can_write
             else "Copy the changes into the notebook's cells."
         )
@@ -85,7 +99,7 @@ def document(outcome: Outcome, diff: bytes, kept: Mapping[str, Path] | None) -> 
                 "rule": repair.finding.rule,
                 "description": repair.patch.description,
                 "files": [os.path.relpath(path) for path in repair.patch.texts],
-                "outcome": repair.comparison and repair.comparison.outcome,
+                "outcome": repair.assessment and repair.assessment.outcome,
                 "proof": {k: v for k, v in asdict(_proof(repair)).items() if v is not None},
             }
             for repair in outcome.version.repairs

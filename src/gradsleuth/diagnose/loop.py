@@ -2,13 +2,16 @@
 
 import contextlib
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
+from gradsleuth.analysis.run import Run
 from gradsleuth.diagnose.checklist import checklist
 from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Ruling
+from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
 from gradsleuth.phrases import count, figure
 from gradsleuth.rerun.execution import Execution, Executor
@@ -18,9 +21,16 @@ from gradsleuth.trace.loop import Cycle, NonFinite
 _REFUSALS = ("Permission denied", "PermissionError", "gradsleuth keeps")
 
 
-def first_execution(executor: Executor, *, echo: bool = False) -> Execution:
-    """Execute the script as it is, with the experiments, and again if a NaN has no op yet."""
-    execution = executor.execute(experiments=True, echo=echo)
+def first_execution(executor: Executor, *, echo: bool = False, searches: bool = False) -> Execution:
+    """Execute the script as it is, with the experiments, and again if a NaN has no op yet.
+
+    With `searches`, the time that is kept for re-runs goes to training while there is none to make.
+    """
+
+    def nothing_to_test(runs: Sequence[Run]) -> bool:
+        return searches and not any(map(is_open, judge(runs, executor.config).findings))
+
+    execution = executor.execute(experiments=True, echo=echo, goes_on=nothing_to_test)
     vague = _unplaced_nans(execution)
     if vague and executor.can_afford():
         executor.progress.say(f"re-running to find the op behind the NaN at step {vague[0] + 1:,}")
@@ -45,7 +55,7 @@ def _unplaced_nans(execution: Execution) -> list[int]:
 
 def diagnose(executor: Executor, folder: Path) -> Result:
     """Save a diagnosis in `folder`, and return it."""
-    baseline = first_execution(executor, echo=True)
+    baseline = first_execution(executor, echo=True, searches=True)
     with contextlib.suppress(OSError):  # A full disk costs the saved run, and not the report.
         shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)
     traces, manifest = Traces(baseline.folder), saved.read_manifest(baseline.folder)

@@ -1,96 +1,62 @@
 """Tries each finding's remedies, and rules on it."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 
+from gradsleuth.diagnose.acceptance import Assessment, assess, mending_of, terms_for
 from gradsleuth.diagnose.changes import changes_for
-from gradsleuth.diagnose.exhibits import curves_of
 from gradsleuth.findings import Finding, Proof, Ruling
-from gradsleuth.judge.result import Result
-from gradsleuth.rerun.comparison import Comparison, compare
 from gradsleuth.rerun.execution import Execution, Executor
-from gradsleuth.rules.catalogue import catalogue
-
-# These infer a cause from its signs. The others report what the script was seen to do.
-SUSPICIONS = frozenset(
-    {
-        *("lr-too-high", "lr-too-low", "batch-too-small", "weight-decay-too-high"),
-        *("init-too-small", "init-too-large", "unscaled-inputs"),
-    }
-)
-# Their remedies take away an unfair advantage, so that an honest figure is a worse one.
-LEAKS = ("future-leak", "train-val-overlap")
+from gradsleuth.rerun.trial import OutOfBudget, trials
 
 
 def is_open(finding: Finding) -> bool:
     """A note is not worth an execution, and an experiment may have proved the fault already."""
-    return (
-        finding.severity != "note" and finding.verdict == "untested" and finding.rule not in LEAKS
-    )
-
-
-def is_gone(finding: Finding, before: Result, after: Result) -> bool:
-    """Lines move under an edit, so this counts the rule's alarms, folded ones too."""
-
-    def alarms(result: Result) -> int:
-        return sum(
-            finding.rule in (other.rule, *other.explains)
-            for other in result.findings
-            if other.severity != "note" or finding.severity == "note"
-        )
-
-    return alarms(after) < max(alarms(before), 1)
+    untested = finding.severity != "note" and finding.verdict == "untested"
+    return untested and not mending_of(finding).flatters
 
 
 def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling | None:
     """None for a finding that has no remedy to try."""
-    tried = list(_trials(executor, baseline, finding))
+    tried = [_explained(one) for one in _remedies_tried(executor, baseline, finding)]
     if not tried:
         return None
     place = (finding.rule, finding.file, finding.line)
-    gone, last = tried[-1]
-    if gone and last.outcome == "better":
-        return Ruling(*place, "confirmed", last.proof)
-    if helped := [c for _, c in tried if c.outcome == "better"]:
+    if not tried[-1].objection:
+        return Ruling(*place, "confirmed", tried[-1].proof)
+    if helped := [one for one in tried if one.outcome == "better"]:
         return Ruling(*place, "inconclusive", helped[0].proof)
-    useless = [c for gone, c in tried if gone and c.outcome in ("same", "worse")]
-    removed_first = sorted(tried, key=lambda trial: not trial[0])
-    unsettled = [c for _, c in removed_first if c.outcome == "unsettled"]
-    if finding.rule in SUSPICIONS and finding.severity == "warning":
+    useless = [one for one in tried if one.gone and one.outcome in ("same", "worse")]
+    removed_first = sorted(tried, key=lambda one: not one.gone)
+    unsettled = [one for one in removed_first if one.outcome == "unsettled"]
+    if mending_of(finding).inferred:
         if useless and not unsettled:
             return Ruling(*place, "withdrawn", useless[0].proof)
-    elif same := [c for c in useless if c.outcome == "same"]:
+    elif same := [one for one in useless if one.outcome == "same"]:
         return Ruling(*place, "no-effect", same[0].proof)
-    return Ruling(*place, "inconclusive", (unsettled or useless or [last])[0].proof)
+    return Ruling(*place, "inconclusive", (unsettled or useless or tried[-1:])[0].proof)
 
 
-def _trials(
+def _remedies_tried(
     executor: Executor, baseline: Execution, finding: Finding
-) -> Iterator[tuple[bool, Comparison]]:
-    """For each remedy until one works: whether the fault went, and how the figures moved."""
-    for change in changes_for(finding, baseline.result):
-        if not executor.can_afford():
-            why = f"its remedy was not tried: {executor.why_spent}"
-            yield False, Comparison("unsettled", Proof(why))
-            return
-        executor.progress.say(f"re-running for {finding.rule}: {change.description}")
-        after = executor.execute(change, experiments=_needs_experiments(finding))
-        gone = is_gone(finding, baseline.result, after.result)
-        comparison = compare(executor, baseline, after, finding, more_seeds=gone)
-        curves = curves_of(finding, baseline.result, after.result)
-        proof = replace(
-            comparison.proof, change=change.description, diff=change.diff, curves=curves
-        )
-        if proof.before is not None and not gone:
-            proof = replace(proof, measure=f"the fault is still reported, and {proof.measure}")
-        elif proof.before is not None and comparison.outcome == "unsettled":
-            proof = replace(proof, measure=f"the gain may be seed noise: {proof.measure}")
-        yield gone, replace(comparison, proof=proof)
-        # Another way to remove a plain fault would only give the same training again.
-        settled = comparison.outcome == "same" and finding.severity == "error"
-        if gone and (comparison.outcome == "better" or settled):
-            return
+) -> Iterator[Assessment]:
+    changes = changes_for(finding, baseline.result)
+    # Another way to remove a plain fault would only give the same training again.
+    plain = finding.severity == "error" and mending_of(finding).safe
+    try:
+        with closing(trials(executor, baseline, changes, terms_for(finding))) as each:
+            for made in each:
+                yield (one := assess(executor, made, finding, baseline.result, must_gain=True))
+                if not one.objection or (plain and one.gone and one.outcome == "same"):
+                    return
+    except OutOfBudget as why:
+        yield Assessment(False, "unsettled", Proof(f"its remedy was not tried: {why}"), str(why))
 
 
-def _needs_experiments(finding: Finding) -> bool:
-    return catalogue()[finding.rule].family == "experiment"
+def _explained(one: Assessment) -> Assessment:
+    """Figures that look like a proof, and are none, say why not."""
+    if one.proof.before is None or (one.gone and one.outcome != "unsettled"):
+        return one
+    why = "the gain may be seed noise:" if one.gone else "the fault is still reported, and"
+    return replace(one, proof=replace(one.proof, measure=f"{why} {one.proof.measure}"))

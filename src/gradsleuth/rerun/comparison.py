@@ -3,12 +3,12 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from gradsleuth.findings import Finding, Proof
-from gradsleuth.rerun.execution import Execution, Executor
-from gradsleuth.rerun.figures import Figure, figures, final_loss
+from gradsleuth.findings import Proof
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.figures import Figure, Measure, course, figures, main_training
 
 # Gaps that one pair of executions settles. A seed moves an error rate by about its sampling error,
 # and can double a loss that is near zero, so each test has a relative part and an absolute one.
@@ -20,13 +20,20 @@ OVERWHELMING_RATIO = 5.0
 CLEAR_SCORE = 0.15
 # A relative gain below this is not worth having, however steady.
 MIN_GAIN = 0.02
+# Every seed is scored on the same rows, so seeds cannot vouch for a gain of fewer than a sign test
+# needs.
+MIN_ROWS = 4
+# A few gains that happen to agree do not show that there is less noise than this.
+MIN_SPREAD = 0.01
 # Pairs of executions, and Student's t that so many must reach (2.5%, one-sided).
 T_NEEDED = {3: 4.30, 5: 2.78}
 # Below this after three pairs, two more would hardly settle it.
 T_PROMISING = 1.5
 
 Outcome = Literal["better", "same", "worse", "unsettled"]
-Pair = tuple[Figure, Figure]
+# Without a change, and with it.
+Pair = tuple[Execution, Execution]
+Series = dict[str, list[tuple[Figure, Figure]]]
 
 
 @dataclass(frozen=True)
@@ -34,20 +41,15 @@ class Comparison:
     outcome: Outcome
     # Without figures where there are none, and then its `measure` says why.
     proof: Proof
+    # A further seed might settle it.
+    wants_seeds: bool = False
 
 
-def compare(
-    executor: Executor,
-    before: Execution,
-    after: Execution,
-    finding: Finding,
-    *,
-    more_seeds: bool = True,
-) -> Comparison:
-    """Compare `after`, which has a remedy for `finding`. A small gap costs further executions."""
-    if (plain := _without_figures(before, after)) is not None:
+def compare(pairs: Sequence[Pair], measure: Measure) -> Comparison:
+    """One pair of executions for each seed. The first settles a large gap."""
+    if (plain := _without_figures(*pairs[0])) is not None:
         return plain
-    series = {name: [pair] for name, pair in _pairs(before, after, finding).items()}
+    series = _series(pairs[:1], measure)
     if not series:
         return Comparison("unsettled", Proof("the two runs have no figure in common to judge by"))
     # A model that is right more often may be surer when it is wrong, so a loss has no veto.
@@ -57,37 +59,45 @@ def compare(
         return _comparison("better", helped[0], series)
     if harmed:
         return _comparison("worse", harmed[0], series)
-    return _over_seeds(executor if more_seeds else None, before, after, finding, series)
+    return _over_seeds(pairs, measure)
 
 
 def _without_figures(before: Execution, after: Execution) -> Comparison | None:
-    if after.cut_off:
+    if after.abandoned:
+        how = "its loss was no longer a number" if _is_lost(after) else "it had learnt nothing"
+        return Comparison("worse", Proof(f"the re-run was stopped early, as {how}"))
+    if after.cut_off or (before.cut_off and before.result.steps < after.result.steps):
         return Comparison("unsettled", Proof("the re-run was cut off before it could be compared"))
+    if after.change.intervention and course(before) == course(after) != "":
+        return Comparison("unsettled", Proof("the remedy found nothing to act on"))
     if not after.works:
         if not after.result.steps and not after.result.status:
-            return Comparison("worse", Proof("with the remedy, the script trained nothing"))
+            return Comparison("worse", Proof("with the change, the script trained nothing"))
         if before.works or after.last_error != before.last_error or not after.result.steps:
             return Comparison("unsettled", Proof(f"the re-run failed with {after.last_error}"))
     elif before.result.status:
         measure = "the number of weight updates without a crash"
         return Comparison("better", Proof(measure, before.result.steps, after.result.steps))
     if _is_lost(before) != _is_lost(after) and before.result.steps:
-        proof = Proof("the final loss", final_loss(before), final_loss(after))
+        proof = Proof("the final loss", _final_loss(before), _final_loss(after))
         return Comparison("better" if _is_lost(before) else "worse", proof)
     return None
 
 
 def _is_lost(execution: Execution) -> bool:
-    """Whether its loss ended as NaN or Inf. One that we never read is not lost."""
-    run = execution.result.main_run
-    training = run.main_training if run else None
-    known = training is not None and any(not math.isnan(w.low) for w in training.windows)
-    return training is not None and training.lost and (known or bool(training.scores))
+    return (training := main_training(execution)) is not None and training.diverged
 
 
-def _pairs(before: Execution, after: Execution, finding: Finding) -> dict[str, Pair]:
-    old, new = figures(before, finding), figures(after, finding)
-    return {name: (old[name], new[name]) for name in old if name in new}
+def _final_loss(execution: Execution) -> float:
+    training = main_training(execution)
+    return training.windows[-1].loss if training and training.windows else math.nan
+
+
+def _series(pairs: Sequence[Pair], measure: Measure) -> Series:
+    """The figures that every execution has."""
+    found = [(figures(before, measure), figures(after, measure)) for before, after in pairs]
+    shared = [name for name in found[0][0] if all(name in side for both in found for side in both)]
+    return {name: [(old[name], new[name]) for old, new in found] for name in shared}
 
 
 def gain(old: Figure, new: Figure) -> float:
@@ -116,43 +126,48 @@ def is_clear_gain(old: Figure, new: Figure) -> bool:
     )
 
 
+def is_worth_having(pairs: Sequence[tuple[Figure, Figure]]) -> bool:
+    if statistics.fmean(gain(*both) for both in pairs) < MIN_GAIN:
+        return False
+    rows = statistics.fmean((old.value - new.value) * new.scale for old, new in pairs)
+    return pairs[0][0].kind != "share" or rows > MIN_ROWS - 0.5
+
+
 def t_value(gains: Sequence[float]) -> float:
     """Student's t of paired gains; 0 where their mean is too small to matter."""
     if (mean := statistics.fmean(gains)) < MIN_GAIN:
         return 0.0
-    spread = statistics.stdev(gains)
-    return mean / spread * math.sqrt(len(gains)) if spread else math.inf
+    return mean / max(statistics.stdev(gains), MIN_SPREAD) * math.sqrt(len(gains))
 
 
-def _over_seeds(
-    executor: Executor | None,
-    before: Execution,
-    after: Execution,
-    finding: Finding,
-    series: dict[str, list[Pair]],
-) -> Comparison:
-    for count in range(1, max(T_NEEDED) + 1):
-        gains = {name: [gain(*pair) for pair in pairs] for name, pairs in series.items()}
-        hopeful = [name for name in series if statistics.fmean(gains[name]) >= MIN_GAIN]
-        if not hopeful:
-            return _comparison("same", next(iter(series)), series)
-        if count in T_NEEDED:
-            values = {name: t_value(gains[name]) for name in hopeful}
-            if sure := [name for name in hopeful if values[name] >= T_NEEDED[count]]:
-                return _comparison("better", sure[0], series)
-            if max(values.values()) < T_PROMISING:
-                return _comparison("same", next(iter(series)), series)
-        if count == max(T_NEEDED) or executor is None or not executor.can_afford(2):
-            break
-        old, new = (executor.execute(e.change, seed=count) for e in (before, after))
-        pairs = {} if old.cut_off or new.cut_off else _pairs(old, new, finding)
-        if not pairs.keys() >= {*hopeful}:
-            break
-        series = {name: [*known, pairs[name]] for name, known in series.items() if name in pairs}
-    return _comparison("unsettled", hopeful[0], series)
+def _over_seeds(pairs: Sequence[Pair], measure: Measure) -> Comparison:
+    sound = [pair for seed, pair in enumerate(pairs) if _adds_evidence(pair, pairs[:seed], measure)]
+    series = _series(sound, measure)
+    hopeful = [name for name in series if is_worth_having(series[name])]
+    if len(sound) in T_NEEDED:
+        values = {name: t_value([gain(*both) for both in series[name]]) for name in hopeful}
+        if sure := [name for name in hopeful if values[name] >= T_NEEDED[len(sound)]]:
+            return _comparison("better", sure[0], series)
+        hopeful = [name for name in hopeful if values[name] >= T_PROMISING]
+    if not hopeful:
+        return _comparison("same", next(iter(series)), series)
+    wants_seeds = len(sound) == len(pairs) < max(T_NEEDED)
+    return replace(_comparison("unsettled", hopeful[0], series), wants_seeds=wants_seeds)
 
 
-def _comparison(outcome: Outcome, name: str, series: dict[str, list[Pair]]) -> Comparison:
+def _adds_evidence(pair: Pair, earlier: Sequence[Pair], measure: Measure) -> bool:
+    """A run that its seed did not change is the same run again."""
+    if not earlier:
+        return True
+    for side, execution in enumerate(pair):
+        repeats = course(execution) in [course(other[side]) for other in earlier]
+        ends_alike = execution.result.status == earlier[0][side].result.status
+        if repeats or execution.cut_off or not ends_alike:
+            return False
+    return bool(_series([*earlier, pair], measure))
+
+
+def _comparison(outcome: Outcome, name: str, series: Series) -> Comparison:
     pairs = series[name]
     old, new = (sum(pair[side].value for pair in pairs) / len(pairs) for side in (0, 1))
     measure = name if len(pairs) == 1 else f"{name}, as a mean of {len(pairs)} seeds,"

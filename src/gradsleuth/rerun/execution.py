@@ -128,7 +128,7 @@ class Executor:
         self._target, self._command, self._confined = tuple(target), command_for(target), confined
         self._started = time.monotonic()
         self._first: Execution | None = None
-        self._done: dict[object, Execution] = {}
+        self._done: dict[tuple[object, ...], Execution] = {}
         self._has_ranks = False
         self._input_start = _input_position()
         self._cleanup = contextlib.ExitStack()
@@ -165,6 +165,13 @@ class Executor:
         stopped = self.interrupted.is_set()
         return "it was interrupted" if stopped else "the budget ran out (--budget gives more)"
 
+    def has_executed(self, change: Change) -> bool:
+        """Without the experiments, and with the script's own seeds."""
+        plain = (
+            key[3:5] == (0, False) and done.change == change for key, done in [*self._done.items()]
+        )
+        return any(plain)
+
     def execute(
         self,
         change: Change | None = None,
@@ -181,10 +188,10 @@ class Executor:
         change = change or Change()
         edits = frozenset(change.edits.items())
         request = (edits, change.arguments, change.intervention, seed, experiments, deep_steps)
-        with self._turns.setdefault((*request, steps), threading.Lock()), self._slot():
+        with self._turns.setdefault(key := (*request, steps), threading.Lock()), self._slot():
             first = self._first
             steps = steps or (first.result.steps if first and first.halted else self.steps)
-            if (key := (*request, steps)) in self._done:
+            if key in self._done:
                 return self._done[key]
             observers = (_FINAL_SCORER, *[_EXPERIMENTER] * experiments)
             plan = Plan(
@@ -275,8 +282,7 @@ class Executor:
         env = watched_environment(
             shadow.run, self._workspace.environment(shadow, access, os.environ)
         )
-        # Compiled code is looked into by running it eagerly.
-        env |= {"TORCHDYNAMO_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
+        env |= {"PYTHONUNBUFFERED": "1"}
         has_input = self._first is None or self._input_start is not None
         return Start(tuple(shadow.command(command)), env, shadow, access, self._confined, has_input)
 

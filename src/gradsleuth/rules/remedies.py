@@ -1,28 +1,30 @@
 """From a finding to the patches that might mend it."""
 
+import ast
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.catalogue import catalogue
-from gradsleuth.source.code import Code
-from gradsleuth.source.edits import CannotEdit
+from gradsleuth.source import tree
+from gradsleuth.source.edits import CannotEdit, Change, Edit
+from gradsleuth.source.names import full_name
 from gradsleuth.source.patch import Patch, patch_of
 from gradsleuth.source.project import Project
+from gradsleuth.source.settings import respecting
 
 # Each candidate may cost an execution of the script.
 MAX_CANDIDATES = 6
 
 
-def patches_for(
-    finding: Finding, run: Run, code: Code, edited: Mapping[str, str] | None = None
-) -> list[Patch]:
-    """Untested candidates, best first. `edited` holds texts that the run saw in place of files."""
+def patches_for(finding: Finding, run: Run, project: Project) -> list[Patch]:
+    """Untested candidates, best first."""
     patches: list[Patch] = []
     # Source can take any form, and one that trips an edit up must not cost the user the diagnosis.
     with contextlib.suppress(Exception):
-        for patch in propose(finding, run, Project(code, edited)):
+        for patch in propose(finding, run, project):
             patches.append(patch)
             if len(patches) == MAX_CANDIDATES:
                 break
@@ -31,12 +33,36 @@ def patches_for(
 
 def propose(finding: Finding, run: Run, project: Project) -> Iterator[Patch]:
     seen, rule = [], catalogue()[finding.rule]
+    declined = False
     for remedy in rule.minor_remedies if finding.severity == "note" else rule.remedies:
         for edit in remedy(finding, run, project):
             try:
-                patch = patch_of(edit)
+                patch = patch_of(_narrowed(edit, run, project))
             except CannotEdit:
                 continue
-            if patch.texts not in seen:
+            # After the right edit has been declined, the next best would only work around it.
+            if patch.texts not in seen and (patch.declined or not declined):
                 seen.append(patch.texts)
+                declined = bool(patch.declined)
                 yield patch
+
+
+def _narrowed(edit: Edit, run: Run, project: Project) -> Edit:
+    """A remedy may match all over a project, and no trial can vouch for a model that never ran."""
+    tested = [change for change in edit.changes if not _is_in_unused_model(change, run)]
+    return replace(edit, changes=tuple(respecting(project, c) for c in tested or edit.changes))
+
+
+def _is_in_unused_model(change: Change, run: Run) -> bool:
+    owner = tree.enclosing(getattr(change, "node", None), ast.ClassDef)
+    if owner is None:
+        return False
+    # Building a layer leaves a site.
+    builds_layers = any(
+        full_name(call.func).removeprefix("torch.nn.") == tree.called(call)
+        and getattr(tree.scope(call), "name", "") == "__init__"
+        for call in tree.find(owner, ast.Call)
+        if tree.called(call) not in ("", "Parameter", "Buffer")
+    )
+    path, lines = tree.file_of(owner).path, range(owner.lineno, tree.end(owner)[0] + 1)
+    return builds_layers and not any(s.file == path and s.line in lines for s in run.sites.values())

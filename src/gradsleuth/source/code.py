@@ -6,6 +6,8 @@ import re
 import tokenize
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from gradsleuth.findings import Span
 from gradsleuth.source import tree
@@ -15,6 +17,10 @@ from gradsleuth.source.tree import SomeNode
 MAX_QUOTE = 48
 _NEWLINE = re.compile(r"\r\n|\r|\n")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+# A span, the id of a site, or None where it is not known.
+Where = Span | int | None
 
 
 def span_of(file: str, node: ast.expr | ast.stmt | ast.keyword, label: str = "") -> Span:
@@ -27,7 +33,7 @@ def labelled(span: Span | None, label: str) -> Span | None:
 
 
 class Code:
-    """Every method takes None for a span that is not known, and then gives its default."""
+    """Every method takes None for a place that is not known, and then gives its default."""
 
     def __init__(
         self,
@@ -36,47 +42,69 @@ class Code:
         callers: Mapping[int, int] | None = None,
     ) -> None:
         self.texts = texts
-        self._sites = sites or {}
-        self._callers = callers or {}
+        self.sites, self.callers = sites or {}, callers or {}
         self._files: dict[str, tree.File | None] = {}
         self._nodes: dict[Span | None, ast.AST | None] = {}
         self._lines: dict[str, list[str]] = {}
+        self._found: dict[type, list[Any]] = {}
 
     def at(self, site: int, label: str = "") -> Span | None:
-        return labelled(self._sites.get(site), label)
+        return labelled(self.sites.get(site), label)
 
     def stack(self, site: int) -> Iterator[Span]:
         """A site, and then the user's lines that led to it."""
         seen = set()
-        while site in self._sites and site not in seen:
+        while site in self.sites and site not in seen:
             seen.add(site)
-            yield self._sites[site]
-            site = self._callers.get(site, 0)
+            yield self.sites[site]
+            site = self.callers.get(site, 0)
 
     def lines(self, file: str) -> list[str]:
         if file not in self._lines:
             self._lines[file] = _NEWLINE.split(self.texts.get(file, ""))
         return self._lines[file]
 
-    def module(self, file: str) -> ast.Module | None:
-        return parsed.tree if (parsed := self._parsed(file)) else None
+    def text(self, path: str) -> str | None:
+        return self.texts.get(path)
 
-    def _parsed(self, file: str) -> tree.File | None:
-        if file not in self._files:
-            self._files[file] = tree.parse(file, self.texts.get(file, ""))
-        return self._files[file]
+    def file(self, path: str) -> tree.File | None:
+        if path not in self._files:
+            self._files[path] = tree.parse(path, text) if (text := self.text(path)) else None
+        return self._files[path]
 
-    def node(self, span: Span | None) -> ast.AST | None:
+    def module(self, path: str) -> ast.Module | None:
+        return file.tree if (file := self.file(path)) else None
+
+    @cached_property
+    def files(self) -> list[tree.File]:
+        return [file for path in self.texts if (file := self.file(path))]
+
+    def find(self, kind: type[SomeNode]) -> list[SomeNode]:
+        """In all files, in the order of the source."""
+        if kind not in self._found:
+            self._found[kind] = [node for f in self.files for node in tree.find(f.tree, kind)]
+        return self._found[kind]
+
+    def calls(self, *names: str) -> list[ast.Call]:
+        return [call for call in self.find(ast.Call) if tree.called(call) in names]
+
+    def node(self, place: Where) -> ast.AST | None:
+        """The smallest node that holds a place."""
+        span = self.at(place) if isinstance(place, int) else place
         if span not in self._nodes:
-            parsed = self._parsed(span.file) if span else None
-            self._nodes[span] = tree.at(parsed, span) if parsed and span else None
+            file = self.file(span.file) if span else None
+            self._nodes[span] = tree.at(file, span) if file and span else None
         return self._nodes[span]
 
-    def enclosing(self, span: Span | None, kind: type[SomeNode]) -> SomeNode | None:
-        return tree.enclosing(self.node(span), kind)
+    def call_stack(self, site: int) -> list[ast.AST]:
+        """The nodes of `stack`."""
+        return [node for span in self.stack(site) if (node := self.node(span))]
 
-    def call(self, span: Span | None) -> ast.Call | None:
-        return self.enclosing(span, ast.Call)
+    def enclosing(self, place: Where, kind: type[SomeNode]) -> SomeNode | None:
+        return tree.enclosing(self.node(place), kind)
+
+    def call(self, place: Where) -> ast.Call | None:
+        return self.enclosing(place, ast.Call)
 
     def statement(self, span: Span | None) -> ast.stmt | None:
         return self.enclosing(span, ast.stmt)

@@ -83,8 +83,17 @@ class SetText:
     new: str
 
 
+@dataclass(frozen=True)
+class Declined:
+    """The value to change is set outside the Python source, where `fix` leaves it to the user."""
+
+    reason: str
+    # The same change to a config file, which a throwaway trial may still make.
+    for_trial: SetText | None = None
+
+
 CodeChange = Replace | Before | After | Remove | Move | Keyword | Decorate | Wrap | Unwrap
-Change = CodeChange | SetText
+Change = CodeChange | Declined
 
 
 @dataclass(frozen=True)

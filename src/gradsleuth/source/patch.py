@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gradsleuth.source.edits import CannotEdit, CodeChange, Edit, SetText
+from gradsleuth.source.edits import CannotEdit, CodeChange, Declined, Edit
 from gradsleuth.source.tree import File, file_of, parse
 
 _ESCAPES = {ord("\t"): b"\\t", ord("\n"): b"\\n", ord('"'): b'\\"', ord("\\"): b"\\\\"}
@@ -18,6 +18,8 @@ class Patch:
     texts: Mapping[str, str]
     # The texts from which those were made.
     before: Mapping[str, str] = field(default_factory=dict)
+    # Why it is not to be offered, even if a trial bears it out. Then it may change no file.
+    declined: str = ""
 
 
 def patch_of(edit: Edit) -> Patch:
@@ -27,10 +29,11 @@ def patch_of(edit: Edit) -> Patch:
     by_file: dict[File, list[CodeChange]] = {}
     texts, before = {}, {}
     for change in edit.changes:
-        if isinstance(change, SetText):
-            texts[change.path], before[change.path] = change.new, change.old
-        else:
-            by_file.setdefault(file_of(change.node), []).append(change)
+        if isinstance(change, Declined):
+            if (config := change.for_trial) is not None:
+                texts[config.path], before[config.path] = config.new, config.old
+            return Patch(edit.description, texts, before, change.reason)
+        by_file.setdefault(file_of(change.node), []).append(change)
     for file, changes in by_file.items():
         text = rewrite(file, changes)
         if parse(file.path, text) is None:

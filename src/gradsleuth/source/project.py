@@ -2,71 +2,40 @@
 
 import ast
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
-from gradsleuth.findings import Span
-from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.files import read_text
-from gradsleuth.source.tree import File, SomeNode
+from gradsleuth.source.tree import File
 
 # Following imports must stay quick in a large repository.
 MAX_FILES = 200
 
-Place = Span | int | None
 
+class Project(Code):
+    """For edits. A rule reads only what was saved, so that a report is the same on any day."""
 
-class Project:
-    """A place is a span or the id of a site. Where it is not known, the answer is None."""
-
-    def __init__(self, code: Code, edited: Mapping[str, str] | None = None) -> None:
-        self.code = code
-        self._texts = {**(edited or {}), **code.texts}
-        self._files: dict[str, File | None] = {}
-        self._found: dict[type, list[Any]] = {}
+    def __init__(
+        self, code: Code, edited: Mapping[str, str] | None = None, command: Sequence[str] = ()
+    ) -> None:
+        """`edited` holds texts that the run saw in place of files."""
+        super().__init__(code.texts, code.sites, code.callers)
+        self.command, self._edited = command, edited or {}
 
     def text(self, path: str) -> str | None:
-        return self._texts.get(path) or read_text(path)
-
-    def file(self, path: str) -> File | None:
-        if path not in self._files:
-            text = self.text(path)
-            self._files[path] = tree.parse(path, text) if text else None
-        return self._files[path]
-
-    def node(self, place: Place) -> ast.AST | None:
-        """The smallest node that holds a place."""
-        span = self.code.at(place) if isinstance(place, int) else place
-        file = self.file(span.file) if span else None
-        return tree.at(file, span) if file and span else None
-
-    def call(self, place: Place) -> ast.Call | None:
-        return tree.enclosing(self.node(place), ast.Call)
-
-    def stack(self, site: int) -> list[ast.AST]:
-        """A site's node, and then the user's calls that led to it."""
-        return [node for span in self.code.stack(site) if (node := self.node(span))]
+        return self.texts.get(path) or self._edited.get(path) or read_text(path)
 
     @cached_property
     def files(self) -> list[File]:
-        found = [file for path in self.code.texts if (file := self.file(path))]
+        found = [file for path in self.texts if (file := self.file(path))]
         for file in found:
             for imported in self._imported_by(file):
                 if imported not in found and len(found) < MAX_FILES:
                     found.append(imported)
         return found
 
-    def find(self, kind: type[SomeNode]) -> list[SomeNode]:
-        if kind not in self._found:
-            self._found[kind] = [node for f in self.files for node in tree.find(f.tree, kind)]
-        return self._found[kind]
-
-    def calls(self, *names: str) -> list[ast.Call]:
-        return [call for call in self.find(ast.Call) if tree.called(call) in names]
-
-    def module(self, importer: File, name: str, level: int = 0) -> File | None:
+    def imported(self, importer: File, name: str, level: int = 0) -> File | None:
         """The user's file that an import names."""
         above = os.path.join(os.path.dirname(importer.path), *[os.pardir] * (level - 1))
         for root in [above] if level else self._roots:
@@ -79,7 +48,7 @@ class Project:
     @cached_property
     def _roots(self) -> list[str]:
         roots = []
-        for path in filter(os.path.isabs, self.code.texts):
+        for path in filter(os.path.isabs, self.texts):
             roots.append(os.path.dirname(path))
             while os.path.isfile(os.path.join(roots[-1], "__init__.py")):
                 if roots[-1] == os.path.dirname(roots[-1]):
@@ -90,8 +59,8 @@ class Project:
     def _imported_by(self, file: File) -> Iterator[File]:
         for node in ast.walk(file.tree):
             if isinstance(node, ast.Import):
-                yield from filter(None, (self.module(file, alias.name) for alias in node.names))
+                yield from filter(None, (self.imported(file, alias.name) for alias in node.names))
             elif isinstance(node, ast.ImportFrom):
                 package = node.module or ""
                 names = [package, *(f"{package}.{alias.name}" for alias in node.names)]
-                yield from filter(None, (self.module(file, name, node.level) for name in names))
+                yield from filter(None, (self.imported(file, name, node.level) for name in names))

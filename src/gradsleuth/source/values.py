@@ -14,6 +14,8 @@ from gradsleuth.source.project import Project
 MAX_ORIGINS = 300
 # Calls that hand a setting on as it is.
 _CASTS = ("float", "int", "bool")
+# Calls that declare an option of the command line.
+OPTIONS = ("add_argument", "add_option", "option")
 
 
 def origins(project: Project, node: ast.AST | None) -> list[ast.expr]:
@@ -119,7 +121,7 @@ def _imported(project: Project, file: tree.File, name: str) -> Iterator[ast.expr
     for statement in tree.find(file.tree, ast.ImportFrom):
         for alias in statement.names:
             if name == (alias.asname or alias.name) or alias.name == "*":
-                module = project.module(file, statement.module or "", statement.level)
+                module = project.imported(file, statement.module or "", statement.level)
                 original = name if alias.name == "*" else alias.name
                 for store in reversed(assignments(module.tree, original) if module else []):
                     yield from assigned_to(project, store)
@@ -202,8 +204,13 @@ def entries(project: Project, key: str) -> Iterator[ast.expr]:
 
 
 def _options(project: Project, key: str) -> Iterator[ast.expr]:
-    for call in project.calls("add_argument", "add_option", "option"):
-        names = [*call.args, tree.argument(call, None, "dest")]
-        flags = [str(name.value) for name in names if isinstance(name, ast.Constant)]
-        if key in (flag.lstrip("-").replace("-", "_") for flag in flags):
+    for call in project.calls(*OPTIONS):
+        if key in flags_of(call):
             yield from filter(None, [tree.argument(call, None, "default")])
+
+
+def flags_of(option: ast.Call) -> list[str]:
+    """`l` and `learning_rate` for `add_argument("-l", "--learning-rate")`."""
+    names = [*option.args, tree.argument(option, None, "dest")]
+    flags = (str(name.value) for name in names if isinstance(name, ast.Constant))
+    return [flag.lstrip("-").replace("-", "_") for flag in flags]

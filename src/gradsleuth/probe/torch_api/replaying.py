@@ -85,7 +85,7 @@ def custom_functions(around: Callable[..., Any]) -> Iterator[None]:
 
 
 def _descendants(cls: type) -> Iterator[type]:
-    for child in cls.__subclasses__():
+    for child in type.__subclasses__(cls):
         yield from _descendants(child)
         yield child
 

@@ -1,6 +1,5 @@
 import ast
 import math
-import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -13,6 +12,7 @@ from gradsleuth.rules.data.presented import as_held_out
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.data import holders
 from gradsleuth.rules.repairs.loop import training_of
+from gradsleuth.rules.repairs.pipelines import missing_scaling
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import judged, observed, present
 from gradsleuth.source import tree
@@ -42,8 +42,6 @@ MIN_LABELS = 40
 ALIKE, NOISE = 1.5, 0.02
 # The predictions of a model with less skill follow no numbering at all.
 LEARNT_SKILL = 0.3
-_HELD_OUT = re.compile(r"(?i)val|test")
-_SCALING = re.compile(r"(?i)normali[sz]|standardi[sz]|scale")
 
 
 def _validations(run: Run) -> list[tuple[Training, Curve, Evaluation]]:
@@ -298,17 +296,7 @@ def _prepare_alike(found: Finding, run: Run, project: Project) -> Iterator[Edit]
         yield edit(
             "transform with the scaler that was fitted in training", renamed(call, "transform")
         )
-    pipelines = [
-        steps
-        for steps in project.find(ast.List)
-        if isinstance(tree.parent(steps), ast.Call | ast.keyword) and steps.elts
-    ]
-    for held_out in (p for p in pipelines if _HELD_OUT.search(tree.text(tree.statement(p)))):
-        own = list(map(tree.text, held_out.elts))
-        for steps in (list(map(tree.text, p.elts)) for p in pipelines if p is not held_out):
-            missing = [step for step in steps if step not in own and _SCALING.search(step)]
-            if missing and set(own) & set(steps):
-                yield edit(description, Replace(held_out, f"[{', '.join(own + missing)}]"))
+    yield from missing_scaling(project)
     training = training_of(run, found)
     if training is None or training.inputs is None:
         return
@@ -339,6 +327,7 @@ def _number_in_sorted_order(found: Finding, run: Run, project: Project) -> Itera
     orders = dict.fromkeys(
         source
         for call in project.calls("enumerate")
+        if _builds_a_table(call)
         for source in origins(project, tree.argument(call, 0))
         if tree.called(source) in ("list", "set", "listdir", "fromkeys", "unique", "keys")
     )
@@ -349,3 +338,11 @@ def _number_in_sorted_order(found: Finding, run: Run, project: Project) -> Itera
         for order in orders
     ]
     yield edit("number the classes in sorted order", *changes)
+
+
+def _builds_a_table(numbering: ast.Call) -> bool:
+    """`{name: i for i, name in enumerate(names)}`, or a loop that does no more than that."""
+    user = tree.parent(numbering)
+    if isinstance(user, ast.For):
+        return len(user.body) <= 2 and all(isinstance(line, ast.Assign) for line in user.body)
+    return isinstance(user, ast.comprehension | ast.Call)

@@ -107,7 +107,7 @@ def _name(code: Code, crash: Crash, operand: Operand) -> str:
 @device_mismatch.remedy
 def _convert(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     crash = run.crash
-    pair = _odd_one_out(project.code, crash) if crash else None
+    pair = _odd_one_out(project, crash) if crash else None
     if crash is None:
         return
     if pair is None:

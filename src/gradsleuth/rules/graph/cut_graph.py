@@ -214,13 +214,13 @@ def _seen(run: Run, params: list[Param]) -> str:
 def _switch_grad_on(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     description, hiding = "take the training pass out from under `no_grad`", _hiding(project)
     for site in dict.fromkeys(site for cut, site in _severed(run) if cut == NO_GRAD):
-        switch = project.node(project.code.no_grad_around(site))
+        switch = project.node(project.no_grad_around(site))
         holder = tree.statement(switch) if switch else None
         if switch is not None and isinstance(holder, ast.With):
             change = Unwrap(holder) if len(holder.items) == 1 else Remove(switch)
             yield edit(description, change, *hiding)
         elif switch is not None and isinstance(holder, ast.FunctionDef):
-            for call in project.stack(site):
+            for call in project.call_stack(site):
                 owner = tree.receiver(call)
                 if owner and tree.called(call) == holder.name and _only_forwards(holder):
                     assert isinstance(call, ast.Call)

@@ -84,14 +84,15 @@ def _load_what_was_trained(found: Finding, run: Run, project: Project) -> Iterat
     pairs = {(e.model, e.unlike) for e in run.all(Evaluation) if e.unlike not in (0, e.model)}
     for blank, trained in sorted(pairs):
         for new, old in zip(
-            *(project.stack(run.models[id].site)[::-1] for id in (blank, trained)), strict=False
+            *(project.call_stack(run.models[id].site)[::-1] for id in (blank, trained)),
+            strict=False,
         ):
             name, source = tree.target(new), name_at(project, new, tree.target(old))
             if name is not None and source is not None and source != tree.text(name):
                 code = f"{tree.text(name)}.load_state_dict({source}.state_dict())"
                 yield edit(f"load the weights of `{source}` into it", After(new, code))
-        for new in project.stack(run.models[blank].site):
-            olds = project.stack(run.models[trained].site)
+        for new in project.call_stack(run.models[blank].site):
+            olds = project.call_stack(run.models[trained].site)
             if any(tree.same(tree.target(new), tree.target(old)) for old in olds):
                 yield edit("evaluate the trained model, not a new one", *_kept(new))
 

@@ -160,7 +160,9 @@ def _hold_them(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         return
     models = [model for model in run.models.values() if any(p.model == model.id for p in params)]
     called = [model_called(project.call(model.call_site)) for model in models]
-    made = [n for p in params for n in project.stack(p.site) if tree.scope(n) is tree.scope(built)]
+    made = [
+        n for p in params for n in project.call_stack(p.site) if tree.scope(n) is tree.scope(built)
+    ]
     names = _known(project, built, called) or _known(project, built, map(tree.target, made))
     made += [store for name in names for store in assignments(tree.scope(built), name)]
     last = max([built, *made], key=tree.start)

@@ -79,7 +79,7 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
 @graph_retained.minor_remedy
 def _let_go(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     for pile in run.all(Retained):
-        stack = project.stack(pile.site)
+        stack = project.call_stack(pile.site)
         if "bytes" in found.evidence and project.node(found.span) in stack[:1]:
             yield from _without_grad(stack)
         elif "bytes" not in found.evidence:

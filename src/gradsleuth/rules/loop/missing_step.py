@@ -148,7 +148,9 @@ def _take_the_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]
         return
     yield from with_parentheses(project, "step")
     clear = own_call(project, optimizer.zero_grad_site, "zero_grad")
-    names = [tree.target(node) for node in project.stack(optimizer.site)] + [tree.receiver(clear)]
+    names = [tree.target(node) for node in project.call_stack(optimizer.site)] + [
+        tree.receiver(clear)
+    ]
     backwards = [own_call(project, s.event.site, *BACKWARD) for s in run.events(Objective)]
     for backward in filter(None, backwards[::-1]):
         name = next(filter(None, (name_at(project, backward, n) for n in names)), None)

@@ -93,7 +93,7 @@ def _operands(
     project: Project, sample: LossSample, node: ast.AST | None
 ) -> Iterator[tuple[ast.expr, ast.expr]]:
     """The two sides of a loss that is written by hand: in its own call, or in its difference."""
-    for call in project.stack(sample.site)[1:2]:
+    for call in project.call_stack(sample.site)[1:2]:
         if (
             isinstance(call, ast.Call)
             and len(call.args) == 2

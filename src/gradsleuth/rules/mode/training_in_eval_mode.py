@@ -78,7 +78,7 @@ def training_in_eval_mode(run: Run, code: Code) -> Iterator[Finding]:
 @training_in_eval_mode.remedy
 def _train_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     for seen in run.events(EvalModeStep):
-        event, stack = seen.event, project.stack(seen.event.site)
+        event, stack = seen.event, project.call_stack(seen.event.site)
         if project.node(found.span) not in stack[:1]:
             continue
         switched = tree.receiver(own_call(project, event.eval_site, "eval", "train"))

@@ -102,7 +102,7 @@ def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     here = project.node(found.span)
     seen = [e for e in run.all(Evaluation) if e.training and project.node(e.active_site) is here]
     yield from with_parentheses(project, "eval")
-    for node in project.stack(seen[0].active_site)[:2] if seen else ():
+    for node in project.call_stack(seen[0].active_site)[:2] if seen else ():
         model = model_called(node)
         if model is None or tree.called(node) in (f.name for f in project.find(ast.FunctionDef)):
             model = tree.receiver(node) or tree.argument(node, 0)

@@ -45,8 +45,8 @@ def with_parentheses(project: Project, method: str) -> Iterator[Edit]:
 
 def meeting(project: Project, one: int, other: int) -> tuple[ast.AST, ast.AST] | None:
     """The lines that lead to two sites, in the innermost function that leads to both."""
-    for first in project.stack(one):
-        for second in project.stack(other):
+    for first in project.call_stack(one):
+        for second in project.call_stack(other):
             if tree.scope(first) is tree.scope(second):
                 return first, second
     return None
@@ -54,7 +54,7 @@ def meeting(project: Project, one: int, other: int) -> tuple[ast.AST, ast.AST] |
 
 def loops_around(project: Project, site: int) -> list[tree.Loop]:
     """Innermost first, through the callers too."""
-    return [loop for node in project.stack(site) for loop in tree.loops(node)]
+    return [loop for node in project.call_stack(site) for loop in tree.loops(node)]
 
 
 def loops_after(project: Project, site: int, built: int) -> list[tree.Loop]:
@@ -77,7 +77,7 @@ def differentiated(backward: ast.Call) -> ast.expr | None:
 
 def latest_loss(run: Run, project: Project, before: ast.AST) -> ast.Name | None:
     """The last variable to be given a loss, up to a node in the same function."""
-    nodes = [node for sample in run.all(LossSample) for node in project.stack(sample.site)]
+    nodes = [node for sample in run.all(LossSample) for node in project.call_stack(sample.site)]
     measured = [tree.target(node) for node in nodes]
     stores = [
         name
@@ -144,7 +144,7 @@ def held_out_loss(
     if named:
         return named[-1].id, _settled(named[-1], loop)
     for evaluation in training.validation_series[-1:]:
-        for node in reversed(project.stack(evaluation.loss_site or evaluation.site)):
+        for node in reversed(project.call_stack(evaluation.loss_site or evaluation.site)):
             own = tree.statement(node)
             if not tree.holds(loop, node):
                 continue

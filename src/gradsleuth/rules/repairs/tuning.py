@@ -17,10 +17,10 @@ from gradsleuth.rules.repairs.loop import (
 )
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Change, Edit, Keyword, Replace, edit
-from gradsleuth.source.names import spell, written
+from gradsleuth.source.names import full_name, spell, written
 from gradsleuth.source.project import Project
-from gradsleuth.source.settings import changes_to, setting
-from gradsleuth.source.values import origins
+from gradsleuth.source.settings import changes_to, declined, setting
+from gradsleuth.source.values import key_of, origins
 from gradsleuth.trace.experiments import RateSweep
 from gradsleuth.trace.loop import Scheduler
 
@@ -52,21 +52,33 @@ def rate_edits(
 
 def _rate_changes(run: Run, project: Project, training: Training, new: float) -> Iterator[Change]:
     rate, built = training.peak_rate, _optimizer_call(project, training)
-    if by_hand := rate_written(run, project.code, training):
+    if by_hand := rate_written(run, project, training):
         yield Replace(by_hand[1], f"{tree.atom(by_hand[1])} * {written(new / rate)}")
     bases = [s.base_lr for s in run.all(Scheduler) if s.fit == training.id]
     bases += [max(group.lr for group in training.optimizer.groups), rate]
     calls = [(call, 1, "max_lr") for call in project.calls("OneCycleLR")]
     calls += [(built, 1, "lr")] if built else []
     trainer = [(call, None, "learning_rate") for call in project.calls(*_ARGUMENTS)]
+    unknown = []
     for call, position, name in [*calls, *trainer]:
+        given, nodes = tree.argument(call, position, name), setting(project, call, position, name)
+        names = () if given else (name,)
         for old in dict.fromkeys(bases):
             # Under a warm-up, the peak that was sampled lies a little below the literal.
-            yield from changes_to(project, setting(project, call, position, name), old, new, 0.05)
-        if (given := tree.argument(call, position, name)) is None:
+            yield from changes_to(project, nodes, old, new, 0.05, names)
+        if given is None and (call is not built or _is_constructor(project, call, training)):
             yield Keyword(call, name, written(new))
-        elif any(isinstance(source, ast.BinOp) for source in origins(project, given)):
+        elif given and any(isinstance(source, ast.BinOp) for source in origins(project, given)):
             yield Replace(given, f"{tree.atom(given)} * {written(new / rate)}")
+        elif given is None or any(map(key_of, origins(project, given))):
+            unknown.append(declined(project, [given] if given else [], *names))
+    yield from unknown
+
+
+def _is_constructor(project: Project, call: ast.Call, training: Training) -> bool:
+    """A factory or a partial may have been given a rate elsewhere."""
+    callees = [tree.last_name(source) for source in origins(project, call.func)]
+    return training.optimizer.kind in (*callees, full_name(call.func).rpartition(".")[2])
 
 
 def _optimizer_call(project: Project, training: Training) -> ast.Call | None:
@@ -93,9 +105,11 @@ def _by_hand(project: Project, factors: Sequence[float]) -> Iterator[Edit]:
 def decay_edits(project: Project, training: Training, old: float) -> Iterator[Edit]:
     calls = [*filter(None, [_optimizer_call(project, training)]), *project.calls(*_ARGUMENTS)]
     nodes = [node for call in calls for node in setting(project, call, None, "weight_decay")]
+    spelt = any(tree.argument(call, None, "weight_decay") for call in calls)
+    names = () if spelt else ("weight_decay",)
     decoupled = any(group.decoupled for group in training.optimizer.groups)
     for new in (0.01 if decoupled else 1e-4, 0.0):
-        if new < old and (change := next(changes_to(project, nodes, old, new), None)):
+        if new < old and (change := next(changes_to(project, nodes, old, new, names=names), None)):
             yield edit(f"set the weight decay to {figure(new)}", change)
 
 
@@ -104,7 +118,8 @@ def clipping_edits(run: Run, project: Project, training: Training) -> Iterator[E
     step = own_call(project, usual_cycle(run, training).site, "step")
     for clip in project.calls(*CLIPPING):
         if (limit := tree.argument(clip, 1, "max_norm", "clip_value")) is not None:
-            yield edit(description, Replace(limit, "1.0"))
+            literals = [source for source in origins(project, limit) if tree.number(source)]
+            yield edit(description, Replace(literals[0] if len(literals) == 1 else limit, "1.0"))
             return
     if step is None:
         for call in project.calls(*_ARGUMENTS):

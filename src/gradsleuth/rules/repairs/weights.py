@@ -102,7 +102,7 @@ def _added(run: Run, project: Project, training: Training, init: Init) -> list[C
     owners = [tree.receiver(call) for call in tree.calls(built, "parameters")]
     if built is not None and owners and owners[0] and not project.calls("load_state_dict"):
         return [Before(built, _loop(training, built, tree.text(owners[0]), init))]
-    for node in reversed(project.stack(model.site)):
+    for node in reversed(project.call_stack(model.site)):
         if name := tree.target(node):
             return [After(node, _loop(training, node, tree.text(name), init))]
     return []

@@ -145,7 +145,7 @@ def _decay_gently(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
 
 def _not_compounding(project: Project, training: Training) -> Iterator[Edit]:
     description, first = "decay from the first rate, not from the last", written(training.peak_rate)
-    for _, line in rate_stores(project.code, training.optimizer):
+    for _, line in rate_stores(project, training.optimizer):
         if isinstance(line, ast.Assign):
             last = [read for read in tree.find(line.value, ast.Subscript) if key_of(read) == "lr"]
             yield edit(description, *(Replace(read, first) for read in last))

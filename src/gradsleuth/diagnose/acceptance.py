@@ -1,0 +1,70 @@
+"""The one rule by which `diagnose` and `fix` accept a remedy for a finding."""
+
+from dataclasses import dataclass, replace
+
+from gradsleuth.diagnose.exhibits import curves_of
+from gradsleuth.findings import Finding, Proof
+from gradsleuth.judge.result import Result
+from gradsleuth.rerun.comparison import Outcome
+from gradsleuth.rerun.execution import Executor
+from gradsleuth.rerun.figures import Measure
+from gradsleuth.rerun.trial import Terms, Trial, settled
+from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.rules.rule import Mending
+
+
+@dataclass(frozen=True)
+class Assessment:
+    gone: bool
+    outcome: Outcome
+    proof: Proof
+    # Why the remedy is not accepted; empty if it is.
+    objection: str
+
+
+def mending_of(finding: Finding) -> Mending:
+    return catalogue()[finding.rule].mending
+
+
+def terms_for(finding: Finding) -> Terms:
+    mending = mending_of(finding)
+    measure = Measure(finding.fit, not mending.changes_loss, mending.measure == "memory")
+    by_experiment = catalogue()[finding.rule].family == "experiment"
+    return Terms(measure, experiments=by_experiment, purpose=finding.rule)
+
+
+def assess(
+    executor: Executor, made: Trial, finding: Finding, found_in: Result, *, must_gain: bool
+) -> Assessment:
+    """The script must work, the fault must be gone, and the training no worse, or else better."""
+    after = made.after
+    gone = is_gone(finding, found_in, after.result)
+    comparison = (settled(executor, made) if gone and must_gain else made).comparison
+    objection = ""
+    if after.cut_off:
+        objection = "the re-run was cut off (--budget gives more time)"
+    elif not after.works and not after.abandoned and comparison.outcome != "better":
+        objection = f"the script failed with {after.last_error}"
+    elif not gone:
+        objection = "the finding stayed"
+    elif comparison.outcome == "worse" and (after.abandoned or not mending_of(finding).flatters):
+        objection = "training got worse"
+    elif must_gain and comparison.outcome != "better":
+        objection = "training got no better"
+    curves = curves_of(finding, made.before.result, after.result)
+    change = after.change
+    proof = replace(comparison.proof, change=change.description, diff=change.diff, curves=curves)
+    return Assessment(gone, comparison.outcome, proof, objection)
+
+
+def is_gone(finding: Finding, before: Result, after: Result) -> bool:
+    """Lines move under an edit, so this counts the rule's alarms, folded ones too."""
+
+    def alarms(result: Result) -> int:
+        return sum(
+            finding.rule in (other.rule, *other.explains)
+            for other in result.findings
+            if other.severity != "note" or finding.severity == "note"
+        )
+
+    return alarms(after) < max(alarms(before), 1)

@@ -1,0 +1,22 @@
+"""An executor for a script, with the first execution that `diagnose` and `fix` would make."""
+
+import contextlib
+
+from sandboxed import write
+
+from gradsleuth.config import Config
+from gradsleuth.diagnose.loop import first_execution
+from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.sandbox.confine import why_unconfined
+
+
+@contextlib.contextmanager
+def executing(folder, text):
+    write(folder, {"train.py": text})
+    options = {"steps": 20_000, "budget": 900, "confined": why_unconfined() is None}
+    with contextlib.chdir(folder), Executor(["train.py"], Config(), **options) as executor:
+        yield executor, first_execution(executor)
+
+
+def edit(folder, text):
+    return Change("an edit", {str(folder / "train.py"): text.encode()})
