@@ -11,7 +11,7 @@ import pytest
 
 from gradsleuth.launch.target import watched_environment
 from gradsleuth.sandbox import start
-from gradsleuth.sandbox.environment import Access
+from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.workspace import Workspace
 from gradsleuth.trace.plan import Plan, write_plan
 

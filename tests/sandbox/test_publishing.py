@@ -9,8 +9,8 @@ import threading
 import pytest
 from sandboxed import Sandboxed, needs_kernel, write
 
+from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.daemons import daemon_in
-from gradsleuth.sandbox.environment import Access
 from gradsleuth.sandbox.inside.http import publishes
 from gradsleuth.sandbox.programs import HELD_BACK, PUBLISHERS, QUEUES
 

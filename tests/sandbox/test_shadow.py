@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sandboxed import BIG, Sandboxed, every_kind, run, state, write
 
 from gradsleuth.sandbox import caches
-from gradsleuth.sandbox.environment import Access
+from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.mirror import Mirror
 from gradsleuth.sandbox.workspace import Workspace
 

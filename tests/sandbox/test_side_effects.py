@@ -9,7 +9,7 @@ import pytest
 from sandboxed import BIG, CONFINED, OVERLAYS, every_kind, needs_kernel, run, state, write
 
 from gradsleuth.sandbox import confine
-from gradsleuth.sandbox.environment import Access
+from gradsleuth.sandbox.access import Access
 
 FILES = ["log.txt", "append.txt", "model.pt", "model.safetensors", "jit.pt", "copy.bin", "old.bin"]
 FILES += ["moved.bin", "mode.bin", "tree/deep/a.bin", "child.txt", "runs/last.pt"]

@@ -24,11 +24,13 @@ from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.rerun.capacity import Usage
 from gradsleuth.rerun.follow import Followed, GiveUp, GoesOn, Limits, follow, interruptions
 from gradsleuth.rerun.progress import Progress
+from gradsleuth.rerun.warm import Starter
 from gradsleuth.sandbox import caches
-from gradsleuth.sandbox.environment import RANKS, Access
+from gradsleuth.sandbox.access import Access
+from gradsleuth.sandbox.environment import RANKS
 from gradsleuth.sandbox.programs import HELD_BACK, PUBLISHERS, QUEUES
 from gradsleuth.sandbox.shadow import Shadow, ShadowError
-from gradsleuth.sandbox.start import STREAMS, UNSTARTED, Start, cold
+from gradsleuth.sandbox.start import STREAMS, UNSTARTED, Start
 from gradsleuth.sandbox.workspace import Workspace
 from gradsleuth.store import saved
 from gradsleuth.trace.base import mapped
@@ -52,6 +54,7 @@ _PRELUDES = (
 _FINAL_SCORER = "gradsleuth.rerun.inside.final_score:FinalScorer"
 _INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
+_OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER)
 # How an overlay refuses another user's folder, and a file system that it cannot cover.
 _OVERLAY_REFUSALS = (os.strerror(errno.EOVERFLOW), os.strerror(errno.EROFS))
 
@@ -139,6 +142,9 @@ class Executor:
             self.interrupted = self._cleanup.enter_context(interruptions())
         try:
             self._workspace = self._cleanup.enter_context(Workspace(os.getcwd()))
+            modules = [name.partition(":")[0] for name in (*_PRELUDES, *_OBSERVERS)]
+            self._starter = Starter(self._workspace, modules, self._is_late)
+            self._cleanup.callback(self._starter.close)
             self._overlaid = self._workspace.why_no_overlay(confined=self._confined) is None
             self._workspace.stand_in_for(() if self._network == "all" else PUBLISHERS)
             self._workspace.stand_in_for(() if self._may_queue else QUEUES)
@@ -154,6 +160,9 @@ class Executor:
     @property
     def seconds_left(self) -> float:
         return self._started + self.budget - time.monotonic()
+
+    def _is_late(self) -> bool:
+        return self.interrupted.is_set() or self.seconds_left < 0
 
     def can_afford(self, executions: int = 1) -> bool:
         needed = math.ceil(executions / self.workers) * self._first.seconds if self._first else 0.0
@@ -297,7 +306,7 @@ class Executor:
                 name: files.enter_context((shadow.run / name).open("w+b")) for name in STREAMS
             }
             try:
-                child = cold(start)
+                child = self._starter.start(start)
             except OSError as error:
                 raise UsageError(f"cannot run {self._command[0]}: {error.strerror}") from None
             began = time.monotonic()

@@ -69,7 +69,7 @@ def why_unconfined() -> str | None:
 def restrict(writable: Iterable[str], *, sockets: bool, overlaid: bool = False) -> None:
     """From now on, this thread and all that it starts can write only below `writable`."""
     _restrict_files(writable, sockets)
-    _restrict_calls(sockets, overlaid)
+    restrict_calls(sockets=sockets, overlaid=overlaid)
 
 
 def _restrict_files(writable: Iterable[str], sockets: bool) -> None:
@@ -94,7 +94,7 @@ def _restrict_files(writable: Iterable[str], sockets: bool) -> None:
         rules.restrict()
 
 
-def _restrict_calls(sockets: bool, overlaid: bool) -> None:
+def restrict_calls(*, sockets: bool, overlaid: bool) -> None:
     import seccompy
 
     calls = seccompy.Filter()

@@ -1,10 +1,10 @@
-"""What one execution may reach, and the environment that steers libraries there."""
+"""The environment that steers libraries to what an execution may reach."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from gradsleuth.sandbox import caches
+from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.shadow import Shadow
 
 _TRACKERS_OFF = {
@@ -32,19 +32,8 @@ _BUILD_CACHES = (
 # In a shadow's `run` folder: the rank of each Python that ran.
 RANKS = "ranks"
 TEMPORARY = ("TMPDIR", "TEMP", "TMP")
-
-
-@dataclass(frozen=True)
-class Access:
-    """What an execution may use besides its shadow."""
-
-    sockets: bool = False
-    # Whether it may fetch data and models.
-    downloads: bool = False
-    writable: tuple[str, ...] = ()
-    publishes: bool = False
-    # Its sockets reach only its own processes. This needs an overlay.
-    own_network: bool = False
+# These lead into a mirror's own shadow. A library that keeps another's is none the worse for it.
+PER_SHADOW = (*TEMPORARY, *_BUILD_CACHES, "PWD")
 
 
 def environment(shadow: Shadow, access: Access, base: Mapping[str, str]) -> dict[str, str]:

@@ -12,9 +12,10 @@ import re
 import socket
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
+from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.confine import DEVICES, SYSTEM_SOCKETS
 from gradsleuth.sandbox.mirror import is_within
 
@@ -223,16 +224,8 @@ class _View:
                 raise OSError(f"{point} is mounted on demand")
 
 
-def enter(
-    root: str,
-    cwd: str,
-    *,
-    downloads: str = "",
-    writable: Iterable[str] = (),
-    sockets: bool = False,
-    own_network: bool = False,
-) -> None:
-    """Move this process, which has one thread, into the overlay. `writable` stays as it is."""
+def enter(root: str, cwd: str, access: Access, downloads: str = "") -> None:
+    """Move this process, which has one thread, into the overlay."""
     _unshare()
     places = (cwd, os.path.expanduser("~"), os.path.dirname(root))
     view = _View(root, downloads, [os.path.realpath(it) for it in places if os.path.isdir(it)])
@@ -240,21 +233,21 @@ def enter(
     _mount(view.top, view.top, flags=_BIND)
     view.show("/")
     view.check(cwd)
-    view.show_sockets(every=sockets)
-    for path in writable:
+    view.show_sockets(every=access.sockets and not access.own_network)
+    for path in (os.path.join(root, "run"), *access.writable):
         view.bind(path, writable=True)
-    if own_network:
+    if access.own_network:
         view.cut_network()
     os.chroot(view.top)
     os.chdir(cwd)
 
 
 @contextlib.contextmanager
-def visit(root: str, cwd: str, writable: Iterable[str]) -> Iterator[None]:
+def visit(root: str, cwd: str, access: Access) -> Iterator[None]:
     """Be in an overlay for a while, and afterwards able to enter others."""
     _unshare()
     outside = os.open("/proc/self/ns/mnt", os.O_RDONLY)
-    enter(root, cwd, writable=writable)
+    enter(root, cwd, access)
     yield
     _libc("unshare", _OWN_ROOT)  # From the threads that were started meanwhile.
     _libc("setns", outside, _NEW_MOUNTS)

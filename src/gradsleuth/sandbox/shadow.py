@@ -206,14 +206,19 @@ def _populate(shadow: Shadow, argv: Sequence[str]) -> None:
     named = scripts_in(argv, shadow.origin)
     scripts = [mirror.claim(os.path.join(shadow.origin, word)) for word in named]
     _copy_small_things(mirror, dict.fromkeys([shadow.cwd, *map(os.path.dirname, scripts)]))
-    downloads = Mirror(shadow.downloads)
-    for source in files_below(downloads.image) if shadow.downloads else ():
+    link_downloads(shadow)
+    write_edits(shadow)
+
+
+def link_downloads(shadow: Shadow) -> None:
+    """An overlay has them as a layer, and needs no links."""
+    mirror, downloads = shadow.mirror, Mirror(shadow.downloads)
+    for source in files_below(downloads.image) if shadow.downloads and not shadow.overlaid else ():
         entry = mirror.claim(downloads.outside(source), follow=False)
         os.makedirs(os.path.dirname(entry), exist_ok=True)
         if not os.path.isdir(entry):
             Path(entry).unlink(missing_ok=True)
             mirror.add(source, entry)
-    write_edits(shadow)
 
 
 def _copy_small_things(mirror: Mirror, folders: Iterable[str]) -> None:

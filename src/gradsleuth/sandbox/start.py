@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradsleuth.sandbox import confine, overlay
-from gradsleuth.sandbox.environment import Access
+from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.mirror import Mirror
 from gradsleuth.sandbox.shadow import Shadow, write_edits
 from gradsleuth.trace.plan import Sandbox
@@ -61,14 +61,8 @@ def enter(start: Start) -> None:
     shadow, access = start.shadow, start.access
     writable = (str(shadow.run), *access.writable)
     if shadow.overlaid:
-        overlay.enter(
-            shadow.root,
-            shadow.origin,
-            downloads=shadow.downloads and Mirror(shadow.downloads).image,
-            writable=writable,
-            sockets=access.sockets and not access.own_network,
-            own_network=access.own_network,
-        )
+        downloads = shadow.downloads and Mirror(shadow.downloads).image
+        overlay.enter(shadow.root, shadow.origin, access, downloads)
         write_edits(shadow)
         overlay.drop_privileges()
     else:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from gradsleuth.sandbox import janitor, programs, shadow, start
-from gradsleuth.sandbox.environment import TEMPORARY, Access, environment
+from gradsleuth.sandbox.access import Access
+from gradsleuth.sandbox.environment import TEMPORARY, environment
 from gradsleuth.sandbox.mirror import Mirror
 from gradsleuth.sandbox.shadow import Edits, Shadow
 from gradsleuth.trace.plan import FOLDER_VARIABLE
