@@ -26,8 +26,6 @@ NOT_ENOUGH = {"dead-units/threshold_before_relu", "saturated-units/sum_pooling"}
 # The mended script gives the rule nothing to judge, for this reason.
 CANNOT_PASS = {
     "batch-too-small/batchnorm_on_pairs": "too short",
-    "batchnorm-stats-mismatch/statistics_not_averaged": "no late validation",
-    "cosine-rebound/after_warm_up": "not stepped",
     "nll-without-log-softmax/scores_into_kl_div": "no loss was recognised",
     "nll-without-log-softmax/softmax_into_kl_div": "no loss was recognised",
     "overfitting/full_batch_regression": "validations with a loss",

@@ -11,6 +11,10 @@ from watching import watch_script
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.store import Store
 from gradsleuth.diagnose.checklist import LINES
+from gradsleuth.probe import attach  # noqa: F401  It imports every hook and observer.
+from gradsleuth.probe.events import Observer
+from gradsleuth.probe.hooks.base import Hook
+from gradsleuth.probe.ops import graph
 from gradsleuth.report.terminal import checks_line
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotChecked, rule
@@ -43,6 +47,14 @@ def test_what_a_rule_names_exists():
         assert set(one.explains) <= catalogue().keys(), one.name
         assert set(one.charts) <= CHARTS, one.name
     assert {one.checklist for one in RULES} == {"", *LINES}
+
+
+def test_what_a_rule_needs_is_a_part_of_the_probe():
+    def names(kind):
+        return {getattr(kind, "name", "")}.union(*map(names, kind.__subclasses__()))
+
+    parts = names(Observer) | names(Hook) | {graph.NAME, "experiments"}
+    assert {need for one in RULES for need in one.needs} <= parts
 
 
 def test_each_example_is_python_before_and_after_its_change():
