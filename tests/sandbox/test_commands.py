@@ -61,11 +61,12 @@ def test_no_work_goes_to_a_daemon_without_consent(tmp_path, monkeypatch, capsys)
     assert capsys.readouterr().out == "queued\n"
 
 
-@pytest.mark.parametrize("overlay", "10")
-def test_sigkill_leaves_no_process_and_no_shadow(tmp_path, overlay):
+@pytest.mark.parametrize(("overlay", "user"), [("1", AS_USER), ("0", [])])
+def test_sigkill_leaves_no_process_and_no_shadow(tmp_path, overlay, user):
     text = """
-        import os, subprocess, time
+        import os, subprocess, sys, time
         import yaml
+        assert "gradsleuth.rerun.inside.server" in sys.modules
         open("model.pt", "w").close()
         print(os.getpid(), subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
         time.sleep(600)
@@ -73,10 +74,11 @@ def test_sigkill_leaves_no_process_and_no_shadow(tmp_path, overlay):
     write(tmp_path, {"train.py": text})
     with tempfile.TemporaryDirectory() as temporary:
         env = {**os.environ, "TMPDIR": temporary, "GRADSLEUTH_OVERLAY": overlay}
-        command = [sys.executable, "-m", "gradsleuth", "diagnose", "train.py"]
+        command = [*user, sys.executable, "-m", "gradsleuth", "diagnose", "train.py"]
         with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as ours:
             pids = set(map(int, ours.stdout.readline().split()))
             family = psutil.Process(ours.pid).children(recursive=True)
+            assert len(pids) == 2
             assert pids <= {process.pid for process in family}
             ours.send_signal(signal.SIGKILL)
         deadline = time.monotonic() + 60

@@ -126,6 +126,26 @@ def test_every_http_stack_reads_and_none_writes(execute):
     assert (output, held, len(writes)) == (["rows"] * 24, [], 19)
 
 
+def test_a_server_of_the_scripts_own_gets_its_requests(execute):
+    script = """
+        import threading, http.server, urllib.request
+
+        class Simulator(http.server.BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.send_response(201), self.end_headers()
+
+        server = http.server.HTTPServer(("127.0.0.1", 0), Simulator)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        print(urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}", b"").status)
+    """
+    assert execute(script, FIRST) == (["201"], [], [])
+
+
+def test_no_mail_is_sent(execute):
+    script = "import smtplib; print(smtplib.SMTP().sendmail('me', ['you'], 'done'))"
+    assert execute(script, FIRST) == (["{}"], ["e-mail"], [])
+
+
 HUB = """
     import sys
     import huggingface_hub as hub
@@ -147,6 +167,32 @@ HUB = """
 def test_the_hub_is_read_and_not_pushed_to(execute, kind):
     output, held, writes = execute(HUB, FIRST, kind)
     assert (output, writes) == (["rows", "me/model"], [("POST", "/api/models/a/b/paths-info/main")])
+    assert "uploads to me/model on the Hugging Face Hub" in held
+
+
+TRAINER = """
+    import os, sys, torch, transformers
+
+    config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1)
+    rows = [{"input_ids": torch.arange(4), "labels": torch.arange(4)}] * 8
+    os.environ["MLFLOW_TRACKING_URI"] = os.environ["URL"]
+    arguments = transformers.TrainingArguments(
+        "checkpoints", max_steps=2, save_steps=1, push_to_hub=True, hub_model_id="me/model",
+        report_to=["mlflow", "wandb"], use_cpu=True,
+    )
+    trainer = transformers.Trainer(transformers.GPT2LMHeadModel(config), arguments, None, rows)
+    trainer.train()
+    trainer.push_to_hub()
+    print("pushed")
+"""
+
+
+@pytest.mark.slow
+@needs_kernel
+@pytest.mark.parametrize(("access", "kind"), [(FIRST, "mirror"), (RERUN, "overlay")])
+def test_a_trainer_that_pushes_and_logs_runs_to_its_end(execute, access, kind):
+    output, held, writes = execute(TRAINER, access, kind)
+    assert (output[-1], writes) == ("pushed", [])
     assert "uploads to me/model on the Hugging Face Hub" in held
 
 

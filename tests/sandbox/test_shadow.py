@@ -117,8 +117,10 @@ FETCHING = """
     put("data/mnist.gz", "digits")
     put("models/hub/checkpoints/resnet.pth", "fetched")
     put("models/hub/checkpoints/mine.pth", "overwritten")
-    put("hf/hub/models--a--b/blobs/1", "blob")
+    put("hf/hub/blobs/aa/" + "a" * 64, "blob")
     put("hf/hub/models--a--b/refs/main", "new")
+    os.mkdir("hf/hub/models--a--b/blobs")
+    os.symlink("../../blobs/aa/" + "a" * 64, "hf/hub/models--a--b/blobs/1")
     os.symlink("blobs/1", "hf/hub/models--a--b/config.json")
     time.sleep(0.05)
     print(time.time())
@@ -150,7 +152,8 @@ def test_downloads_are_kept_and_a_moved_cache_loses_none_of_the_users_files(tmp_
             assert workspace.run("again.py", env=env) == "digits new blob models/best.pt\nFalse\n"
     after = {path: facts for path, facts in state(tmp_path).items() if path.is_file()}
     assert before.items() <= after.items()
-    assert {path.name for path in after.keys() - before} == {"resnet.pth", "1", "config.json"}
+    added = {path.name for path in after.keys() - before}
+    assert added == {"resnet.pth", "a" * 64, "1", "config.json"}
 
 
 def test_only_a_cache_in_its_usual_place_is_written_in_place(tmp_path):

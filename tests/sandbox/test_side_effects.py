@@ -140,6 +140,15 @@ def test_in_an_overlay_a_shell_has_the_real_paths_and_may_change_anything(tmp_pa
     assert not os.path.exists(f"/dev/shm/{tmp_path.name}")
 
 
+@pytest.mark.parametrize("kind", OVERLAYS)
+def test_a_named_pipe_on_the_command_line_is_read(tmp_path, kind):
+    os.mkfifo(tmp_path / "rows")
+    with open(tmp_path / "rows", "r+b", buffering=0) as pipe:
+        pipe.write(b"data")
+        script = "import os; print(os.read(os.open('rows', os.O_NONBLOCK), 9))"
+        assert run(tmp_path, kind, "-c", script, "--data=rows") == "b'data'\n"
+
+
 def test_relative_and_absolute_paths_name_the_same_file(tmp_path):
     script = f"""
         import os

@@ -13,6 +13,11 @@ from gradsleuth.rerun.progress import Progress
 from gradsleuth.sandbox.confine import why_unconfined
 from gradsleuth.sandbox.daemons import daemon_in
 
+_NETWORK_NOTICES = {
+    "downloads": "the script may download; uploads are held back, but only --offline guarantees it",
+    "all": "the script may publish, and will do so once for each execution",
+}
+
 
 def executor_for(arguments: argparse.Namespace, config: Config) -> Executor:
     """Where the script cannot be confined, this asks first."""
@@ -33,13 +38,16 @@ def executor_for(arguments: argparse.Namespace, config: Config) -> Executor:
         )
     if warnings and not arguments.allow_unconfined:
         _ask(" Also, ".join(warnings))
+    progress = Progress(sys.stderr)
+    if arguments.network in _NETWORK_NOTICES:
+        progress.say(_NETWORK_NOTICES[arguments.network])
     return Executor(
         target,
         config,
         steps=arguments.steps,
         budget=arguments.budget,
         confined=reason is None,
-        progress=Progress(sys.stderr),
+        progress=progress,
         network=arguments.network,
         may_queue=arguments.allow_unconfined or daemon is not None,
     )

@@ -12,12 +12,12 @@ from gradsleuth.sandbox.shadow import Shadow
 
 # In a shadow's `run` folder. Its time is that of the script's first connection.
 CONNECTED = "connected"
-_REPOSITORIES = ("models--*/*", "datasets--*/*")
+_HUB = ("models--*/*", "datasets--*/*", f"blobs/??/{'?' * 64}*", "blobs/.huggingface-*")
 # Each variable, and the names below its folder that only the library would choose.
 _OWN_NAMES = {
-    "HF_HOME": (*(f"hub/{name}" for name in _REPOSITORIES), "datasets/*___*/*"),
-    "HF_HUB_CACHE": _REPOSITORIES,
-    "HUGGINGFACE_HUB_CACHE": _REPOSITORIES,
+    "HF_HOME": (*(f"hub/{name}" for name in _HUB), "datasets/*___*/*"),
+    "HF_HUB_CACHE": _HUB,
+    "HUGGINGFACE_HUB_CACHE": _HUB,
     "HF_DATASETS_CACHE": ("*___*/*",),
     "KAGGLEHUB_CACHE": (),
     "SCIKIT_LEARN_DATA": ("openml/openml.org/*",),
@@ -69,7 +69,7 @@ def keep_downloads(shadow: Shadow, env: Mapping[str, str], before: float, kept: 
         connected = (shadow.run / CONNECTED).stat().st_ctime
     except FileNotFoundError:
         return
-    caches = folders(shadow.origin, env)
+    caches, additions = folders(shadow.origin, env), []
     for entry, path in list(shadow.written()):
         status, is_new = os.lstat(entry), not os.path.lexists(path)
         names = [
@@ -79,21 +79,24 @@ def keep_downloads(shadow: Shadow, env: Mapping[str, str], before: float, kept: 
             if is_within(path, folder) and fnmatch.fnmatch(os.path.relpath(path, folder), name)
         ]
         # The Hub's client also moves a branch's name on, and may fetch a metric's model late.
-        from_hub = any("--" in name for name in names)
+        from_hub = any(name.endswith(_HUB) for name in names)
         if connected <= status.st_ctime and (from_hub or (is_new and status.st_ctime < before)):
             place = shadow.keep(entry, path, kept)
             if names and is_new:
-                _add(place, path)
+                additions.append((place, path))
+    # A link comes after what it leads to, which for the Hub's snapshots may be another link.
+    for place, path in sorted(additions, key=lambda it: (os.path.islink(it[0]), it[1])):
+        _add(place, path)
 
 
 def _add(source: str, path: str) -> None:
-    """Never in the place of a file, and never half of one."""
+    """Never in the place of a file, and never half of one or a link to none."""
     draft = Path(f"{path}.{os.urandom(4).hex()}.partial")
     with contextlib.suppress(OSError):
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, draft, follow_symlinks=False)
-            if not os.path.lexists(path):
+            if draft.exists() and not os.path.lexists(path):
                 draft.rename(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ import re
 import socket
 import stat
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from gradsleuth.sandbox.access import Access
@@ -224,8 +224,10 @@ class _View:
                 raise OSError(f"{point} is mounted on demand")
 
 
-def enter(root: str, cwd: str, access: Access, downloads: str = "") -> None:
-    """Move this process, which has one thread, into the overlay."""
+def enter(
+    root: str, cwd: str, access: Access, downloads: str = "", words: Iterable[str] = ()
+) -> None:
+    """Move this process, which has one thread, into the overlay. `words` are the command's."""
     _unshare()
     places = (cwd, os.path.expanduser("~"), os.path.dirname(root))
     view = _View(root, downloads, [os.path.realpath(it) for it in places if os.path.isdir(it)])
@@ -236,6 +238,11 @@ def enter(root: str, cwd: str, access: Access, downloads: str = "") -> None:
     view.show_sockets(every=access.sockets and not access.own_network)
     for path in (os.path.join(root, "run"), *access.writable):
         view.bind(path, writable=True)
+    for path in (os.path.realpath(os.path.join(cwd, word.rpartition("=")[2])) for word in words):
+        # Like a socket, a named pipe would lead to no one.
+        with contextlib.suppress(OSError):
+            if stat.S_ISFIFO(os.stat(path).st_mode):
+                view.bind(path)
     if access.own_network:
         view.cut_network()
     os.chroot(view.top)

@@ -62,7 +62,7 @@ def enter(start: Start) -> None:
     writable = (str(shadow.run), *access.writable)
     if shadow.overlaid:
         downloads = shadow.downloads and Mirror(shadow.downloads).image
-        overlay.enter(shadow.root, shadow.origin, access, downloads)
+        overlay.enter(shadow.root, shadow.origin, access, downloads, start.command)
         write_edits(shadow)
         overlay.drop_privileges()
     else:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from gradsleuth.sandbox.inside.state import argument, hold_back, wrap
+from gradsleuth.sandbox.inside.state import argument, hold_back, state, wrap
 
 _READING_METHODS = ("GET", "HEAD", "OPTIONS", "PROPFIND")
 # Reads that are sent as a POST or a PUT: logins, listings, searches, and remote calls so named.
@@ -23,6 +23,8 @@ _READING_PATH = re.compile(
 )
 # With this, the Hub's client would upload from native code.
 _WRITING_PATH = re.compile(r"/xet-write-token(/|$)")
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_SERVES = "serves-"
 _BODY = b"{}"
 _HEADERS = {"Content-Type": "application/json", "Content-Length": "2", "Connection": "close"}
 _REPLY = "\r\n".join(["HTTP/1.1 200 OK", *map(": ".join, _HEADERS.items()), "", "{}"]).encode()
@@ -48,13 +50,27 @@ def publishes(method: str, path: str) -> bool:
     return not (is_read or path == "/latest/api/token")
 
 
-def _holds(method: Any, url: Any, host: str = "") -> bool:
+def _note_own_server(wrapped: Any, server: Any, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    state.note(f"{_SERVES}{server.server_port}", "")
+
+
+def _is_own_server(host: str, port: int | None) -> bool:
+    """One that the script has started is confined with it."""
+    return host in _THIS_MACHINE and os.path.exists(state.path(f"{_SERVES}{port}"))
+
+
+def _holds(method: Any, url: Any, host: str = "", port: int | None = None) -> bool:
     method, url = (os.fsdecode(it) if isinstance(it, bytes) else str(it) for it in (method, url))
     address = urlsplit(url)
     if _vouched.get() or not publishes(method, address.path):
         return False
+    if address.hostname:
+        host, port = address.hostname, address.port
+    if _is_own_server(host, port):
+        return False
     # Not the path, which for a webhook is the secret.
-    hold_back(f"{method.upper()} requests to {address.hostname or host}")
+    hold_back(f"{method.upper()} requests to {host}")
     return True
 
 
@@ -67,7 +83,7 @@ class _Answered:
 
 def _put_request(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
     method, url = argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "url")
-    connection._gradsleuth_held = _holds(method, url, connection.host) and method
+    connection._gradsleuth_held = _holds(method, url, connection.host, connection.port) and method
     return wrapped(*args, **kwargs)
 
 
@@ -87,7 +103,7 @@ def _get_response(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
 def _urllib3(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     """It connects before `http.client` sees the request, which a re-run cannot."""
     method, url = argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "url")
-    if not _holds(method, url, pool.host):
+    if not _holds(method, url, pool.host, pool.port):
         return wrapped(*args, **kwargs)
     preload = kwargs.get("preload_content", True)
     response = sys.modules["urllib3.response"].HTTPResponse
@@ -143,6 +159,7 @@ def install() -> None:
     wrap("http.client", "HTTPConnection.send", _send)
     wrap("http.client", "HTTPConnection.getresponse", _get_response)
     wrap("urllib3.connectionpool", "HTTPConnectionPool.urlopen", _urllib3)
+    wrap("http.server", "HTTPServer.server_bind", _note_own_server)
     _wrap_httpx("httpx")
     _wrap_httpx("httpx2")
     wrap("aiohttp.client", "ClientSession._request", _aiohttp)
