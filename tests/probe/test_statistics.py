@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import gradsleuth
-from gradsleuth.probe.data.scoring import Baseline, measure, task_of
-from gradsleuth.probe.observers.inputs import row_hashes
+from gradsleuth.probe.data.rows import row_hashes
+from gradsleuth.probe.data.scoring import Baseline, comparison_of, measure
 from gradsleuth.probe.tensors import merged, row_spread, summarise
 from gradsleuth.trace.file import frame
 
@@ -19,7 +19,7 @@ quick = settings(derandomize=True, max_examples=25, deadline=None, database=None
 
 
 def scored(name, prediction, target, **options):
-    return measure(task_of(name, options), prediction, target, Baseline(), learn=True)
+    return measure(comparison_of(name, prediction, target, options), Baseline(), learn=True)
 
 
 @quick
@@ -109,3 +109,27 @@ def test_the_trace_grows_with_the_logarithm_of_the_steps():
         return sum(len(frame(record)) for records in kinds for record in records.values())
 
     assert trace_bytes(10_000) < 2.5 * trace_bytes(1_000)
+
+
+@pytest.mark.parametrize("name", ["l1_loss", "huber_loss"])
+def test_the_best_constant_under_an_absolute_loss_is_the_median(name):
+    torch.manual_seed(0)
+    targets, baseline = torch.empty(200, 64, 2).log_normal_(0, 1), Baseline()
+    for batch in targets:
+        measure(comparison_of(name, batch * 0, batch, {}), baseline, learn=True)
+    rows = targets.flatten(0, 1)
+
+    best = (rows - rows.median(0).values).abs().mean().item()
+    found = measure(comparison_of(name, rows * 0, rows, {}), baseline).baseline
+    assert found == pytest.approx(best, rel=0.005)
+
+
+@quick
+@given(st.integers(2, 70_000), st.sampled_from([torch.float32, torch.int64, torch.bool]), st.data())
+def test_rows_that_differ_in_any_one_value_are_told_apart(width, dtype, data):
+    columns = data.draw(st.lists(st.integers(0, width - 1), min_size=2, max_size=6, unique=True))
+    rows = torch.zeros(len(columns), width).scatter_(1, torch.tensor(columns)[:, None], 1).to(dtype)
+    hashes = row_hashes(rows).tolist()
+
+    assert len(set(hashes)) == len(columns)
+    assert hashes == [row_hashes(row[None]).item() for row in rows]

@@ -107,7 +107,13 @@ def _validation(run: Run, training: Training) -> Validation | None:
         # An agent's actions may be compared with something too, on the way to its next step.
         scorings = [e for e in scorings if not e.training or e.fit_step >= training.steps]
     if not scorings:
-        return None
+        # The script has a measure of its own, from which we have no figure.
+        labelled = [e for e in training.evaluations if e.labelled and e.fate != "trained on"]
+        return (
+            Validation(None, None, None, None, not is_training_set(labelled[-1]))
+            if labelled
+            else None
+        )
     last = scorings[-1]
 
     def loss_of(evaluation: Evaluation) -> float | None:

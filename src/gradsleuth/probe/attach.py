@@ -17,7 +17,15 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.hooks import backward, distributed, forward, loaders, optimizers, provenance
+from gradsleuth.probe.hooks import (
+    backward,
+    distributed,
+    forward,
+    loaders,
+    metrics,
+    optimizers,
+    provenance,
+)
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, guarded
 from gradsleuth.probe.observers.all import OBSERVERS
 from gradsleuth.probe.state import Probe
@@ -30,7 +38,7 @@ from gradsleuth.trace.process import Header
 
 # How long a halted process waits for the launcher to end its parent first.
 RELEASE_WAIT_S = 10.0
-_HOOKS = (provenance, forward, backward, optimizers, loaders, distributed)
+_HOOKS = (provenance, forward, backward, optimizers, loaders, metrics, distributed)
 
 Sink = Callable[[list[Record]], None]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.tensors import Number, tensors_in
+from gradsleuth.probe.data.batches import Batch
+from gradsleuth.probe.tensors import Number
 from gradsleuth.trace.measures import Activations, Loader, Score
 
 if TYPE_CHECKING:
@@ -21,8 +23,6 @@ if TYPE_CHECKING:
 
 # Those of `Module.__call__`, with the module first.
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-_NOT_DATA = ("mask", "label", "type", "position", "target")
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +39,12 @@ class LoaderState:
     # A backward pass has used one of its batches.
     trains: bool = False
 
+    def taken(self, timed: bool = True) -> None:
+        """The latest batch has reached a model."""
+        if self.arrived:
+            self.handover += (time.perf_counter() - self.arrived) * timed
+            self.arrived = 0.0
+
     def snapshot(self) -> Loader:
         return replace(
             self.record,
@@ -53,7 +59,7 @@ class LoaderState:
 
 @dataclass(slots=True, eq=False)
 class Forward:
-    """A call of a module from outside any other. It outlives the call, so it holds no tensor."""
+    """A call of a module from outside any other. It outlives the call, and its tensors."""
 
     model: ModelState
     site: int
@@ -73,6 +79,9 @@ class Forward:
     functional_dropout_site: int = 0
     # It was given the very tensor that the pass with grad before it was.
     same_input: bool = False
+    # Of its output, the rows that met labels, if the script was seen to pick some.
+    scored_rows: torch.Tensor | None = None
+    rows: int = 0
     used: bool = False
     loss_site: int = 0
 
@@ -86,16 +95,6 @@ class Call:
     kwargs: dict[str, Any]
     input: torch.Tensor | None
     output: Any = None
-
-
-def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor | None:
-    """Of a model's arguments, the one that holds the rows."""
-    if args and type(args[0]) is torch.Tensor:
-        return args[0]
-    named = args[0] if args and type(args[0]) is dict else kwargs
-    likely = [v for k, v in named.items() if not any(word in str(k) for word in _NOT_DATA)]
-    plain = [t for t in tensors_in([likely, args]) if not t.is_nested]
-    return max(plain, key=torch.Tensor.numel, default=None)
 
 
 @dataclass(slots=True, eq=False)
@@ -207,9 +206,14 @@ class Observer:
 
     def on_loss(self, loss: Loss) -> None: ...
 
+    def on_labelled(self, batch: Batch) -> None:
+        """The output for a training batch, or for a held-out one that is measured, met labels."""
+
+    def on_metric(self, guess: torch.Tensor, truth: torch.Tensor) -> None: ...
+
     def on_op(self, op: Op) -> None: ...
 
-    def prepare_backward(self) -> None:
+    def prepare_backward(self, loss: torch.Tensor) -> None:
         """The last moment before a backward pass is counted."""
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,15 @@ MAX_FITS = 48
 MAX_LIVE = 12
 # A line's third optimizer for the same weights continues the second's record.
 SEPARATE_REBUILDS = 2
+# These add their weight decay to the gradient. Adafactor, Muon and nearly all optimizers since
+# AdamW take it off the weights.
+_COUPLED = frozenset(
+    {"SGD", "ASGD", "Adam", "Adamax", "NAdam", "RAdam", "Adagrad", "Adadelta", "RMSprop"}
+)
+# A step does not grow with the gradient if it is divided by a size, which takes an `eps`; if it
+# goes by signs, as Rprop's `etas` do; or if it is orthogonalised, in Muon's `ns_steps`.
+_SCALE_FREE = frozenset({"eps", "etas", "ns_steps"})
+_SIGNS = frozenset({"Lion", "Muon", "SignSGD"})
 
 
 @dataclass(slots=True, eq=False)
@@ -180,11 +190,13 @@ class Fits:
                 if not state.id:
                     registry.announce(param)
             fit.params += states
-            groups.append(_group(group, states, fit.kind))
+            groups.append(_group(group, states, optimizer))
         # A scheduler rewrites the rate, so the first reading of each group is the one to keep.
         if fit.steps == 0 or [g.params for g in groups] != [g.params for g in fit.groups]:
             fit.groups = tuple(groups)
-        fit.adaptive = "eps" in optimizer.param_groups[0]
+        fit.adaptive = not _SCALE_FREE.isdisjoint(optimizer.param_groups[0]) or _named(
+            optimizer, _SIGNS
+        )
         fit.stateful = any(
             isinstance(value, torch.Tensor)
             for state in optimizer.state.values()
@@ -195,20 +207,35 @@ class Fits:
 
 def as_float(value: object) -> float:
     """An optimizer's setting. For one that lives on a device, this waits."""
+    if type(value) is float:
+        return value
+    if type(value).__name__ == "ndarray" and getattr(value, "size", 0) == 1:
+        value = value.item()  # type: ignore[attr-defined]
     if isinstance(value, torch.Tensor):
         return float(value) if not value.is_meta and value.numel() == 1 else 0.0
-    return float(value) if isinstance(value, int | float) else 0.0
+    return float(value) if isinstance(value, numbers.Real) else 0.0
 
 
-def _group(group: dict[str, Any], states: list[ParamState], kind: str) -> Group:
+def _group(group: dict[str, Any], states: list[ParamState], optimizer: object) -> Group:
     return Group(
         lr=as_float(group.get("initial_lr", group.get("lr"))),
         params=tuple(state.id for state in states),
         weight_decay=as_float(group.get("weight_decay")),
         momentum=as_float(group.get("momentum")),
         eps=as_float(group.get("eps")),
-        decoupled=bool(group.get("decoupled_weight_decay", "AdamW" in kind)),
+        decoupled=_is_decoupled(group, optimizer),
     )
+
+
+def _is_decoupled(group: dict[str, Any], optimizer: object) -> bool:
+    for setting in ("decoupled_weight_decay", "weight_decouple", "adam_w_mode", "decoupled"):
+        if setting in group:
+            return bool(group[setting])
+    return not _named(optimizer, _COUPLED) or "AdamW" in type(optimizer).__name__
+
+
+def _named(optimizer: object, names: frozenset[str]) -> bool:
+    return any(kind.__name__ in names for kind in type(optimizer).__mro__)
 
 
 def _replaces(new: Fit, old: Fit) -> bool:

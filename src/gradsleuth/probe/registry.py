@@ -121,6 +121,12 @@ class Registry:
         params, key = self._params, id(tensor)
         state.ref = weakref.ref(tensor, lambda _: params.pop(key, None))
 
+    def rebind(self, state: ParamState, tensor: torch.Tensor) -> None:
+        """Let a new tensor stand for a weight that it has replaced."""
+        self._params.pop(id(state.tensor()), None)
+        self._params[id(tensor)] = state
+        self.hold(state, tensor)
+
     def revise(self, state: ParamState, **changes: Any) -> None:
         record = replace(state.record, **changes)
         if record != state.record:

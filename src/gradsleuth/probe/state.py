@@ -92,6 +92,8 @@ class Probe:
         # Held while our code runs, since the script's threads share this probe.
         self.lock = threading.RLock()
         self.awake = True
+        # An evaluation has been measured since the last step.
+        self.evaluating = False
         self.loaders: dict[object, LoaderState] = {}
         self.step = 0
         self.backwards = 0
@@ -124,6 +126,9 @@ class Probe:
 
     def observer(self, kind: type[SomeObserver]) -> SomeObserver | None:
         return next((o for o in self._observers if isinstance(o, kind)), None)
+
+    def hears(self, event: str) -> bool:
+        return bool(self._handlers[event])
 
     def emit(self, event: str, *args: Any) -> None:
         for name, handler in self._handlers[event]:

@@ -137,4 +137,5 @@ def row_spread(rows: torch.Tensor) -> float:
 
 
 def all_finite(tensor: torch.Tensor) -> bool:
-    return not tensor.is_floating_point() or bool(tensor.isfinite().all())
+    # Unlike `isfinite`, this copies nothing. A NaN anywhere comes out as both ends.
+    return not tensor.is_floating_point() or all(map(math.isfinite, tensor.aminmax()))

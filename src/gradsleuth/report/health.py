@@ -61,6 +61,8 @@ def _validation(scored: Validation, training_error: float | None) -> Iterator[st
         yield f"{percent(scored.error)} wrong"
         if training_error is not None and scored.held_out:
             yield f"against {percent(training_error)} in training"
+    if scored.loss is None and scored.error is None:
+        yield "seen, but scored by a measure of the script's own"
     if not scored.held_out:
         yield "on inputs that were trained on"
 

@@ -233,3 +233,5 @@ class NonFinite(Record, frozen=True):
     columns: tuple[int, ...] = ()
     rows: tuple[int, ...] = ()
     param: int = 0
+    # For data that was finite until an op of the script's: that op's line. `op` names it.
+    origin_site: int = 0

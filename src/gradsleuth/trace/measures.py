@@ -199,6 +199,8 @@ class Evaluation(Record, frozen=True):
     renamed_error: float | None = None
     labels: tuple[int, ...] = ()
     predicted: tuple[int, ...] = ()
+    # The output was seen to meet labels, though perhaps in a way that gave us no figure.
+    labelled: bool = False
 
 
 class Loader(Record, frozen=True):

@@ -1,12 +1,27 @@
-"""Adds up what is measured over the batches of one evaluation."""
+"""Sets held-out outputs against their labels, and adds up the batches of one evaluation."""
 
 from dataclasses import dataclass, field
+from dataclasses import replace as changed
 
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.data.scoring import Measured
-from gradsleuth.probe.events import Forward
+from gradsleuth.probe.data.batches import Batch, in_units_of, picked
+from gradsleuth.probe.data.scoring import (
+    BINARY,
+    CLASSES,
+    KINDS,
+    SQUARED,
+    Baseline,
+    Comparison,
+    Measured,
+    Task,
+    Term,
+    comparison_of,
+    ignored_label,
+    measure,
+)
+from gradsleuth.probe.events import Forward, Loss
 from gradsleuth.probe.tensors import Number
 from gradsleuth.trace.measures import Evaluation, Summary
 
@@ -14,6 +29,9 @@ from gradsleuth.trace.measures import Evaluation, Summary
 FATES = ("", "read", "sampled", "scored", "trained on")
 MAX_CONFUSION_CLASSES = 128
 FEW_CLASSES = 32
+MAX_SCRIPT_LOSSES = 4096
+# With this share of some rows trained on, the script is scoring its training set.
+TRAINED_SHARE = 0.98
 
 
 @dataclass(slots=True, eq=False)
@@ -21,13 +39,15 @@ class Sums:
     record: Evaluation
     forwards: list[Forward] = field(default_factory=list)
     fate: str = ""
+    labelled: bool = False
     measured_batches: int = 0
     inputs: Summary | None = None
     first_rows: set[int] = field(default_factory=set)
     repeats: int = 0
     rows: int = 0
     trained_rows: int = 0
-    script_losses: list[tuple[Number, int]] = field(default_factory=list)
+    # The script's own loss for each batch, summed over what counts, and how many those are.
+    script_losses: list[tuple[Number, Number]] = field(default_factory=list)
     count: int = 0
     loss: float = 0.0
     baseline: float = 0.0
@@ -38,6 +58,28 @@ class Sums:
 
     def meet(self, fate: str) -> None:
         self.fate = max(self.fate, fate, key=FATES.index)
+
+    def add_batch(self, forward: Forward, hashes: list[int]) -> None:
+        self.measured_batches += 1
+        self.repeats += (whole := hash(tuple(hashes))) in self.first_rows
+        self.first_rows.add(whole)
+        self.forwards.append(forward)
+
+    def add_script_loss(self, loss: Loss, value: Number | None) -> None:
+        if value is None or len(self.script_losses) >= MAX_SCRIPT_LOSSES:
+            return
+        count: Number = float(len(loss.prediction) if loss.prediction.dim() else 1)
+        if KINDS[loss.name] == CLASSES and not loss.target.is_floating_point():
+            count = (loss.target != ignored_label(loss.options)).sum()
+        summed = loss.options.get("reduction") == "sum"
+        self.script_losses.append((value if summed else value * count, count))
+
+    def add_decisions(self, guess: torch.Tensor, truth: torch.Tensor, classes: int) -> None:
+        """Predictions for all the batches at once, as a metric is given them after the last."""
+        self.meet("scored")
+        self.labelled = True
+        if not self.judged and _are_classes(guess, truth):
+            self.add_errors(_agreement(guess, truth, classes))
 
     def add_loss(self, measured: Measured) -> None:
         self.count += measured.count
@@ -61,8 +103,8 @@ class Sums:
     def finish(self, batches: int) -> Evaluation:
         culprits = [forward for forward in self.forwards if forward.layers_on]
         active = {kind for forward in culprits for kind in forward.layers_on}
-        weight = sum(rows for _, rows in self.script_losses)
-        total = sum(float(value) * rows for value, rows in self.script_losses)
+        counted = [(float(value), float(count)) for value, count in self.script_losses if count]
+        total, weight = (sum(pair[side] for pair in counted) for side in (0, 1))
         record = replace(
             self.record,
             batches=batches,
@@ -72,6 +114,7 @@ class Sums:
             batch_norm="BatchNorm" in active,
             functional_dropout_site=max(f.functional_dropout_site for f in self.forwards),
             fate="trained on" if any(f.used for f in self.forwards) else self.fate,
+            labelled=self.labelled,
             repeated=2 * self.repeats >= self.measured_batches > 1,
             inputs=self.inputs,
             rows=self.rows,
@@ -89,6 +132,134 @@ class Sums:
             return record
         labels, predicted = (tuple(self.confusion.sum(axis).tolist()) for axis in (0, 1))
         return replace(record, labels=labels, predicted=predicted)
+
+
+@dataclass(slots=True, eq=False)
+class Scoring:
+    """One batch of an evaluation, which gets one loss and one count of errors at most."""
+
+    batch: Batch
+    sums: Sums
+    rows: int
+    # The losses of the training, to apply where the script computes only an accuracy.
+    terms: list[Term]
+    # The other tensors of the loader's batch, among which the labels may be.
+    companions: list[torch.Tensor]
+    # For each row, whether it was trained on. Empty where that is not known.
+    trained: list[bool] = field(default_factory=list)
+    selection: torch.Tensor | None = None
+    # Its output has been through further modules.
+    chained: bool = False
+    has_loss: bool = False
+    has_errors: bool = False
+
+    @property
+    def done(self) -> bool:
+        return self.has_loss or self.has_errors
+
+    @property
+    def classes(self) -> int:
+        return next((max(term.width, 2) for term in self.terms if term.task.kind != SQUARED), 0)
+
+    def narrow(self, rows: torch.Tensor | None) -> bool:
+        """Say whether to score these rows of the output: the first held-out ones that come."""
+        if rows is None or self.selection is not None:
+            return self.selection is None or (rows is not None and rows.equal(self.selection))
+        if self.done:
+            return False
+        if len(self.trained) == self.rows:
+            trained = sum(self.trained[row] for row in rows.tolist())
+            if trained >= TRAINED_SHARE * len(rows) and not all(self.trained):
+                return False
+            self.sums.rows += len(rows) - self.rows
+            self.sums.trained_rows += trained - sum(self.trained)
+        self.selection = rows
+        return True
+
+    def given_to(self, loss: Loss) -> None:
+        found = comparison_of(loss.name, loss.prediction, loss.target, loss.options)
+        term = next((term for term in self.terms if term.task.kind == found.task.kind), None)
+        if term is not None and term.masked and loss.options.get("reduction") == "none":
+            # The mask comes later, and only a label that marks it can stand in for it.
+            self.sums.labelled = True
+            if term.task.ignored in (None, found.task.ignored):
+                return
+            found = changed(found, task=changed(found.task, ignored=term.task.ignored))
+        self._score(found, term.baseline if term else None)
+
+    def met(self, guess: torch.Tensor, truth: torch.Tensor) -> None:
+        """A metric has been given these: decisions, probabilities or values, and their labels."""
+        self.sums.meet("scored")
+        self.sums.labelled = True
+        if _are_classes(guess, truth):
+            self.matched(guess, truth)
+        else:
+            self.subtracted(guess, truth)
+            self._apply_terms(truth, (CLASSES, BINARY))
+
+    def matched(self, guess: torch.Tensor, truth: torch.Tensor) -> None:
+        if not self.has_errors and guess.squeeze().shape == truth.squeeze().shape:
+            self.has_errors = True
+            self.sums.add_errors(_agreement(guess, truth, self.classes))
+        self._apply_terms(truth)
+        for output in self._outputs()[:1] if self.batch.comparison is None else ():
+            fits = output.dim() >= 2 and truth.shape == (len(output), *output.shape[2:])
+            if fits and truth.dtype is torch.int64:
+                self.batch.label(Comparison(Task(CLASSES), output, truth), self.selection)
+
+    def subtracted(self, guess: torch.Tensor, truth: torch.Tensor) -> None:
+        for output in self._outputs():
+            labels = in_units_of(output, guess, truth)
+            # A sampler's `x - rate * model(x)` is no comparison.
+            given = self.batch.input
+            if labels is truth or (
+                labels is not None and (given is None or given.shape != truth.shape)
+            ):
+                self._apply_terms(labels)
+
+    def finish(self) -> None:
+        if len(self.companions) == 1 and self.sums.fate != "trained on" and self.selection is None:
+            self._apply_terms(self.companions[0])
+
+    def _outputs(self) -> list[torch.Tensor]:
+        return [picked(output, self.selection) for output in self.batch.outputs if output.dim()]
+
+    def _apply_terms(self, truth: torch.Tensor, kinds: tuple[str, ...] = ()) -> None:
+        for term in self.terms:
+            wrong_type = term.task.kind == CLASSES and truth.dtype is not torch.int64
+            if not term.on_output or wrong_type or (kinds and term.task.kind not in kinds):
+                continue
+            for output in (
+                self._outputs() if not term.masked or term.task.ignored is not None else ()
+            ):
+                if output[0].numel() == term.width:
+                    self._score(Comparison(term.task, output, truth), term.baseline)
+
+    def _score(self, comparison: Comparison, baseline: Baseline | None) -> None:
+        if self.has_loss or (measured := measure(comparison, baseline)) is None:
+            return
+        self.has_loss = True
+        self.batch.label(comparison, self.selection)
+        self.sums.add_loss(measured)
+        if not self.has_errors:
+            self.has_errors = True
+            self.sums.add_errors(measured)
+
+
+def _are_classes(guess: torch.Tensor, truth: torch.Tensor) -> bool:
+    whole = all(not t.is_floating_point() or bool((t == t.round()).all()) for t in (guess, truth))
+    return whole and guess.squeeze().shape == truth.squeeze().shape
+
+
+def _agreement(guess: torch.Tensor, truth: torch.Tensor, classes: int) -> Measured:
+    guess, truth = guess.reshape(-1).cpu().long(), truth.reshape(-1).cpu().long()
+    if not (counted := truth >= 0).all():
+        guess, truth = guess[counted], truth[counted]
+    measured = Measured(len(truth), 0.0, 0.0, (guess != truth).sum().item() / max(len(truth), 1))
+    both = torch.cat([guess, truth])
+    if len(both) and both.min() >= 0 and both.max() < classes:
+        measured.classes, measured.predicted, measured.labels = classes, guess, truth
+    return measured
 
 
 def _renamed_error(confusion: torch.Tensor) -> float:

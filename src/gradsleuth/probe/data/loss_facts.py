@@ -30,16 +30,28 @@ _RANGES = {
 RANGE_MARGIN = 0.25
 
 
-def describe(loss: Loss, step: int, made: Made | None, raised: bool = False) -> LossSample | None:
+def describe(
+    loss: Loss,
+    step: int,
+    made: Made | None,
+    raised: bool = False,
+    counted: torch.Tensor | None = None,
+) -> LossSample | None:
     prediction, target = readable(loss.prediction), readable(loss.target)
     if prediction is None or target is None:
         return None
+    shapes = tuple(prediction.shape), tuple(target.shape)
+    if counted is not None and loss.name not in CLASS_LOSSES and shapes[0] == shapes[1]:
+        counted = counted.to(target.device).expand_as(target)
+        if not counted.any():
+            return None
+        prediction, target = prediction[counted], target[counted]
     facts = LossSample(
         site=loss.site,
         step=step,
         name=loss.name,
-        prediction=summarise(prediction),
-        target=summarise(target),
+        prediction=summarise(prediction, shapes[0]),
+        target=summarise(target, shapes[1]),
         origin=terms.origin(made),
         built_site=loss.built_site,
         raised=raised,

@@ -43,7 +43,7 @@ class BackwardCall(Hook):
             probe.sleep.note(site)
             backward.deep = probe.schedule.credit > 0
             probe.flow.leave()
-            probe.emit("prepare_backward")
+            probe.emit("prepare_backward", loss)
             probe.note_backward(backward)
             probe.emit("before_backward", backward, loss)
         else:

@@ -11,7 +11,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gradsleuth.probe.events import Call, Forward, Labels, Loss, main_input
+from gradsleuth.probe.data.rows import main_input
+from gradsleuth.probe.data.scoring import KINDS
+from gradsleuth.probe.events import Call, Forward, Labels, Loss
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, Unwatched, argument, guarded
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
@@ -19,16 +21,6 @@ from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 
-LOSSES = (
-    "cross_entropy",
-    "nll_loss",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "mse_loss",
-    "l1_loss",
-    "smooth_l1_loss",
-    "huber_loss",
-)
 DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 # A function mode makes these leave their fused inference kernels, which changes their output.
 _FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
@@ -59,7 +51,7 @@ class ModuleCall(Hook):
         frame, grad = sys._getframe(1).f_back or sys._getframe(1), torch.is_grad_enabled()
         outer, module = frame.f_back, args[0]
         line = (id(frame.f_code), frame.f_lasti, outer and outer.f_lasti)
-        mark = (type(module), module.__dict__.get("training") is True, grad, line)
+        mark: Any = (type(module), module.__dict__.get("training") is True, grad, line)
         if probe.awake or probe.sleep.is_due(mark, probe.step):
             return guarded(probe, self.name, self._enter_marked, mark, args, kwargs)
         if probe.backward is not None:
@@ -67,6 +59,8 @@ class ModuleCall(Hook):
         local.unwatched = True
         if grad:
             local.calls[mark] = (args, kwargs)
+            if local.loader is not None:
+                local.loader.taken()
         return Unwatched(args, kwargs)
 
     @hide_from_compiler
@@ -331,7 +325,7 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.cuda.CUDAGraph, "capture_begin", Compile(outlet))
     for layer in _FAST_PATH:
         patches.wrap(layer, "forward", FastPath(outlet))
-    for name in LOSSES:
+    for name in KINDS:
         patches.wrap(functional, name, LossCall(outlet, getattr(functional, name)))
     for name in DROPOUTS:
         patches.wrap(functional, name, DropoutCall(outlet, on_by_default=name != "alpha_dropout"))

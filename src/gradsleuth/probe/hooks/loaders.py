@@ -5,6 +5,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from msgspec.structs import replace
 from torch.utils.data import DataLoader
 
@@ -104,7 +105,8 @@ class BatchFetched(LoaderHook):
         probe.recorder.update(state, state.snapshot)
         if probe.awake:
             probe.emit("on_batch", result)
-            probe.flow.resume()
+            if probe.schedule.credit and torch.is_grad_enabled():
+                probe.flow.tail()
 
     def abort(self, probe: Probe, token: _Epoch, error: BaseException) -> None:
         local, state = probe.local, token.loader

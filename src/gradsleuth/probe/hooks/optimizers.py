@@ -121,8 +121,8 @@ def _end(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> No
         probe.end_step(step)
     if probe.flow.moduleless and probe.schedule.credit:
         probe.flow.trace()
-    else:
-        probe.flow.resume()
+    elif probe.schedule.credit:
+        probe.flow.tail()
 
 
 def _overflowed(probe: Probe, optimizer: torch.optim.Optimizer) -> bool:

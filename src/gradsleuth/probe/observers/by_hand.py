@@ -10,8 +10,8 @@ from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, sample
 
-WITNESSES = 3
-WITNESS_ELEMENTS = 64
+COMPARED_WEIGHTS = 3
+COMPARED_ELEMENTS = 64
 
 
 class ByHand(Observer):
@@ -22,7 +22,7 @@ class ByHand(Observer):
         self._fit: Fit | None = None
         self._open: Step | None = None
         self._values: torch.Tensor | None = None
-        self._moving = False
+        self._moving = self._rebinds = False
 
     def sleep_until(self) -> float:
         return math.inf if self._fit is None else 0
@@ -51,7 +51,9 @@ class ByHand(Observer):
     def before_forward(self, forward: Forward, call: Call) -> None:
         self._settle()
 
-    def prepare_backward(self) -> None:
+    def prepare_backward(self, loss: torch.Tensor) -> None:
+        if self._open is not None and (self._rebinds or self.probe.schedule.credit):
+            self._follow_rebinding(self._open.fit, loss)
         self._settle()
 
     def on_zero_grad(self, site: int) -> None:
@@ -59,6 +61,18 @@ class ByHand(Observer):
 
     def on_finish(self) -> None:
         self._settle()
+
+    def _follow_rebinding(self, fit: Fit, loss: torch.Tensor) -> None:
+        """`w = (w - rate * w.grad).detach().requires_grad_()` makes a new tensor at each step."""
+        registry, leaves = self.probe.registry, autograd.leaves(loss)
+        new = [leaf for leaf in leaves if type(leaf) is torch.Tensor and not registry.find(leaf)]
+        gone = (
+            [s for s in fit.params if not any(s.tensor() is leaf for leaf in leaves)] if new else []
+        )
+        if gone and [state.record.shape for state in gone] == [tuple(leaf.shape) for leaf in new]:
+            self._rebinds = True
+            for state, leaf in zip(gone, new, strict=True):
+                registry.rebind(state, leaf)
 
     def _settle(self) -> None:
         if self._open is None:
@@ -72,11 +86,11 @@ class ByHand(Observer):
 
     def _read(self, fit: Fit) -> torch.Tensor | None:
         """A few of the weights. Where they cannot be read now, the last verdict stands."""
-        spaced = fit.params[:: max(len(fit.params) // WITNESSES, 1)]
+        spaced = fit.params[:: max(len(fit.params) // COMPARED_WEIGHTS, 1)]
         weights = [w for state in spaced if (w := readable(state.tensor())) is not None]
         if not weights or not self.probe.can_read(weights[0]):
             return None
-        return torch.cat([sample(weight, WITNESS_ELEMENTS).cpu() for weight in weights])
+        return torch.cat([sample(weight, COMPARED_ELEMENTS).cpu() for weight in weights])
 
     def _find_weights(self, backward: Backward, loss: torch.Tensor) -> None:
         probe = self.probe
@@ -101,4 +115,4 @@ class ByHand(Observer):
         if self._fit is not None:
             self.probe.fits.drop(self._fit)
         self._fit = self._open = self._values = None
-        self._moving = False
+        self._moving = self._rebinds = False

@@ -1,31 +1,35 @@
 """Forward passes that no backward uses: what they were given, and what became of their output."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.data.held_out import Sums
-from gradsleuth.probe.data.scoring import CLASSES, Baseline, Measured, measure, task_of
+from gradsleuth.probe.data.batches import Batch, derives_from, outputs_of
+from gradsleuth.probe.data.held_out import TRAINED_SHARE, Scoring, Sums
+from gradsleuth.probe.data.look_ahead import comparison_after
+from gradsleuth.probe.data.rows import row_hashes, whole_rows
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
-from gradsleuth.probe.observers.inputs import Feeds, row_hashes
-from gradsleuth.probe.observers.losses import Losses, Term
+from gradsleuth.probe.observers.inputs import Feed, Feeds
+from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.observers.parameters import Parameters
 from gradsleuth.probe.ops.graph import EXITS
+from gradsleuth.probe.sites import USER, frames_from
 from gradsleuth.probe.sleep import GROWTH
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import host, merged, readable, summarise, tensors_in
+from gradsleuth.probe.tensors import merged, readable, summarise, tensors_in
 from gradsleuth.trace.measures import Evaluation
 
 # Of a long evaluation, the first batches are measured and then every eighth, up to a limit.
 DENSE_BATCHES = 32
 MAX_BATCHES = 64
 MAX_OPEN = 32
-MAX_SCRIPT_LOSSES = 4096
-# With this share of a batch's rows trained on, the script is scoring its training set.
-TRAINED_SHARE = 0.98
-_READS = EXITS | {"argmax", "max", "topk", "round", "gt", "ge", "lt", "le", "cat", "softmax", "cpu"}
+# A first batch's output is kept for a metric that comes after the last, if it is this small.
+KEPT_ELEMENTS = 1 << 18
+_ORDERINGS = ("gt", "ge", "lt", "le")
+_READS = EXITS | {"argmax", "max", "topk", "round", "cat", "softmax", "cpu", *_ORDERINGS}
 _SAMPLING = ("multinomial", "bernoulli")
 
 
@@ -37,21 +41,6 @@ class _Open:
     batches: int = 0
     # Apart for rows that were trained on and rows that were not, where no loader tells them apart.
     parts: dict[bool, Sums] = field(default_factory=dict)
-
-
-@dataclass(slots=True, eq=False)
-class _Batch:
-    sums: Sums
-    head: Forward
-    rows: int
-    # The generator's state before the first forward pass of an evaluation.
-    generator: torch.Tensor | None = None
-    fed: bool = False
-    outputs: list[torch.Tensor] = field(default_factory=list)
-    # The other tensors of the loader's batch, among which the labels may be.
-    companions: list[torch.Tensor] = field(default_factory=list)
-    has_loss: bool = False
-    has_errors: bool = False
 
 
 class Evaluations(Observer):
@@ -66,10 +55,15 @@ class Evaluations(Observer):
         self._last_step: dict[int, int] = {}
         self._open: dict[tuple[int, object], _Open] = {}
         self._sums: dict[Forward, Sums] = {}
-        self._batch: _Batch | None = None
+        self._scoring: Scoring | None = None
+        self._firsts: list[Scoring] = []
         # The evaluation under way, measured in this batch or not.
         self._current: Sums | None = None
         self._loaded: list[torch.Tensor] = []
+        # The generator's state before the first forward pass of an evaluation.
+        self._generator: torch.Tensor | None = None
+        # Lines that take an output out of torch, and after which no labels could be had.
+        self._dead_ends: dict[int, bool] = {}
 
     def on_batch(self, batch: Any) -> None:
         # Holding a training batch would keep it in memory for longer than the script does.
@@ -80,7 +74,7 @@ class Evaluations(Observer):
     def before_forward(self, forward: Forward, call: Call) -> None:
         loaded, self._loaded = self._loaded, []
         if forward.grad and (forward.site in self._training_sites or not self.probe.backwards):
-            if self._batch is not None:
+            if self._scoring is not None:
                 self._note_chain(forward, call)
                 self._end_batch()
             self._current = None
@@ -89,34 +83,39 @@ class Evaluations(Observer):
             self._begin_batch(forward, call, loaded)
 
     def _note_chain(self, forward: Forward, call: Call) -> bool:
-        batch = self._batch
-        if batch is None or call.input is None:
+        scoring = self._scoring
+        if scoring is None or call.input is None:
             return False
         made = self.probe.flow.made(call.input)
-        if made is None or self._sums.get(made.source) is not batch.sums:  # type: ignore[arg-type]
+        if made is None or self._sums.get(made.source) is not scoring.sums:  # type: ignore[arg-type]
             return False
-        if forward.site == batch.head.site:
-            batch.sums.meet("sampled")
+        if forward.site == scoring.batch.site:
+            scoring.sums.meet("sampled")
             return False
         self._chained_sites.add(forward.site)
-        batch.sums.forwards.append(forward)
-        self._sums[forward] = batch.sums
-        self._compare_inputs(batch, call)
+        scoring.sums.forwards.append(forward)
+        self._sums[forward], scoring.chained = scoring.sums, True
+        data, feed = readable(call.input), self._feed_of(forward, call)
+        if not scoring.trained and feed is not None and data is not None and data.dim():
+            self._compare_inputs(scoring, feed, data, _identities(data, call))
         return True
 
+    def _is_due(self, forward: Forward, call: Call) -> bool:
+        probe = self.probe
+        due = probe.step >= self._next_step.get(forward.site, 0) and not forward.model.muted
+        often = probe.step - self._last_step.get(forward.site, -2) < 2
+        self._last_step[forward.site] = probe.step
+        # A teacher or a rollout runs in every step, and must not make each wait for a device.
+        if (often or probe.sleep.is_usual(forward.mark)) and call.input is not None:
+            return due and probe.can_read(call.input)
+        return due
+
     def _begin_batch(self, forward: Forward, call: Call, loaded: list[torch.Tensor]) -> None:
-        probe, key = self.probe, (forward.site, forward.loader)
-        self._current = None
+        key, self._current = (forward.site, forward.loader), None
         if (entry := self._open.get(key)) is None:
             if len(self._open) >= MAX_OPEN:
                 return
-            due = probe.step >= self._next_step.get(forward.site, 0) and not forward.model.muted
-            # A teacher or a rollout runs in every step, and must not make each wait for a device.
-            often = probe.step - self._last_step.get(forward.site, -2) < 2
-            if (often or probe.sleep.is_usual(forward.mark)) and call.input is not None:
-                due = due and probe.can_read(call.input)
-            self._last_step[forward.site] = probe.step
-            entry = self._open[key] = _Open(measured=due)
+            entry = self._open[key] = _Open(self._is_due(forward, call))
         entry.batches += 1
         data = readable(call.input) if entry.measured else None
         if data is None or data.dim() == 0:
@@ -125,29 +124,30 @@ class Evaluations(Observer):
         if late > 0 and (late % 8 or late // 8 > MAX_BATCHES - DENSE_BATCHES):
             self._current = next(iter(entry.parts.values())) if len(entry.parts) == 1 else None
             return
-        hashes = row_hashes(data).tolist()
-        feeds = probe.observer(Feeds)
-        feed = feeds and feeds.feed_of(call.module)
-        trained = sum(row in feed.hashes for row in hashes) if feed else 0
+        hashes, feed = _identities(data, call), self._feed_of(forward, call)
+        trained = sum(feed.trained_on(hashes)) if feed else 0
         part = forward.loader is None and trained >= TRAINED_SHARE * len(hashes)
         if (sums := entry.parts.get(part)) is None:
             sums = entry.parts[part] = Sums(self._describe(forward, hashes[0]))
-        sums.measured_batches += 1
-        sums.repeats += (whole := hash(tuple(hashes))) in sums.first_rows
-        sums.first_rows.add(whole)
-        sums.forwards.append(forward)
+        sums.add_batch(forward, hashes)
         self._sums[forward] = self._current = sums
-        batch = self._batch = _Batch(sums, forward, len(data))
-        if sums.measured_batches == 1:
-            batch.generator = _generator_state(data)
-        if any(tensor.numel() == data.numel() for tensor in loaded):
-            batch.companions = [t for t in loaded if t.dim() and t.numel() != data.numel()]
-        self._compare_inputs(batch, call, hashes)
+        batch = Batch(forward.site, forward.step, True, call.module, call.args, call.kwargs, data)
+        losses = self.probe.observer(Losses)
+        terms = list(losses.terms.values()) if losses else []
+        self._scoring = Scoring(batch, sums, len(data), terms, _companions(data, loaded))
+        self._generator = _generator_state(data) if sums.measured_batches == 1 else None
+        self.probe.evaluating = True
+        if feed is not None:
+            self._compare_inputs(self._scoring, feed, data, hashes)
+
+    def _feed_of(self, forward: Forward, call: Call) -> Feed | None:
+        feeds = self.probe.observer(Feeds)
+        return (feeds.feed_of(call.module) or feeds.of_original(forward, call)) if feeds else None
 
     def _describe(self, forward: Forward, first_input: int) -> Evaluation:
-        census, fit = self.probe.observer(Parameters), forward.model.fit
-        if census is not None:
-            census.check_statistics(forward.model)
+        parameters, fit = self.probe.observer(Parameters), forward.model.fit
+        if parameters is not None:
+            parameters.check_statistics(forward.model)
         return Evaluation(
             model=forward.model.id,
             site=forward.site,
@@ -157,128 +157,124 @@ class Evaluations(Observer):
             loader=forward.loader.record.id if forward.loader else 0,
             training=forward.training,
             first_input=first_input,
-            unlike=census.unlike(forward.model) if census else 0,
+            unlike=parameters.unlike(forward.model) if parameters else 0,
         )
 
-    def _compare_inputs(self, batch: _Batch, call: Call, hashes: list[int] | None = None) -> None:
+    def _compare_inputs(
+        self, scoring: Scoring, feed: Feed, data: torch.Tensor, hashes: list[int]
+    ) -> None:
         """Set the input against what the same module was given in training."""
-        feeds, data, sums = self.probe.observer(Feeds), readable(call.input), batch.sums
-        feed = feeds and feeds.feed_of(call.module)
-        if batch.fed or not feed or data is None or data.dim() == 0:
-            return
-        batch.fed = True
-        feed.read()
-        hashes = hashes or row_hashes(data).tolist()
+        sums, scoring.trained = scoring.sums, feed.trained_on(hashes)
         sums.rows += len(hashes)
-        sums.trained_rows += sum(row in feed.hashes for row in hashes)
+        sums.trained_rows += sum(scoring.trained)
         sums.inputs = merged(sums.inputs, sums.measured_batches - 1, summarise(data))
         sums.record = replace(sums.record, training_inputs=feed.summary)
 
     def after_forward(self, forward: Forward, call: Call) -> None:
-        if self._batch is not None and forward in self._sums:
-            before, sums = self._batch.generator, self._batch.sums
-            if before is not None and call.input is not None:
-                drew = not torch.equal(before, _generator_state(call.input))
-                sums.record = replace(sums.record, random=drew)
-            found = (readable(tensor) for tensor in tensors_in(call.output, 1))
-            self._batch.outputs = [tensor for tensor in found if tensor is not None][:2]
-            self.probe.flow.mark_output(forward, call.input, call.output)
-            self.probe.flow.tail()
+        if (scoring := self._scoring) is None or forward not in self._sums:
+            return
+        if self._generator is not None and call.input is not None:
+            drew = not torch.equal(self._generator, _generator_state(call.input))
+            scoring.sums.record = replace(scoring.sums.record, random=drew)
+        scoring.batch.outputs = outputs_of(call.output)
+        self.probe.flow.mark_output(forward, call.input, call.output)
+        self.probe.flow.tail()
 
     def on_op(self, op: Op) -> None:
         source = op.made.source
         if source is None or (sums := self._sums.get(source)) is None or self.probe.local.forward:
             return
+        scoring = self._scoring if self._scoring and self._scoring.sums is sums else None
         if op.made.grad and not source.grad:
             sums.meet("trained on")
         elif op.name in _SAMPLING:
             sums.meet("sampled")
-        elif op.name in ("eq", "ne", "sub") and len(op.inputs) == 2:
-            self._compared(sums, op)
+        elif op.name in ("eq", "ne", "sub", *_ORDERINGS) and len(op.inputs) == 2:
+            self._compared(sums, scoring, op)
         elif op.name in _READS:
             sums.meet("read")
+            if op.name in ("numpy", "tolist") and scoring and not scoring.done:
+                self._left_torch(scoring, op)
 
-    def _compared(self, sums: Sums, op: Op) -> None:
-        ours = [
-            (m := self.probe.flow.made(t)) is not None and m.source is not None for t in op.inputs
-        ]
-        guess, truth = (readable(t) for t in (op.inputs if ours[0] else op.inputs[::-1]))
-        if all(ours) or guess is None or truth is None or guess.numel() != truth.numel():
+    def _compared(self, sums: Sums, scoring: Scoring | None, op: Op) -> None:
+        made = [self.probe.flow.made(tensor) for tensor in op.inputs]
+        ours = [m is not None and m.source is not None for m in made]
+        step = 1 if ours[0] else -1
+        (guess, truth), (origin, other) = map(readable, op.inputs[::step]), made[::step]
+        if op.name in _ORDERINGS:
+            sums.meet("read")
+        if all(ours) or origin is None or guess is None or truth is None:
+            return
+        if op.name in ("eq", "ne"):
+            guess, truth = _best_of_top(guess, truth, scoring.rows if scoring else 0)
+        if guess.numel() != truth.numel():
+            return
+        if op.name in _ORDERINGS:
+            drawn = other is not None and other.name.startswith("rand")
+            sums.labelled |= guess.shape == truth.shape and guess.numel() > 1 and not drawn
             return
         sums.meet("scored")
-        if (batch := self._batch) is None or batch.sums is not sums:
+        if scoring is not None and scoring.narrow(origin.rows):
+            (scoring.subtracted if op.name == "sub" else scoring.matched)(guess, truth)
+
+    def _left_torch(self, scoring: Scoring, op: Op) -> None:
+        if (labelled := self._dead_ends.get(op.made.site)) is not None:
+            scoring.sums.labelled |= labelled
             return
-        if (
-            op.name != "sub"
-            and not batch.has_errors
-            and guess.squeeze().shape == truth.squeeze().shape
-        ):
-            if guess.dim() == 2 and len(guess) != batch.rows == guess.shape[1]:
-                guess, truth = guess[0], truth[0]  # The best of the top k.
-            batch.has_errors = True
-            sums.add_errors(self._agreement(guess.reshape(-1).cpu(), truth.reshape(-1).cpu()))
-        # A sampler's `x - rate * model(x)` is no comparison, and a rescaled output is another one.
-        if op.name != "sub" or any(_same_values(guess, output) for output in batch.outputs):
-            self._score_output(batch, [truth])
+        sites = self.probe.sites
+        frames = (f for f in frames_from(sys._getframe()) if sites.package(f.f_code) is USER)
+        found = comparison_after(frames, op.inputs[0])
+        if found is None or found.guess is None or found.truth is None:
+            self._dead_ends[op.made.site] = found is not None
+            scoring.sums.labelled |= found is not None
+        elif scoring.narrow(op.made.rows):
+            scoring.met(found.guess, found.truth)
 
-    def _agreement(self, guess: torch.Tensor, truth: torch.Tensor) -> Measured:
-        guess, truth = guess.long(), truth.long()
-        if not (counted := truth >= 0).all():
-            guess, truth = guess[counted], truth[counted]
-        error = (guess != truth).sum().item() / max(len(truth), 1)
-        measured = Measured(len(truth), 0.0, 0.0, error)
-        widths = [max(term.width, 2) for term in self._terms() if term.task.kind != "squared"]
-        both = torch.cat([guess, truth])
-        if widths and len(both) and both.min() >= 0 and both.max() < widths[0]:
-            measured.classes, measured.predicted, measured.labels = widths[0], guess, truth
-        return measured
-
-    def _terms(self) -> list[Term]:
-        losses = self.probe.observer(Losses)
-        return list(losses.terms.values()) if losses else []
+    def on_metric(self, guess: torch.Tensor, truth: torch.Tensor) -> None:
+        made = self.probe.flow.made(guess)
+        for scoring in filter(None, [self._scoring, *self._firsts[::-1]]):
+            followed = made is not None and self._sums.get(made.source) is scoring.sums  # type: ignore[arg-type]
+            if made is not None and followed and scoring is self._scoring:
+                if scoring.narrow(made.rows):
+                    scoring.met(guess, truth)
+            elif not any(derives_from(o, guess[: scoring.rows]) for o in scoring.batch.outputs):
+                continue
+            elif len(guess) == scoring.rows:
+                scoring.met(guess, truth)
+            else:
+                scoring.sums.add_decisions(guess, truth, scoring.classes)
+            return
 
     def on_loss(self, loss: Loss) -> None:
-        sums, batch = self._current, self._batch
+        sums, scoring = self._current, self._scoring
         if sums is None:
             return
         if loss.prediction.requires_grad and not sums.forwards[-1].grad:
             sums.meet("trained on")
             return
         sums.meet("scored")
+        made = self.probe.flow.made(loss.prediction)
+        if scoring is not None and not scoring.narrow(made.rows if made else None):
+            return
         if not sums.record.loss_site:
             sums.record = replace(sums.record, loss_site=loss.site)
-        if loss.site != sums.record.loss_site:
-            return
-        value = self.probe.number(loss.result)
-        if value is not None and len(sums.script_losses) < MAX_SCRIPT_LOSSES:
-            rows = len(loss.prediction) if loss.prediction.dim() else 1
-            summed = loss.options.get("reduction") == "sum"
-            sums.script_losses.append((value / rows if summed else value, rows))
-        if batch is not None and not batch.has_loss:
-            task = task_of(loss.name, loss.options)
-            alike = (term.baseline for term in self._terms() if term.task.kind == task.kind)
-            found = measure(
-                task, loss.prediction, loss.target, next(alike, Baseline()), learn=False
-            )
-            _add(batch, found)
-
-    def _score_output(self, batch: _Batch, labels: list[torch.Tensor]) -> None:
-        """Apply the training loss to the output, for a script that computes only an accuracy."""
-        for term in self._terms() if not batch.has_loss else ():
-            for output in batch.outputs:
-                if not term.on_output or output.dim() == 0 or output[0].numel() != term.width:
-                    continue
-                for truth in labels:
-                    if term.task.kind == CLASSES and truth.dtype is not torch.int64:
-                        continue
-                    if found := measure(term.task, output, truth, term.baseline, learn=False):
-                        _add(batch, found)
-                        return
+        if loss.site == sums.record.loss_site:
+            sums.add_script_loss(loss, self.probe.number(loss.result))
+            if scoring is not None:
+                scoring.given_to(loss)
 
     def _end_batch(self) -> None:
-        batch, self._batch = self._batch, None
-        if batch is not None and len(batch.companions) == 1 and batch.sums.fate != "trained on":
-            self._score_output(batch, batch.companions)
+        scoring, self._scoring = self._scoring, None
+        if scoring is None:
+            return
+        scoring.finish()
+        batch = scoring.batch
+        if batch.comparison is not None and not scoring.chained:
+            self.probe.emit("on_labelled", batch)
+        small = sum(output.numel() for output in batch.outputs) <= KEPT_ELEMENTS
+        if scoring.sums.measured_batches == 1 and small and not scoring.done:
+            batch.args, batch.kwargs, batch.input, scoring.companions = (), {}, None, []
+            self._firsts.append(scoring)
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         self._end_batch()
@@ -308,23 +304,33 @@ class Evaluations(Observer):
                     self.probe.write(sums.finish(entry.batches))
             if entry.measured:
                 self._next_step[site] = GROWTH * self.probe.step
-        self._open, self._sums, self._current = {}, {}, None
+        self._open, self._sums, self._current, self._firsts = {}, {}, None, []
+        self.probe.evaluating = False
+
+
+def _identities(data: torch.Tensor, call: Call) -> list[int]:
+    return row_hashes(whole_rows(data, call.args, call.kwargs)).tolist()
+
+
+def _companions(data: torch.Tensor, loaded: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The other tensors of the loader's batch, if the input is one of them."""
+    alike = [tensor for tensor in loaded if tensor.numel() == data.numel()]
+    given = min(alike, key=lambda tensor: tensor.data_ptr() != data.data_ptr(), default=None)
+    return [] if given is None else [t for t in loaded if t.dim() and t is not given]
+
+
+def _best_of_top(
+    guess: torch.Tensor, truth: torch.Tensor, rows: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of the top k classes, along either axis, the first."""
+    if guess.dim() != 2 or truth.dim() != 2 or guess.is_floating_point():
+        return guess, truth
+    if truth.shape == (len(guess), 1):
+        return guess[:, 0], truth[:, 0]
+    if len(guess) != rows == guess.shape[1] == truth.shape[1]:
+        return guess[0], truth[0]
+    return guess, truth
 
 
 def _generator_state(data: torch.Tensor) -> torch.Tensor:
     return torch.cuda.get_rng_state(data.device) if data.is_cuda else torch.get_rng_state()
-
-
-def _same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.numel() == second.numel() and torch.equal(
-        *(host(t).flatten() for t in (first, second))
-    )
-
-
-def _add(batch: _Batch, measured: Measured | None) -> None:
-    if measured is not None:
-        batch.has_loss = True
-        batch.sums.add_loss(measured)
-        if not batch.has_errors:
-            batch.has_errors = True
-            batch.sums.add_errors(measured)

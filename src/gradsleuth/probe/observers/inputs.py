@@ -1,32 +1,29 @@
 """What each model is fed in training: the scale of its inputs, and hashes of its rows."""
 
-import functools
 import heapq
 import itertools
 import math
-import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 
-from gradsleuth.probe.events import Call, Forward, Glimpse, Observer, Step, main_input
+from gradsleuth.probe.data.rows import MAX_ROWS, main_input, row_hashes, whole_rows
+from gradsleuth.probe.events import Call, Forward, Glimpse, Observer, Step
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.registry import ModuleInfo
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import merged, readable, summarise
 from gradsleuth.trace.measures import Inputs, Summary
 
-# Hashing stops at either bound, or once this many batches in a row have brought nothing new.
-MAX_ROWS = 100_000
-MAX_ELEMENTS = 16 << 20
+# Hashing stops at this bound or that on rows, or once so many batches have brought nothing new.
+MAX_ELEMENTS = 96 << 20
 SETTLED_BATCHES = 12
-ROW_ELEMENTS = 1024
 SKETCH = 32
 MAX_PENDING = 64
 SUMMARY_BATCHES = 32
-# Copying a small batch is cheaper than hashing it, so those of a rest are hashed together.
+# Copying a small batch is cheaper than hashing it, so those of a sleep are hashed together.
 COPIED_ELEMENTS = 1 << 16
 
 
@@ -35,12 +32,17 @@ class Feed:
     """The training inputs of one module that is called on data."""
 
     fit: Fit
+    # The class of the module, and the layout of its model.
+    kind: tuple[type, int]
     site: int = 0
     loader: int = 0
     summary: Summary | None = None
     summaries: int = 0
     batch_rows: int = 0
     hashes: set[int] = field(default_factory=set)
+    # Where only some rows of a batch meet labels, as in a graph: the others, and those.
+    unscored: set[int] = field(default_factory=set)
+    scored: set[int] = field(default_factory=set)
     rows: int = 0
     bits: float = 0.0
     elements: int = 0
@@ -62,6 +64,12 @@ class Feed:
             self.hashes |= batch
             self.rows += len(hashes)
             self.quiet_batches = self.quiet_batches + 1 if len(self.hashes) == known else 0
+
+    def trained_on(self, rows: list[int]) -> list[bool]:
+        self.read()
+        return [
+            row in self.hashes and (row not in self.unscored or row in self.scored) for row in rows
+        ]
 
     def record(self) -> Inputs:
         return Inputs(
@@ -109,6 +117,7 @@ class Feeds(Observer):
             feed = self.feed_of(args[0]) if mark in self._hashing else None
             data = main_input(args[1:], kwargs) if feed and feed.hashing else None
             if feed and type(data) is torch.Tensor and not data.requires_grad:
+                data = whole_rows(data, args[1:], kwargs)
                 self._copied += data.numel()
                 full = self._copied >= COPIED_ELEMENTS
                 self._copies.append((feed, data if full else data.clone()))
@@ -135,20 +144,27 @@ class Feeds(Observer):
 
     def _add_rows(self, feed: Feed, hashes: torch.Tensor, elements: int) -> None:
         feed.unread.append(hashes)
-        feed.elements += min(elements, len(hashes) * ROW_ELEMENTS)
+        feed.elements += elements
         if self.probe.can_read(hashes):
             feed.read()
 
     def feed_of(self, module: torch.nn.Module) -> Feed | None:
         return self._feeds.get(self.probe.registry.info(module))
 
+    def of_original(self, forward: Forward, call: Call) -> Feed | None:
+        """For a reloaded or averaged copy: the feed of the one model that it can stand for."""
+        kind = (type(call.module), forward.model.record.layout)
+        alike = [feed for feed in self._feeds.values() if feed.kind == kind]
+        return alike[0] if len(alike) == 1 and forward.model.fit is None else None
+
     def before_forward(self, forward: Forward, call: Call) -> None:
         given, loader, probe = call.input, forward.loader, self.probe
         if given is None or not forward.grad or given.requires_grad:
             return
         if loader is not None and loader.arrived:
-            loader.handover += time.perf_counter() - loader.arrived
-            loader.arrived, loader.device = 0.0, given.device.type
+            # On a deep step the time is mostly our own.
+            loader.taken(timed=not probe.schedule.credit)
+            loader.device = given.device.type
         info = probe.registry.info(call.module)
         feed = self._feeds.get(info)
         hashing = feed is None or feed.hashing or probe.schedule.credit > 0
@@ -161,8 +177,9 @@ class Feeds(Observer):
         summary = summarise(data) if described or probe.schedule.credit else None
         # Validation with grad on comes this way too, and must not push training batches out.
         self._pending = self._pending[1 - MAX_PENDING :]
-        hashes = row_hashes(data) if hashing else None
-        bits = _bits(data) if probe.schedule.credit and (feed is None or not feed.bits) else 0.0
+        rows = whole_rows(data, call.args, call.kwargs)
+        hashes = row_hashes(rows) if hashing else None
+        bits = _bits(rows) if probe.schedule.credit and (feed is None or not feed.bits) else 0.0
         self._pending.append(_Batch(forward, info, data.numel(), hashes, summary, bits))
 
     def after_step(self, step: Step) -> None:
@@ -175,12 +192,20 @@ class Feeds(Observer):
             feed = self._feeds.get(info)
             if feed is None or (step.fit.steps == 0 and step.fit.built_step > feed.fit.first_step):
                 loader = forward.loader.record.id if forward.loader else 0
-                feed = self._feeds[info] = Feed(step.fit, forward.site, loader)
+                kind = (type(info.ref()), forward.model.record.layout)
+                feed = self._feeds[info] = Feed(step.fit, kind, forward.site, loader)
             feed.bits = feed.bits or bits
             if summary is not None:
                 feed.summary = merged(feed.summary, feed.summaries, summary)
                 feed.summaries += 1
                 feed.batch_rows = max(feed.batch_rows, summary.shape[0])
+            if (
+                hashes is not None
+                and (picked := forward.scored_rows) is not None
+                and len(hashes) == forward.rows
+            ):
+                feed.unscored.update(hashes.tolist())
+                feed.scored.update(hashes.cpu()[picked].tolist())
             if hashes is not None and feed.hashing:
                 self._add_rows(feed, hashes, elements)
                 self._hashing[forward.mark] = feed
@@ -199,19 +224,3 @@ def _bits(data: torch.Tensor) -> float:
     rows = rows[:, :: rows.shape[1] // 256 | 1].cpu()
     agreement = (rows[:, None] == rows[None]).float().mean((0, 1))
     return -agreement.clamp(min=1e-3).log2().sum().item()
-
-
-def row_hashes(data: torch.Tensor) -> torch.Tensor:
-    """One integer per row, on the data's device. Unlike floats, it is the same in any batch."""
-    rows = data.reshape(len(data), -1)
-    rows = rows[:, :: rows.shape[1] // ROW_ELEMENTS | 1]
-    bits = rows.float().contiguous().view(torch.int32) if rows.is_floating_point() else rows
-    return (bits.long() * _multipliers(rows.shape[1], rows.device)).sum(1)
-
-
-@functools.lru_cache(maxsize=64)
-def _multipliers(count: int, device: torch.device) -> torch.Tensor:
-    # SplitMix64's mixing. Drawing random numbers would disturb the script's generator.
-    mixed = torch.arange(1, count + 1, device=device) * -0x61C8864680B583EB
-    mixed = (mixed ^ (mixed >> 30)) * -0x40A7B892E31B1A47
-    return (mixed ^ (mixed >> 27)) | 1

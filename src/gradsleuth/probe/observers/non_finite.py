@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
+from gradsleuth.probe.data.rows import main_input
 from gradsleuth.probe.events import (
     Backward,
     Call,
@@ -20,10 +21,10 @@ from gradsleuth.probe.events import (
     Loss,
     Observer,
     Step,
-    main_input,
 )
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.ops import hazards
+from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, all_finite, floats, gradient_values, readable
@@ -71,6 +72,8 @@ class FirstNonFinite(Observer):
         self._current: list[_Pass] = []
         self._data: dict[str, tuple[int, torch.Tensor]] = {}
         self._sites: dict[str, int] = {}
+        # How each was made, on the latest deep step.
+        self._made: dict[str, Made | None] = {}
         self._forward: Forward | None = None
         self._output: torch.Tensor | None = None
         # A small parameter near the input, and its gradient at the step before.
@@ -96,6 +99,9 @@ class FirstNonFinite(Observer):
         forward = self._forward
         if backward.deep and self.probe.flow.ops:
             self._map(backward.site, loss)
+            self._made = {
+                role: self.probe.flow.made(data) for role, (_, data) in self._data.items()
+            }
         loader, batch = (forward.loader, forward.batch) if forward else (None, -1)
         self._check(backward, loss, loader, batch)
 
@@ -110,7 +116,7 @@ class FirstNonFinite(Observer):
         inputs = (main_input(args[1:], kwargs) for args, kwargs in glimpse.calls.values())
         given = next((data for data in inputs if data is not None and not data.requires_grad), None)
         labels = glimpse.labels()
-        for role, data in (("inputs", given), ("targets", labels and labels.target)):
+        for role, data in (("inputs", given), ("targets", labels.target if labels else None)):
             if data is not None and not data.requires_grad:
                 self._data[role] = (self._sites.get(role, glimpse.backward.site), data)
 
@@ -236,7 +242,10 @@ class FirstNonFinite(Observer):
             suspects = {role: (origin.site or found.site, origin.data) if fresh else suspects[role]}
         for role, (site, tensor) in suspects.items():
             if (data := readable(tensor)) is not None and not all_finite(data):
-                return _in_data(replace(found, phase="data", site=site, role=role, op=""), data)
+                maker = hazards.spoiler_of(self.probe.flow.made(tensor) or self._made.get(role))
+                op, line = (maker.name, maker.site) if maker else ("", 0)
+                found = replace(found, phase="data", site=site, role=role, op=op, origin_site=line)
+                return _in_data(found, data)
         return found
 
     def _broken_weight(self, fit: Fit | None) -> int | None:

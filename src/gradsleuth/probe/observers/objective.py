@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from gradsleuth.probe.data.loss_facts import misread_as_logs
-from gradsleuth.probe.data.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Task
+from gradsleuth.probe.data.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Comparison, Task
 from gradsleuth.probe.events import Backward, Loss, Observer, Op
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.ops import terms
@@ -27,7 +27,7 @@ _LOGS = ("log", "logsigmoid", "log_sigmoid")
 
 
 @dataclass(frozen=True, slots=True)
-class _Comparison:
+class _Candidate:
     """An op that sets a prediction against targets, and may turn out to be part of the loss."""
 
     made: Made
@@ -46,7 +46,7 @@ class Objectives(Observer):
 
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)
-        self._comparisons: deque[_Comparison] = deque(maxlen=MAX_CANDIDATES)
+        self._comparisons: deque[_Candidate] = deque(maxlen=MAX_CANDIDATES)
         self._broadcasts: dict[Made, tuple[Summary, Summary]] = {}
         # torch's losses in this trace: whether each is a mean, and whether its targets move.
         self._built_in: dict[Made, tuple[bool, bool]] = {}
@@ -115,7 +115,7 @@ class Objectives(Observer):
             return
         moving, forwards = self._moves(target), first.requires_grad
         self._comparisons.append(
-            _Comparison(op.made, task, prediction.detach(), target, source, moving, forwards)
+            _Candidate(op.made, task, prediction.detach(), target, source, moving, forwards)
         )
 
     def _moves(self, target: torch.Tensor) -> bool:
@@ -190,9 +190,8 @@ class Objectives(Observer):
             task = found.task or Task(SQUARED if kind == "squared" else ABSOLUTE)
             if (losses := self.probe.observer(Losses)) is not None:
                 self.probe.schedule.needs_deep_scores = True
-                losses.by_hand(
-                    backward, made.site, task, found.prediction, found.target, found.source
-                )
+                comparison = Comparison(task, found.prediction, found.target)
+                losses.by_hand(backward, made.site, comparison, found.source)
             return found.moving
         return None
 

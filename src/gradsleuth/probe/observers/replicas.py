@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from gradsleuth.probe.data.rows import row_hashes
 from gradsleuth.probe.events import Call, Forward, Observer, Step
 from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.observers.inputs import row_hashes
 from gradsleuth.probe.registry import ModelState, ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, sample

@@ -9,7 +9,8 @@ import torch
 from msgspec.structs import replace
 from torch.optim import lr_scheduler
 
-from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss, Observer, main_input
+from gradsleuth.probe.data.rows import main_input
+from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss, Observer
 from gradsleuth.probe.fits import as_float
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number

@@ -1,7 +1,7 @@
 """Follows ops through a TorchFunctionMode, noting how each tensor was made.
 
-The mode is on only from the forward pass of a deep step to its backward, and for a few ops after
-an evaluated forward pass. It is never on inside a module that runs without grad, where it would
+The mode is on only in a deep step, from its data to its backward, and for a few ops after an
+evaluated forward pass. It is never on inside a module that runs without grad, where it would
 switch off the Transformer fast path, nor in a process that uses torch.compile.
 """
 
@@ -33,7 +33,7 @@ MODEL_OUTPUT = "model output"
 BY_INPUT, BY_ACTIVATION = "derivative by an input", "derivative by an activation"
 # Ops followed per deep step. A loop that never reaches backward must not be slowed for ever.
 MAX_OPS = 20_000
-# Enough to get from a model's output to its comparison with the labels.
+# Enough to get from the data to a model, or from its output to a comparison with the labels.
 TAIL_OPS = 48
 
 EXITS = frozenset({"item", "numpy", "tolist", "array", "float", "format"})
@@ -45,7 +45,7 @@ _PROPERTIES = frozenset({"data", "T", "mT", "H", "mH", "real"})
 
 @dataclass(slots=True, eq=False)
 class Made:
-    """How a tensor came to be. It holds no tensor."""
+    """How a tensor came to be. It holds none of the script's tensors."""
 
     name: str
     site: int
@@ -70,6 +70,12 @@ class Made:
     operands: int = 0
     # For a derivative: the weights behind what was differentiated.
     derives: tuple[ParamState, ...] = ()
+    # It is a model's output itself.
+    output: bool = False
+    # The rows of that output that it comes from, where the script has picked some.
+    rows: torch.Tensor | None = None
+    # Its inputs that no followed op has made, for ops on the data before any model.
+    data: tuple[weakref.ref[torch.Tensor], ...] = ()
 
 
 def ancestry(*ends: Made, follow: Callable[[Made], bool] = lambda _: True) -> Iterator[Made]:
@@ -192,7 +198,10 @@ class Dataflow:
                 made = Made(MODEL_OUTPUT, forward.site, (parent,) if parent else ())
                 made.grad, made.grad_mode = tensor.requires_grad, forward.grad
                 self._remember(tensor, made)
-            made.source = forward
+            made.source, made.output, made.rows = forward, True, None
+            forward.rows = forward.rows or (
+                len(tensor) if tensor.dim() and not tensor.is_nested else 0
+            )
 
     def _remember(self, tensor: torch.Tensor, made: Made) -> None:
         if not isinstance(tensor, torch.nn.Parameter):
@@ -266,9 +275,32 @@ class Dataflow:
         if output is not None and not output.is_nested:
             made.shape = tuple(output.shape)
             made.input_shape = tuple(inputs[0].shape) if inputs and not inputs[0].is_nested else ()
+        if made.source is not None and module is None:
+            made.rows = _picked_rows(made, args)
+        elif module is None and not made.params:
+            unknown = (t for t in inputs if type(t) is torch.Tensor and self.made(t) is None)
+            made.data = tuple(map(weakref.ref, unknown))
         if self.tracing:
             self._budget -= 1
             self.ops.append((internals.next_sequence_nr(), made))
         probe.emit("on_op", Op(name, args, kwargs, inputs, output, made))
         for tensor in outputs:
             self._remember(tensor, made)
+
+
+def _picked_rows(made: Made, args: Any) -> torch.Tensor | None:
+    inherited = next((parent.rows for parent in made.parents if parent.rows is not None), None)
+    rows = made.source.rows if made.source else 0
+    if inherited is not None or made.name != "getitem" or made.input_shape[:1] != (rows,):
+        return inherited
+    index, *rest = args[1] if type(args[1]) is tuple and args[1] else (args[1],)
+    if type(index) is torch.Tensor and index.dim() == 1:
+        # Rows that the output itself has chosen, such as the wrong ones, are no split.
+        chosen = len(made.parents) > 1 and all(parent.source for parent in made.parents)
+        index = None if chosen else index.cpu()
+    elif type(index) not in (slice, list) and type(index).__module__ != "numpy":
+        return None
+    if index is None or any(type(part) is not slice for part in rest):
+        return None
+    picked = torch.arange(rows, device="cpu")[index]
+    return picked if picked.dim() == 1 and 0 < len(picked) < rows else None

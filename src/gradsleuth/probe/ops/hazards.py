@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 import torch
 
 from gradsleuth.probe.ops import autograd
-from gradsleuth.probe.ops.graph import Made
+from gradsleuth.probe.ops.graph import Made, ancestry
+from gradsleuth.probe.ops.terms import QUOTIENTS
 from gradsleuth.probe.tensors import all_finite, readable
 from gradsleuth.probe.torch_api import internals
 
@@ -18,6 +19,7 @@ _STEEP = re.compile(
     r"(Sqrt|Rsqrt|Log|Log2|Log10|Log1P|Acos|Asin|Atanh|Atan2|Reciprocal|Std|Exp|Pow|Div"
     r"|Linalg(Svd|Eigh|Cholesky\w*))Backward"
 )
+_UNDEFINED = frozenset({"log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acos", "asin", "logit"})
 # Watching one costs about 10 microseconds a step. The nearest to the loss are taken.
 MAX_HAZARDS = 8
 MAX_DEPTH = 60
@@ -121,6 +123,17 @@ class GraphMap:
             if bad or (test is not None and _holds(test, values)) or _is_bad_power(node, values):
                 return origin(node, certain=not bad)
         return origin(output.grad_fn) if output.grad_fn is not None else None
+
+
+def spoiler_of(data: Made | None) -> Made | None:
+    """The one op on the way to a batch that can make a NaN, if all that it came from is finite."""
+    behind = list(ancestry(data)) if data is not None else []
+    risky = [m for m in behind if m.name in _UNDEFINED or (m.name in QUOTIENTS and m.operands > 1)]
+    if len({made.site for made in risky}) != 1:
+        return None
+    sources = [readable(ref()) for made in behind for ref in made.data]
+    finite = all(source is not None and all_finite(source) for source in sources)
+    return risky[0] if finite else None
 
 
 def _ordered(output: torch.Tensor) -> Iterator[tuple[tuple[str, int], autograd.Node]]:

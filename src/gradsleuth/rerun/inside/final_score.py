@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.data.scoring import CLASSES, Baseline, Task, measure, task_of
+from gradsleuth.probe.data.scoring import CLASSES, Comparison, Task, measure, task_of
 from gradsleuth.probe.events import Call, Forward, Loss, Observer, Op, Step
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in
@@ -135,7 +135,7 @@ def _predict(batch: _Batch) -> torch.Tensor:
 
 def _score(site: int, batches: list[_Batch]) -> FinalScore | None:
     try:
-        found = [measure(b.task, _predict(b), b.target, Baseline(), learn=False) for b in batches]
+        found = [measure(Comparison(b.task, _predict(b), b.target)) for b in batches]
     except Exception:  # The model needs what the script sets up around it, as an autocast.
         return None
     scores = [score for score in found if score is not None]

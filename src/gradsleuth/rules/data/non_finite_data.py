@@ -55,11 +55,14 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "error",
             f"the {event.role} hold {value}",
+            *filter(None, [code.at(event.origin_site, f"{value} is made here, of finite data")]),
             code.at(event.site, f"{value} goes in here"),
             code.at(loader.site if loader else 0, "from this loader"),
             seen=f"at {moment(event.step, event.batch)}, "
             f"in {rows} {listed(map(str, event.rows))}{columns}",
-            help="fill or drop the missing values when the data is loaded",
+            help="keep the operand away from zero, as with `.clamp(min=1e-8)`, or drop such rows"
+            if event.origin_site
+            else "fill or drop the missing values when the data is loaded",
             step=event.step,
             fit=event.fit or None,
             role=event.role,
@@ -71,7 +74,8 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
 @non_finite_data.remedy
 def _fill_the_gaps(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     """Only in the inputs: a target cannot be made up."""
-    call, description = project.call(found.span), "fill the missing inputs with 0"
+    site = next(event.site for event in run.all(NonFinite) if event.phase == "data")
+    call, description = project.call(site), "fill the missing inputs with 0"
     if found.evidence["role"] != "inputs" or call is None or not call.args:
         return
     for store in arrays(project, call.args[0])[:1]:
@@ -84,6 +88,5 @@ def _fill_the_gaps(found: Finding, run: Run, project: Project) -> Iterator[Edit]
         ]
         code = f"{name} = {spell(line, f'{home}.nan_to_num')}({name}, posinf=0.0, neginf=0.0)"
         yield edit(description, After(max([line, *later], key=tree.start), code))
-    site = next(event.site for event in run.all(NonFinite) if event.phase == "data")
     inputs = [other.args[0] for other in model_calls(run, project, site)]
     yield edit(description, *(Replace(x, f"{tree.atom(x)}.nan_to_num(0, 0, 0)") for x in inputs))
