@@ -36,6 +36,7 @@ for step, rows in enumerate(torch.randint(600, (80, 30))):
     nn.functional.mse_loss(model(x[rows]), x[rows].flip(1)).backward()
     optimizer.step()
 """
+EPISODE = "for _ in range(6 * (step % 10 == 0)): model(torch.randn(1, 8)).argmax().item()"
 FORECAST = "a = x[:2]\n        for _ in range(50 * (step % 40 == 20)): a = model(a)"
 
 
@@ -52,6 +53,10 @@ CASES = {
     "text is generated": (TEXT, ""),
     "a forecast feeds on itself": (REGRESSION.replace("BETWEEN", FORECAST), ""),
     "one input is monitored": (REGRESSION.replace("BETWEEN", "model(x[:1]).tolist()"), ""),
+    "an agent acts in bursts, for long": (
+        REGRESSION.replace("(80, 30)", "(2000, 30)").replace("BETWEEN", EPISODE),
+        "collects its own data",
+    ),
     "an agent acts": (
         REGRESSION.replace("BETWEEN", "model(torch.randn(1, 8)).argmax().item()"),
         "collects its own data",

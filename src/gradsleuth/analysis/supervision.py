@@ -12,6 +12,9 @@ from gradsleuth.trace.measures import Evaluation
 if TYPE_CHECKING:
     from gradsleuth.analysis.run import Run
 
+# The probe records this many in a row before it begins to leave some out.
+FIRST_BURSTS = 5
+
 
 def why_unsupervised(run: Run, training: Training, others: list[Training]) -> str:
     """Why its skill says nothing of how well it went. Empty if it does."""
@@ -71,7 +74,16 @@ def _collects_its_data(run: Run, training: Training) -> bool:
     early = {seen.event.site for seen in passes if seen.first <= training.optimizer.first_step}
     acting = {site for site, own in by_site.items() if _acts(own, site in early)}
     rollouts = sum(seen.count for seen in passes if seen.event.site in acting)
-    return 2 * rollouts >= training.steps > 0
+    paced = sum(_at_first_pace(by_site[site]) for site in acting)
+    return 2 * max(rollouts, paced) >= training.steps > 0
+
+
+def _at_first_pace(passes: list[Evaluation]) -> float:
+    """An estimate of one line's passes, since a long run has only some of its bursts counted."""
+    *earlier, last = passes[:FIRST_BURSTS]
+    span = last.step - passes[0].step
+    pace = sum(evaluation.batches for evaluation in earlier) / span if span else 0.0
+    return pace * (passes[-1].step - passes[0].step)
 
 
 def _acts(passes: list[Evaluation], before_training: bool) -> bool:
