@@ -11,7 +11,7 @@ import os
 import statistics
 import tempfile
 
-from cost import MEGABYTE, PYTHON, WATCHED, check_watched, together, workload
+from cost_processes import MEGABYTE, PYTHON, WATCHED, check_watched, together, workload
 
 # The steps of two trials. Their difference leaves out the time that the GPU takes to warm up.
 TRIALS = {"mlp": (100, 2000), "transformer": (20, 300), "large-transformer": (5, 30)}
@@ -19,7 +19,7 @@ TRIALS = {"mlp": (100, 2000), "transformer": (20, 300), "large-transformer": (5,
 
 def measure(name, options) -> str:
     def run(launcher, steps):
-        return together(workload(launcher, name, steps), options=options, heap={})[0]
+        return together(workload(launcher, name, steps), scratch=options.scratch, variables={})[0]
 
     few, many = TRIALS[name]
     step = (run(PYTHON, many).said["loop"] - run(PYTHON, few).said["loop"]) / (many - few)
