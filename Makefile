@@ -55,7 +55,8 @@ VERSIONS ?= 2.6.0-3.11 2.14.1-3.13 2.10.0-3.14
 ENVS ?= .venv-versions
 TESTS ?= $(addprefix tests/,command diagnose experiments faults probe rules sandbox source trace \
 	fix/test_command.py fix/test_styles.py reports/test_notebook_files.py \
-	stacks/test_devices.py stacks/test_engines.py stacks/test_missing_apis.py)
+	stacks/test_devices.py stacks/test_engines.py stacks/test_missing_apis.py) \
+	--ignore tests/sandbox/test_publishing.py
 
 $(ENVS)/%/conda-meta/history:
 	micromamba create --yes --quiet --prefix $(abspath $(ENVS)/$*) \
