@@ -124,8 +124,8 @@ def _read(path: Path) -> Config | None:
         if name != _TABLE and _meant_for_us(name, table):
             written = ".".join(f'"{part}"' if "." in part else part for part in name)
             raise UsageError(f"{path}: [{written}] is not read. Did you mean [tool.gradsleuth]?")
-    table = tables.get(_TABLE[:1], {}).get(_TABLE[1])
-    return None if table is None else _settings(table, f"[tool.gradsleuth] in {path}")
+    ours = tables.get(_TABLE[:1], {}).get(_TABLE[1])
+    return None if ours is None else _settings(ours, f"[tool.gradsleuth] in {path}")
 
 
 def _tables(
