@@ -68,4 +68,5 @@ def test_a_record_that_cannot_be_true_is_named_as_damage(reason, tmp_path, capsy
     assert main(["report", str(tmp_path)]) == 0
     shown = " ".join(capsys.readouterr().out.split())
     assert "1.trace is damaged at byte 20" in shown
-    assert reason in shown
+    # Python 3.14 has other words for it.
+    assert reason in shown.replace("Stack overflow", "recursion")

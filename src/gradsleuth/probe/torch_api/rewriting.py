@@ -81,7 +81,9 @@ def _compiled(module: ast.Module, like: CodeType) -> CodeType:
 
 
 def _outline(code: CodeType) -> tuple[object, ...]:
-    constants = [c for c in code.co_consts if not isinstance(c, CodeType)]
+    # Whether a call's keywords are one constant or several depends on the module's imports.
+    parts = (p for c in code.co_consts for p in (c if isinstance(c, tuple) else (c,)))
+    constants = {part for part in parts if not isinstance(part, CodeType)}
     return code.co_names, code.co_varnames, code.co_freevars, constants
 
 
