@@ -30,7 +30,7 @@ def test_a_large_data_folder_costs_one_link_and_is_still_walked(tmp_path):
         import os, pathlib
         open("data/cache.bin", "w").close()
         print(sum(len(files) for _, _, files in os.walk(".")))
-        print(len(list(pathlib.Path("data").rglob("*.jpg"))))
+        print(len(list(pathlib.Path().rglob("*.jpg"))))
     """
     write(tmp_path, {"train.py": script, **{f"data/cats/{i}.jpg": "" for i in range(2100)}})
     with Sandboxed(tmp_path, "bare mirror") as workspace:
@@ -55,7 +55,8 @@ def test_modules_that_took_a_function_before_it_was_redirected_follow(tmp_path):
     files = {"early.py": early, "sitecustomize.py": "import early"}
     write(tmp_path / "lib", files)
     write(tmp_path, {"train.py": script, "big": BIG})
-    seen = run(tmp_path, "bare mirror", "train.py", env={"PYTHONPATH": str(tmp_path / "lib")})
+    paths = os.pathsep.join(filter(None, [str(tmp_path / "lib"), os.environ.get("PYTHONPATH")]))
+    seen = run(tmp_path, "bare mirror", "train.py", env={"PYTHONPATH": paths})
     assert seen.split() == ["False", "False"]
 
 

@@ -4,11 +4,11 @@ Each child enters a sandbox of its own, gets the probe, and runs the script as P
 """
 
 import atexit
-import builtins
 import contextlib
 import gc
 import importlib
 import importlib.machinery
+import linecache
 import os
 import runpy
 import select
@@ -41,10 +41,12 @@ def main() -> NoReturn:
     status = [1]
     atexit.register(lambda: _leave(status[0]))
     with _next_request(requests)[1] as news:
+        # Imports make little garbage, and looking for it is a good part of their time.
+        gc.disable()
         loaded = _load(start, *news.recv())
         names = _Names()
-        gc.collect()
         gc.freeze()
+        gc.enable()
         _check_threads()
         news.send(loaded)
     child = load(_serve(requests))
@@ -222,8 +224,11 @@ def _open_as(number: int, path: str, flags: int) -> None:
 
 def _run(words: Sequence[str]) -> int:
     """As `python *words` would, up to its exit status."""
+    ours = vars(sys.modules["__main__"])
     script = sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
-    vars(script).update(__builtins__=builtins, __annotations__={})
+    vars(script).update({name: ours[name] for name in ours if name.startswith("__")})
+    # From 3.13 on, the text of our `-c` would be shown for the script's own `exec`.
+    getattr(linecache, "_interactive_cache", linecache.cache).clear()
     try:
         if words[0] == "-m":
             sys.argv[:] = ["-m", *words[2:]]
