@@ -34,7 +34,7 @@ def classic_scripts(every: int) -> list[Path]:
 
 
 def trial(options) -> Iterator[str]:
-    from gradsleuth.config import Config
+    from gradsleuth.judge.config import Config
     from gradsleuth.rerun.execution import Change, Executor
     from gradsleuth.sandbox.confine import why_unconfined
 

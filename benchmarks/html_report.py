@@ -16,7 +16,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from gradsleuth.config import Config
+from gradsleuth.judge.config import Config
 from gradsleuth.probe.observers.series import RESOLUTION
 from gradsleuth.probe.schedule import DEEP_GROWTH_LARGE, MAX_SAMPLE_GAP, SAMPLE_GROWTH
 from gradsleuth.report.html.page import render_page

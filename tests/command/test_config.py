@@ -9,8 +9,8 @@ from watching import watch_script
 
 from gradsleuth.cli import main
 from gradsleuth.cli.explain import reference
-from gradsleuth.config import Config, load_config
-from gradsleuth.errors import UsageError
+from gradsleuth.judge.config import Config, load_config
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.rules.catalogue import catalogue
 
 SETTINGS = '[tool.gradsleuth]\nignore = ["loop", "overfitting"]  # é\nfail-on = "error"\n'

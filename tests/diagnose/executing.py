@@ -4,8 +4,8 @@ import contextlib
 
 from sandboxed import write
 
-from gradsleuth.config import Config
 from gradsleuth.diagnose.loop import first_execution
+from gradsleuth.judge.config import Config
 from gradsleuth.rerun.execution import Change, Executor
 from gradsleuth.sandbox.confine import why_unconfined
 

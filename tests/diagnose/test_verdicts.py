@@ -6,10 +6,10 @@ import pytest
 from diagnose.executing import edit, executing
 from toy_training import script
 
-from gradsleuth.config import Config
 from gradsleuth.diagnose import verdicts
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge.apply import judge
+from gradsleuth.judge.config import Config
 
 pytestmark = pytest.mark.slow
 

@@ -15,9 +15,9 @@ from reporting import (
     validated,
 )
 
-from gradsleuth.errors import UsageError
 from gradsleuth.launch.notebook_file import read_cells, with_cell_edited
 from gradsleuth.launch.target import command_for
+from gradsleuth.messages.errors import UsageError
 
 CLEAN = json.dumps(notebook("# Title", "a = 'é'\nb = 2"), indent=1, ensure_ascii=False)
 OLD_FORMAT = {

@@ -7,7 +7,7 @@ import pytest
 from reporting import HEALTHY, LOOP, MODEL, SETUP, validated
 from watching import watch_script
 
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.report.json_report import render_json
 from gradsleuth.report.terminal import Terminal
 

@@ -4,8 +4,8 @@ import pytest
 
 from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
-from gradsleuth.config import Config
 from gradsleuth.judge.apply import judge
+from gradsleuth.judge.config import Config
 from gradsleuth.trace.loop import Autocast, Tally
 from gradsleuth.trace.measures import Inputs, Loader, Summary
 from gradsleuth.trace.models import Group, Optimizer, Param

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sandboxed import state, write
 
-from gradsleuth.errors import UsageError
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.rerun.versions import edits_of_diff, edits_of_revision
 
 OLD = {"app/train.py": b"rate = 1\n", "gone é.py": b"x\n", "same.py": b"s\n", "moved.py": b"m\n"}

@@ -8,7 +8,7 @@ import pytest
 from sandboxed import needs_kernel, state, write
 from toy_training import script
 
-from gradsleuth.config import Config
+from gradsleuth.judge.config import Config
 from gradsleuth.rerun.execution import Change, Executor
 from gradsleuth.rerun.preload import statements_for
 

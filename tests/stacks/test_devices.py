@@ -15,8 +15,8 @@ from watching import SCRIPTS
 
 from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
-from gradsleuth.config import Config
 from gradsleuth.judge.apply import judge
+from gradsleuth.judge.config import Config
 from gradsleuth.probe.attach import Session
 from gradsleuth.trace.loop import NonFinite, Window
 from gradsleuth.trace.plan import Plan

@@ -9,8 +9,8 @@ import pytest
 from watching import marked_lines
 
 from gradsleuth.analysis.folder import Traces
-from gradsleuth.config import Config
 from gradsleuth.judge.apply import BUG, judge
+from gradsleuth.judge.config import Config
 
 HERE = Path(__file__).parent
 SCRIPTS = sorted((HERE / "ranks").glob("*/*.py"))

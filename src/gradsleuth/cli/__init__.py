@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from gradsleuth.cli.parser import build_parser
-from gradsleuth.errors import UsageError
+from gradsleuth.messages.errors import UsageError
 
 USAGE_STATUS = 2
 

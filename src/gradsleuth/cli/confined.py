@@ -5,9 +5,9 @@ import os
 import sys
 
 from gradsleuth.cli.parser import target_of
-from gradsleuth.config import Config
-from gradsleuth.errors import UsageError
+from gradsleuth.judge.config import Config
 from gradsleuth.launch.target import command_for
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.rerun.execution import Executor
 from gradsleuth.rerun.progress import Progress
 from gradsleuth.sandbox.confine import why_unconfined

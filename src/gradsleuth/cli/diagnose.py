@@ -7,7 +7,7 @@ from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
 from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.launch.signals import exit_like
-from gradsleuth.phrases import count, figure
+from gradsleuth.messages.phrases import count, figure
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.store import saved
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from gradsleuth.config import rule_names
+from gradsleuth.judge.config import rule_names
 from gradsleuth.report.terminal import Terminal, table
 from gradsleuth.rules.catalogue import catalogue, families
 from gradsleuth.rules.rule import Rule

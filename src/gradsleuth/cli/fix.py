@@ -14,9 +14,9 @@ from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_resul
 from gradsleuth.diagnose import fix_report
 from gradsleuth.diagnose.fix import Outcome, fix
 from gradsleuth.diagnose.loop import first_execution, problems_of
-from gradsleuth.errors import UsageError
 from gradsleuth.judge.result import Result
 from gradsleuth.launch.signals import exit_like
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.source.patch import Patch

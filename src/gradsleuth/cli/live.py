@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
-from gradsleuth.config import Config
 from gradsleuth.judge.apply import judge
+from gradsleuth.judge.config import Config
 from gradsleuth.launch.process import request_stop
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.trace.plan import STOP

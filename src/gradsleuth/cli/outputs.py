@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from gradsleuth.config import Config, load_config
-from gradsleuth.errors import UsageError
+from gradsleuth.judge.config import Config, load_config
 from gradsleuth.judge.result import Result
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.report import one_line
 from gradsleuth.report.json_report import render_json
 from gradsleuth.report.terminal import Terminal, closing_lines

@@ -14,9 +14,9 @@ from gradsleuth.cli.outputs import (
     show_result,
     write_outputs,
 )
-from gradsleuth.config import Config
-from gradsleuth.errors import UsageError
-from gradsleuth.phrases import size
+from gradsleuth.judge.config import Config
+from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.phrases import size
 from gradsleuth.report.terminal import Terminal, table, tally
 from gradsleuth.store import saved
 from gradsleuth.store.disk import size_of

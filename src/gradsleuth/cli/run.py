@@ -23,12 +23,12 @@ from gradsleuth.cli.outputs import (
     write_outputs,
 )
 from gradsleuth.cli.parser import target_of
-from gradsleuth.errors import UsageError
 from gradsleuth.launch import process
 from gradsleuth.launch.machine import note_illegal_instruction
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.store import disk, saved
 from gradsleuth.store.shared_folder import joined

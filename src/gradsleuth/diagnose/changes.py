@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.result import Result
 from gradsleuth.launch.notebook_file import with_cell_edited
-from gradsleuth.phrases import figure
+from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.phrases import figure
 from gradsleuth.report.diffs import diff_text
 from gradsleuth.rerun.execution import Change
 from gradsleuth.rules.catalogue import catalogue

@@ -7,7 +7,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Item
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import count, figure, listed, percent, shape
+from gradsleuth.messages.phrases import count, figure, listed, percent, shape
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.trace.experiments import GradientCheck, Overfit, RateSweep
 from gradsleuth.trace.measures import Features, LossSample

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from gradsleuth.diagnose.acceptance import Assessment, assess, is_gone, mending_of, terms_for
 from gradsleuth.diagnose.changes import edited_files
-from gradsleuth.errors import UsageError
 from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.diffs import diff_text
 from gradsleuth.rerun.execution import Change, Execution, Executor
 from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trials

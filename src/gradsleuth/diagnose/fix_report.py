@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradsleuth.diagnose.fix import Outcome, Repair
 from gradsleuth.findings import Finding, Proof, Ruling, Verdict
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.report.diagnostic import proof_text
 from gradsleuth.report.diffs import diff_text
 from gradsleuth.report.text import printable

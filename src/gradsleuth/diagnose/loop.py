@@ -13,7 +13,7 @@ from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import count, figure
+from gradsleuth.messages.phrases import count, figure
 from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.store import saved
 from gradsleuth.trace.loop import Cycle, NonFinite

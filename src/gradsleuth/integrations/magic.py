@@ -9,9 +9,9 @@ from IPython.core import magic_arguments
 from IPython.core.error import UsageError as MagicError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
-from gradsleuth.errors import UsageError
 from gradsleuth.integrations.cells import typed_cells
 from gradsleuth.launch.cell_code import lines_above, timing, unwrapped
+from gradsleuth.messages.errors import UsageError
 
 
 @magics_class

@@ -12,10 +12,10 @@ from typing import Self
 
 from gradsleuth.analysis.run import runs_of
 from gradsleuth.analysis.store import Store
-from gradsleuth.config import load_config
 from gradsleuth.findings import Finding
 from gradsleuth.integrations.cells import CellNames, running_shell
 from gradsleuth.judge.apply import judge
+from gradsleuth.judge.config import load_config
 from gradsleuth.judge.result import Result
 from gradsleuth.probe.attach import Session, Sink
 from gradsleuth.probe.tracebacks import remove_our_frames

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import pytest
 
-from gradsleuth.config import LEVELS
-from gradsleuth.errors import UsageError
 from gradsleuth.integrations.watch import Watch
+from gradsleuth.judge.config import LEVELS
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.terminal import tally
 
 

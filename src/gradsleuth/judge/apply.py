@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from gradsleuth.analysis.ranks import jobs, missing_ranks
 from gradsleuth.analysis.run import Run
-from gradsleuth.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.findings import Check, Finding, Ruling, Span
 from gradsleuth.judge import triage
+from gradsleuth.judge.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import count, listed
+from gradsleuth.messages.phrases import count, listed
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotApplicable, NotChecked, Rule
 from gradsleuth.source.code import Code

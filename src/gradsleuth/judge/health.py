@@ -12,7 +12,7 @@ from gradsleuth.analysis.training import (
     is_training_set,
     no_better_than_constant,
 )
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.rule import Harm
 from gradsleuth.rules.subjects import lost_search
 from gradsleuth.trace.measures import Evaluation

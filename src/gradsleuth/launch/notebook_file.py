@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.errors import UsageError
+from gradsleuth.messages.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gradsleuth.errors import UsageError
 from gradsleuth.launch.signals import relayed_to
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.trace.plan import RELEASE, STOP
 
 POLL_S = 0.25

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from gradsleuth.errors import UsageError
 from gradsleuth.launch.notebook_file import read_cells
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.trace.plan import FOLDER_VARIABLE
 
 _INJECT = Path(__file__).with_name("inject")

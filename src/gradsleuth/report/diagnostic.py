@@ -7,7 +7,7 @@ from rich.text import Text
 
 from gradsleuth.findings import Finding, Proof, Span
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import figure, listed
+from gradsleuth.messages.phrases import figure, listed
 from gradsleuth.report.excerpt import GUTTER, Screen, excerpt
 from gradsleuth.report.places import place_of
 from gradsleuth.report.text import printable, shown_path

@@ -7,7 +7,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training
 from gradsleuth.judge.health import Validation, health_of, loss_points
-from gradsleuth.phrases import count, figure, percent, shape
+from gradsleuth.messages.phrases import count, figure, percent, shape
 from gradsleuth.trace.measures import LossSample, Summary
 
 BLOCKS = "▁▂▃▄▅▆▇█"

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from gradsleuth.findings import SEVERITIES, Finding
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import count, listed
+from gradsleuth.messages.phrases import count, listed
 from gradsleuth.report import health
 from gradsleuth.report.diagnostic import diagnostic
 from gradsleuth.report.excerpt import MAX_LINE, Screen

@@ -16,11 +16,11 @@ import msgspec
 from msgspec.structs import replace
 
 from gradsleuth.analysis.folder import Traces
-from gradsleuth.config import Config
-from gradsleuth.errors import UsageError
+from gradsleuth.judge.config import Config
 from gradsleuth.judge.result import Result
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.rerun.capacity import Usage
 from gradsleuth.rerun.follow import Followed, GiveUp, GoesOn, Limits, follow, interruptions
 from gradsleuth.rerun.progress import Progress

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gradsleuth.errors import UsageError
+from gradsleuth.messages.errors import UsageError
 from gradsleuth.sandbox.mirror import is_within
 
 _NO_FILE, _LINK, _SUBMODULE = b"000000", b"120000", b"160000"

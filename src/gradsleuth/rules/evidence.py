@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.analysis.training import Training
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.trace.loop import Cycle
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Span
-from gradsleuth.phrases import listed
+from gradsleuth.messages.phrases import listed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.values import key_of

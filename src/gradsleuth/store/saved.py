@@ -14,12 +14,12 @@ from pathlib import Path
 import msgspec
 
 from gradsleuth.analysis.folder import Traces
-from gradsleuth.config import Config
-from gradsleuth.errors import UsageError
 from gradsleuth.findings import Item, Ruling
 from gradsleuth.judge.apply import judge
+from gradsleuth.judge.config import Config
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import count, listed
+from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.phrases import count, listed
 from gradsleuth.store import disk
 from gradsleuth.store.shared_folder import latest_job
 from gradsleuth.trace.base import FORMAT

@@ -9,7 +9,7 @@ from torch import Tensor
 from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.losses import errors
 from gradsleuth.experiments.tape.ops import Inconclusive
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.trace.experiments import Overfit
 
 # Adam's, so that the answer is about the model and not the user's optimizer. Likeliest first.

@@ -14,7 +14,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.report import health
 from gradsleuth.report.html.figures import Figure
 from gradsleuth.report.html.layer_charts import layer_charts

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Curves, Finding
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.report.html.figures import Line, Lines, Mark, line, wants_log
 from gradsleuth.trace.experiments import RateSweep
 

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from gradsleuth.phrases import count, figure, percent
+from gradsleuth.messages.phrases import count, figure, percent
 from gradsleuth.report.diagnostic import remarks
 from gradsleuth.report.html.listing import diff_rows, listings
 from gradsleuth.report.text import printable

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.depth import update_sizes
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count, figure
+from gradsleuth.messages.phrases import count, figure
 from gradsleuth.rules.advice import SKORCH, TRAINER, Advice
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import data_span

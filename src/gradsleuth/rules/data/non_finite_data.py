@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import listed
+from gradsleuth.messages.phrases import listed
 from gradsleuth.rules.advice import STABLE_BASELINES, TRAINER, Advice
 from gradsleuth.rules.evidence import moment
 from gradsleuth.rules.repairs.data import arrays, model_calls

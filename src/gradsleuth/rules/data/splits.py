@@ -6,7 +6,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve, mean
 from gradsleuth.analysis.training import OWN_LOSS, Training, is_training_set, validation_skill
 from gradsleuth.findings import Finding, Span
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.data.presented import as_held_out
 from gradsleuth.rules.repairs.activations import renamed

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, listed
+from gradsleuth.messages.phrases import figure, listed
 from gradsleuth.rules.advice import STABLE_BASELINES, TRAINER, Advice
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import data_span, one_layer

@@ -5,7 +5,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.advice import SKORCH, Advice
 from gradsleuth.rules.names import data_span
 from gradsleuth.rules.repairs.activations import renamed

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.repairs.loop import (
     CLIPPING,

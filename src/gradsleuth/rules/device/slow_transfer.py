@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import observed, present

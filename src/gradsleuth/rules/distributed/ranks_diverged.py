@@ -8,7 +8,7 @@ from dataclasses import replace
 from gradsleuth.analysis.ranks import Replica, common_steps
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
-from gradsleuth.phrases import count, figure, listed
+from gradsleuth.messages.phrases import count, figure, listed
 from gradsleuth.rules.distributed.peers import MIN_LOOKS, teams_compared, teams_led_by
 from gradsleuth.rules.rule import NotApplicable, finding, rule
 from gradsleuth.source import tree

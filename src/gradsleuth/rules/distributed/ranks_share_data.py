@@ -5,7 +5,7 @@ from dataclasses import replace
 from gradsleuth.analysis.ranks import Replica, common_steps
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.distributed.peers import teams_compared, teams_led_by
 from gradsleuth.rules.rule import NotChecked, finding, rule

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, listed, percent
+from gradsleuth.messages.phrases import figure, listed, percent
 from gradsleuth.rules.experiment.results import experiments, failures, proven
 from gradsleuth.rules.rule import Harm, NotChecked, finding, rule
 from gradsleuth.source.code import Code

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.experiment.audits import label_finding, wrong_labels
 from gradsleuth.rules.experiment.results import experiments

@@ -2,7 +2,7 @@
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.experiment.results import held_out_skill
 from gradsleuth.trace.experiments import RateSweep
 

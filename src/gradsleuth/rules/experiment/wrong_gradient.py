@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.experiment.results import at, experiments, failures, proven
 from gradsleuth.rules.repairs.classes import method
 from gradsleuth.rules.rule import Harm, finding, rule

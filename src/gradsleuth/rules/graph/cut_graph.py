@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.names import layer_names
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.cuts import rejoinings

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import name_at
 from gradsleuth.rules.rule import Harm, finding, rule

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding, Severity
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import layer_names, optimizer_name
 from gradsleuth.rules.repairs.loop import model_called, name_at, own_call, stepped, usual_cycle

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Span
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.graph.not_in_optimizer import left_out
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import present, weights

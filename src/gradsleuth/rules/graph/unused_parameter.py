@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.names import layer_names
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import MIN_REPEATS, needs_ops, weights

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import present

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.repairs.loop import meeting, passes, training_of, usual_cycle
 from gradsleuth.rules.rule import finding, rule

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.loop.step_without_gradients import comes_after_step
 from gradsleuth.rules.repairs.loop import end_of_step, meeting, training_of, usual_cycle

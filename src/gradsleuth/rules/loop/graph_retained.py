@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import size
+from gradsleuth.messages.phrases import size
 from gradsleuth.rules.repairs.loop import BACKWARD, differentiated
 from gradsleuth.rules.rule import Mending, NotChecked, finding, rule
 from gradsleuth.rules.subjects import observed

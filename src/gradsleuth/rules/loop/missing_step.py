@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.advice import LIGHTNING, STABLE_BASELINES, Advice
 from gradsleuth.rules.names import optimizer_name
 from gradsleuth.rules.repairs.loop import (

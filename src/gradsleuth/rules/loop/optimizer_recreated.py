@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.repairs.loop import loops_after
 from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.rules.subjects import long_enough, present

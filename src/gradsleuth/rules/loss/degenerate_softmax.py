@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import shape
+from gradsleuth.messages.phrases import shape
 from gradsleuth.rules.repairs.activations import along, removal, swap
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import MIN_REPEATS, needs_ops, present

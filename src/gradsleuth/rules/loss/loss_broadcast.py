@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import shape
+from gradsleuth.messages.phrases import shape
 from gradsleuth.rules.loss.samples import losses, samples_by_site
 from gradsleuth.rules.repairs.losses import PREDICTION, TARGET, converted, given, sample_of, uses
 from gradsleuth.rules.rule import Harm, Mending, finding, rule

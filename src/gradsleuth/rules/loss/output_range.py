@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.loss.samples import (
     BCE,
     BCE_WITH_LOGITS,

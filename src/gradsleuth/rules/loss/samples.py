@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Span
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.subjects import observed, present
 from gradsleuth.source.code import Code
 from gradsleuth.trace.measures import LossSample, Summary

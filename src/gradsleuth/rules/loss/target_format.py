@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, shape
+from gradsleuth.messages.phrases import figure, shape
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.loss.samples import (
     BCE,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.loss.samples import BCE, MIN_SAMPLES, losses, origin_span, samples_by_site
 from gradsleuth.rules.repairs.activations import bypass, operand, removal, thresholds_for_logits
 from gradsleuth.rules.repairs.losses import PREDICTION, given, sample_of, switched, uses

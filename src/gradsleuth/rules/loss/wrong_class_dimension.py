@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import shape
+from gradsleuth.messages.phrases import shape
 from gradsleuth.rules.loss.samples import (
     CLASSES_BY_HAND,
     CROSS_ENTROPY,

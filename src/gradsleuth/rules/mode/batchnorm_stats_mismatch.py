@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, validation_skill
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import judged, needs_ops, observed, present

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, is_training_set
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count, listed
+from gradsleuth.messages.phrases import count, listed
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import BACKWARD, model_called, with_parentheses
 from gradsleuth.rules.rule import Harm, NotChecked, finding, rule

@@ -4,7 +4,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve
 from gradsleuth.analysis.training import OWN_LOSS, Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import judged, judged_with, observed
 from gradsleuth.source.code import Code

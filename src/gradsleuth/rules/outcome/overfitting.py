@@ -5,7 +5,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve, mean
 from gradsleuth.analysis.training import Training, no_better_than_constant, validation_loss
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.advice import LIGHTNING, SKORCH, TRAINER, Advice
 from gradsleuth.rules.repairs.loop import (
     held_out_loss,

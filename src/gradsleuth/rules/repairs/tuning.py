@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.names import rate_written
 from gradsleuth.rules.repairs.loop import (
     CLIPPING,

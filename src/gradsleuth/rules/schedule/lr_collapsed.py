@@ -6,7 +6,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding, Span
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import LIGHTNING, TRAINER, Advice
 from gradsleuth.rules.names import rate_stores
 from gradsleuth.rules.repairs.loop import training_of

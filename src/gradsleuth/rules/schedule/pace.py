@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count, figure, percent
+from gradsleuth.messages.phrases import count, figure, percent
 from gradsleuth.rules.advice import LIGHTNING, TRAINER, Advice
 from gradsleuth.rules.names import scheduler_name
 from gradsleuth.rules.repairs.loop import (

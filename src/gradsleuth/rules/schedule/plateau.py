@@ -6,7 +6,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import Training, validation_loss
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count, figure
+from gradsleuth.messages.phrases import count, figure
 from gradsleuth.rules.advice import LIGHTNING, Advice
 from gradsleuth.rules.names import scheduler_name
 from gradsleuth.rules.repairs.loop import held_out_loss, training_of

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.depth import gradient_norm
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.advice import LIGHTNING, SKORCH, STABLE_BASELINES, TRAINER, Advice
 from gradsleuth.rules.evidence import commonest, cycles, outcome
 from gradsleuth.rules.repairs.loop import training_of

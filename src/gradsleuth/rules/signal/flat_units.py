@@ -4,7 +4,7 @@ from gradsleuth.analysis.depth import late_layers
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import one_layer
 from gradsleuth.rules.repairs.loop import training_of

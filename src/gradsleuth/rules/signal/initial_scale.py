@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.depth import activation, first_layers, gain, is_sigmoid, suitable_init
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count, figure
+from gradsleuth.messages.phrases import count, figure
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import init_span
 from gradsleuth.rules.repairs.loop import training_of

@@ -5,7 +5,7 @@ from gradsleuth.analysis.depth import first_layers, late_layers, update_sizes
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import SKORCH, STABLE_BASELINES, TRAINER, Advice
 from gradsleuth.rules.evidence import commonest, cycles, outcome
 from gradsleuth.rules.experiment import sweeps

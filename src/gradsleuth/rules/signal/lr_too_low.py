@@ -5,7 +5,7 @@ from gradsleuth.analysis.depth import relative
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import figure, percent
+from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import SKORCH, STABLE_BASELINES, TRAINER, Advice
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.experiment import sweeps

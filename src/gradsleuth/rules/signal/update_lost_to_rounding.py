@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import percent
+from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import setting_span

@@ -5,7 +5,7 @@ from itertools import pairwise
 from gradsleuth.analysis.depth import activation, is_sigmoid, late_layers
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.phrases import count, figure
+from gradsleuth.messages.phrases import count, figure
 from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.names import one_layer
 from gradsleuth.rules.repairs.loop import training_of
