@@ -52,5 +52,18 @@ def _training_of(item):
 
 
 def pytest_collection_finish():
-    # Each `watch()` and each full collection would walk the million objects that imports made.
+    _set_imports_aside()
+
+
+@pytest.fixture(autouse=True)
+def large_imports_set_aside():
+    modules = len(sys.modules)
+    yield
+    if len(sys.modules) > modules + 100:
+        _set_imports_aside()
+
+
+def _set_imports_aside():
+    """Each `watch()` and each full collection would walk the million objects that imports make."""
+    gc.collect()
     gc.freeze()
