@@ -7,12 +7,12 @@ from torch.utils.data import DataLoader, TensorDataset
 from toy import classes
 
 torch.manual_seed(0)
-x, y, x_val, y_val = classes(n=256)
+x, y, x_val, y_val = classes(n=144)
 loader = DataLoader(TensorDataset(x, y), batch_size=2, shuffle=True)  # here
 model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 32))  # here
 model.extend([nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 4)])
 optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
-for _ in range(3):
+for _ in range(2):
     for inputs, labels in loader:
         optimizer.zero_grad()
         loss = F.cross_entropy(model(inputs), labels)  # here
