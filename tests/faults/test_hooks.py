@@ -28,7 +28,14 @@ SLEEPING = [
     *(
         (kind, event)
         for kind in OBSERVERS
-        for event in ("sleep_until", "on_unwatched_backward", "on_unwatched_step", "on_wake")
+        for event in (
+            "sleep_until",
+            "wants_glimpses",
+            "on_plain_steps",
+            "on_unwatched_backward",
+            "on_unwatched_step",
+            "on_wake",
+        )
         if event in vars(kind)
     ),
 ]
@@ -66,11 +73,12 @@ def train_until_it_sleeps():
     torch.manual_seed(0)
     model = nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    rows = torch.randn(3, 4, 4)
     for step in range(130):
-        x = torch.randn(4, 4)
+        x = rows[step % 3]
         optimizer.zero_grad()
         loss = nn.functional.mse_loss(model(x), x[:, :1])
-        if step > 110 and step % 7 == 0:
+        if step % 7 == 0:
             model.state_dict()
         loss.backward()
         optimizer.step()

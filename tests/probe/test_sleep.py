@@ -91,7 +91,7 @@ def slept(monkeypatch):
     steps, missed = [], sleep.Sleep.missed
 
     def counting(self, habits, step, as_usual):
-        steps.append(step - 1)
+        steps.extend(range(step - max(as_usual, 1), step))
         missed(self, habits, step, as_usual)
 
     monkeypatch.setattr(sleep.Sleep, "missed", counting)

@@ -106,16 +106,16 @@ def test_mistakes_are_found_from_deferred_values(rule, tmp_path):
     ],
 )
 def test_a_nan_during_sleep_is_dated_from_deferred_values(change, step, phase, tmp_path):
-    awake = {}
+    watched = []
     changes = {"(loss / 2)": f"{change}\n        (loss / 2)"}
 
     def listen(probe):
         end_step = probe.end_step
-        probe.end_step = lambda step: (awake.update({probe.step: probe.awake}), end_step(step))
+        probe.end_step = lambda step: (watched.extend([probe.step] * probe.awake), end_step(step))
 
     result, _ = run_with(Plan(synchronous=False), planted(tmp_path, LOOP, changes), listen)
     first = result.runs[0].all(NonFinite)[0]
-    assert not awake[333]
+    assert watched and 333 not in watched
     assert (first.step, first.phase) == (step, phase)
 
 
@@ -146,7 +146,7 @@ def on_cuda(monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("way", WAYS)
 def test_cuda_is_never_waited_for_between_sampled_steps(way, on_cuda, tmp_path):
-    strict_steps = set()
+    strict_steps, since = set(), []
 
     def forbid_waiting(probe):
         stepped = probe.schedule.stepped
@@ -154,7 +154,9 @@ def test_cuda_is_never_waited_for_between_sampled_steps(way, on_cuda, tmp_path):
         def set_mode(*args):
             stepped(*args)
             strict = not probe.schedule.sampled and probe.step < 390
-            strict_steps.update([probe.step] * strict)
+            # The steps of a backlog are not heard of here.
+            strict_steps.update(range(since.pop(), probe.step) if since else ())
+            since.extend([probe.step] * strict)
             with warnings.catch_warnings(action="ignore"):
                 torch.cuda.set_sync_debug_mode("error" if strict else "default")
 

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from msgspec.structs import replace
 
+from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.data.batches import Batch
 from gradsleuth.probe.tensors import Number
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.trace.measures import Activations, Loader, Score
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class LoaderState:
     # A backward pass has used one of its batches.
     trains: bool = False
 
+    @hide_from_compiler
     def taken(self, timed: bool = True) -> None:
         """The latest batch has reached a model."""
         if self.arrived:
@@ -186,6 +189,13 @@ class Observer:
         """After a watched step: the number of the next that this observer needs to see."""
         return math.inf
 
+    def wants_glimpses(self) -> bool:
+        """Whether unwatched steps must be told one by one, and not with `on_plain_steps`."""
+        return False
+
+    def on_plain_steps(self, backlog: Backlog) -> None:
+        """The counts of steps and backward passes are still those from before the first."""
+
     def on_unwatched_backward(self, glimpse: Glimpse) -> None: ...
 
     def on_unwatched_step(self, step: Step) -> None: ...
@@ -244,7 +254,9 @@ class Observer:
 
     def on_scheduler(self, scheduler: Any) -> None: ...
 
-    def on_scheduler_step(self, scheduler: Any, metric: Any, rates: list[float]) -> None:
+    def on_scheduler_step(
+        self, scheduler: Any, metric: Any, rates: list[float], times: int = 1
+    ) -> None:
         """`rates` are the learning rates before a call of ReduceLROnPlateau."""
 
     def on_epoch(self, loader: Any, number: int) -> None: ...

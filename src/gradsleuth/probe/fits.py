@@ -22,6 +22,8 @@ BY_HAND = "by hand"
 MAX_FITS = 48
 # Optimizers whose gradients are followed at once. Beyond it the longest idle one is let go.
 MAX_LIVE = 12
+# Parameter groups whose rates are recorded.
+MAX_GROUPS = 8
 # A line's third optimizer for the same weights continues the second's record.
 SEPARATE_REBUILDS = 2
 # These add their weight decay to the gradient. Adafactor, Muon and nearly all optimizers since
@@ -45,6 +47,8 @@ class Fit:
     backwards_before: int
     pace: Pace = field(default_factory=Pace)
     habits: Habits = field(default_factory=Habits)
+    # A small parameter near the input, whose gradient shows a NaN from any part of backward.
+    near_input: ParamState | None = None
     id: int = 0
     groups: tuple[Group, ...] = ()
     steps: int = 0
@@ -172,8 +176,8 @@ class Fits:
                 if state.model is not None:
                     state.model.fit = fit
 
-    def stepped(self, fit: Fit) -> None:
-        fit.steps += 1
+    def stepped(self, fit: Fit, times: int = 1) -> None:
+        fit.steps += times
         fit.last_step, fit.backwards_before = self._probe.step, self._probe.backwards
         self.changed(fit)
 

@@ -5,6 +5,7 @@ dense at first and then geometrically rarer. They go by step number and not by t
 gives the same findings on a busy machine, and all ranks sample together.
 """
 
+import math
 from dataclasses import dataclass
 
 from gradsleuth.trace.plan import Plan
@@ -34,6 +35,8 @@ class Pace:
     next_sample: float = 0.0
     last_step: int = 0
     alarms: int = 0
+    # A loss above this asks for a deep step.
+    ceiling: float = math.inf
     muted: bool = False
 
 
@@ -58,6 +61,11 @@ class Schedule:
         if pace.alarms < MAX_ALARMS and not pace.deep:
             pace.alarms += 1
             pace.next_deep = 0
+
+    def steps_left(self, pace: Pace, fit_steps: int, step: int) -> float:
+        """How many more steps may go by before the one after which a window opens."""
+        asked = min((later - step for later in self._asked if later > step), default=math.inf)
+        return min(pace.next_sample - fit_steps, pace.next_deep - fit_steps, asked) - 1
 
     def backward_done(self) -> None:
         self.credit = max(self.credit - 1, 0)

@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from gradsleuth.probe.recorder import Recorder
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.trace.loop import BuiltInForward, Clip, Cycle, EvalModeStep, Pass
 
 # What at least half of an optimizer's latest watched steps did is usual.
@@ -72,6 +73,7 @@ class Sleep:
     def is_usual(self, thing: Hashable) -> bool:
         return thing in self._usual
 
+    @hide_from_compiler
     def is_due(self, cause: Hashable, step: int) -> bool:
         return cause not in self._usual and step >= self._quiet_until.get(cause, 0)
 
@@ -98,8 +100,8 @@ class Sleep:
             self._habits = [*others[1 - MAX_OPTIMIZERS :], habits]
             self._usual = {thing for known in self._habits for thing in known.usual}
 
-    def missed(self, habits: Habits, step: int, as_usual: bool) -> None:
-        """End a step that was not watched, or only in part."""
+    def missed(self, habits: Habits, step: int, as_usual: int) -> None:
+        """End steps that were not watched, or only in part, so many of them like the usual."""
         habits.unwatched += as_usual
         habits.last_step = step
         if self._noted:
@@ -110,6 +112,9 @@ class Sleep:
             len(habits.steps) == REMEMBERED_STEPS or step - habits.last_step > LONGEST_TURN
             for habits in self._habits
         )
+
+    def is_alone(self, habits: Habits, step: int) -> bool:
+        return all(h is habits or step - h.last_step > LONGEST_TURN for h in self._habits)
 
     def settle(self) -> None:
         for habits in self._habits:

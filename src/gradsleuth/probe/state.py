@@ -3,18 +3,18 @@
 import math
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
 
+from gradsleuth.probe.backlog import MAX_STEPS, Backlog
 from gradsleuth.probe.events import (
     Arguments,
     Backward,
     Forward,
-    Labels,
     LoaderState,
     Observer,
     Step,
@@ -71,7 +71,9 @@ class Local(threading.local):
     # What GradScaler was last asked to scale.
     unscaled: torch.Tensor | None = None
     # For the next `Glimpse`.
-    labels: Callable[[], Labels | None] | None = None
+    labels: tuple[Any, Any, Any] | None = None
+    # The latest iterator of a loader, by its address.
+    epoch: tuple[int, Any] = (0, None)
 
     def __init__(self) -> None:
         self.calls: dict[Hashable, Arguments] = {}
@@ -92,6 +94,9 @@ class Probe:
         # Held while our code runs, since the script's threads share this probe.
         self.lock = threading.RLock()
         self.awake = True
+        self.backlog: Backlog | None = None
+        self._wants_glimpses = True
+        self.losses_at_hand = False
         # An evaluation has been measured since the last step.
         self.evaluating = False
         self.loaders: dict[object, LoaderState] = {}
@@ -107,7 +112,7 @@ class Probe:
         self._recent: deque[Backward] = deque(maxlen=MAX_RECENT)
         self._observers: list[Observer] = []
         self._handlers: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
-        self._next_poll = 0.0
+        self.next_poll = 0.0
         # The count of backward passes on waking, with one that was under way.
         self._woke_at = 0
         # A cause has woken the probe, and no whole step has been watched since.
@@ -136,6 +141,15 @@ class Probe:
                 handler(*args)
             except Exception as error:
                 self.fail(name, error)
+
+    def _ask(self, question: str) -> list[Any]:
+        answers = []
+        for name, handler in self._handlers[question]:
+            try:
+                answers.append(handler())
+            except Exception as error:
+                self.fail(name, error)
+        return answers
 
     def fail(self, name: str, error: Exception) -> None:
         # The script is about to meet the same error, and it is the script's.
@@ -251,6 +265,46 @@ class Probe:
         if self.plan.steps is not None and self.step >= self.plan.steps:
             self.halt()
         self.tick()
+        if not self.awake and not self._wants_glimpses and not odd and own:
+            self._open_backlog(fit, own)
+
+    def _open_backlog(self, fit: Fit, backwards: list[Backward]) -> None:
+        optimizer, last = fit.optimizer and fit.optimizer(), backwards[-1]
+        ends = (self._wanted_step, self.plan.steps or math.inf)
+        room = min(
+            MAX_STEPS,
+            self.schedule.steps_left(fit.pace, fit.steps, self.step),
+            min(ends) - self.step - 1,
+        )
+        plain = len(fit.habits.backward_sites) == 1 and self.sleep.is_alone(fit.habits, self.step)
+        if plain and room > 0 and optimizer is not None and last.value is not None:
+            at_hand = self.losses_at_hand
+            self.backlog = Backlog(
+                fit, id(optimizer), last.site, len(backwards), int(room), at_hand, fit.pace.ceiling
+            )
+
+    def catch_up(self) -> None:
+        """Work off the backlog, and bring the step under way to where it would be without one."""
+        backlog, self.backlog = self.backlog, None
+        if backlog is None:
+            return
+        fit, steps = backlog.fit, len(backlog.steps)
+        self.step -= steps
+        self.emit("on_plain_steps", backlog)
+        self.step += steps
+        if steps:
+            self.backwards += steps * backlog.backwards
+            self.fits.stepped(fit, steps)
+            self.sleep.missed(fit.habits, self.step, steps)
+        for scheduler, times in Counter(backlog.schedulers).items():
+            self.emit("on_scheduler_step", scheduler, None, [], times)
+        self.cleared_at = self.backwards + backlog.cleared_after
+        for loss in backlog.losses:
+            self.note_backward(Backward(backlog.site, loss, False, False))
+        if backlog.opened:
+            self.local.step, self.local.step_frame = self.begin_step(fit, fit.step_site), 0
+        for loader in filter(None, [self.local.loader]):
+            self.recorder.update(loader, loader.snapshot)
 
     def _end_watched_step(self, fit: Fit, backwards: int) -> None:
         self.sleep.note((fit, backwards))
@@ -260,16 +314,12 @@ class Probe:
         # An experiment's observers want every step.
         if self.schedule.sampled or self.plan.observers or not self.sleep.may_begin(self.step):
             return
-        self._wanted_step = math.inf
-        for name, sleep_until in self._handlers["sleep_until"]:
-            try:
-                self._wanted_step = min(self._wanted_step, sleep_until())
-            except Exception as error:
-                self.fail(name, error)
+        self._wanted_step = min(self._ask("sleep_until"), default=math.inf)
+        self._wants_glimpses = any(self._ask("wants_glimpses"))
         self.awake = self._wanted_step <= self.step
 
     def _end_unwatched_step(self, fit: Fit, backwards: int, odd: bool) -> None:
-        self.sleep.missed(fit.habits, self.step, as_usual=not odd)
+        self.sleep.missed(fit.habits, self.step, as_usual=int(not odd))
         self._woke_at = min(self._woke_at, self.backwards)
         if self.schedule.sampled or self.step >= self._wanted_step:
             self.wake(by_schedule=True)
@@ -290,8 +340,8 @@ class Probe:
 
     def tick(self) -> None:
         now = time.monotonic()
-        if now >= self._next_poll:
-            self._next_poll = now + STOP_POLL_S
+        if now >= self.next_poll:
+            self.next_poll = now + STOP_POLL_S
             if self.should_stop():
                 self.halt()
             if now >= self.recorder.due:

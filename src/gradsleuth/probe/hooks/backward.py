@@ -1,5 +1,6 @@
 """Backward passes, and what is done to gradients afterwards."""
 
+import functools
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -7,28 +8,48 @@ from typing import Any
 import torch
 from torch import nn
 
+from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.events import Backward, Glimpse
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import first_tensor, tensors_in
+from gradsleuth.probe.tensors import Number, first_tensor, tensors_in
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 
 # A limit this high is not meant to clip: the script only wants the norm.
 MEASURING_LIMIT = 1e6
+# Stands for any backward pass that goes into the backlog.
+_PLAIN = Backward(0, None, False, False)
 
 
 class BackwardCall(Hook):
     name = "backward"
+    # Its first argument is the loss of a training step, if the last one's was.
+    plain = True
 
     @hide_from_compiler
     def before(self, args: Args, kwargs: Kwargs) -> Any:
         probe = self.outlet.probe
         # Tensor.backward calls torch.autograd.backward.
-        if probe is None or probe.local.in_backward:
+        if probe is None or (local := probe.local).in_backward:
             return None
+        if (backlog := probe.backlog) is not None and probe.backward is None and self.plain:
+            probe.backward = _PLAIN
+            loss = local.unscaled if local.unscaled is not None else args[0] if args else None
+            if (value := _plain_value(loss, backlog)) is not None:
+                backlog.losses.append(value)
+                local.calls, local.labels, local.unscaled, local.in_backward = {}, None, None, True
+                return _PLAIN, loss
+            probe.backward = None
         return Hook.before(self, args, kwargs)
+
+    @hide_from_compiler
+    def after(self, token: Any, result: Any) -> None:
+        if token[0] is not _PLAIN:
+            Hook.after(self, token, result)
+        elif (probe := self.outlet.probe) is not None:
+            probe.backward, probe.local.in_backward = None, False
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         loss = first_tensor(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
@@ -42,12 +63,18 @@ class BackwardCall(Hook):
         if probe.wake_for(site):
             probe.sleep.note(site)
             backward.deep = probe.schedule.credit > 0
+            probe.losses_at_hand = probe.is_at_hand(loss)
             probe.flow.leave()
             probe.emit("prepare_backward", loss)
             probe.note_backward(backward)
             probe.emit("before_backward", backward, loss)
         else:
-            glimpse = Glimpse(backward, loss, local.calls, local.labels or _no_labels)
+            labels = (
+                functools.partial(local.labels[0], *local.labels[1:])
+                if local.labels
+                else _no_labels
+            )
+            glimpse = Glimpse(backward, loss, local.calls, labels)
             local.calls, local.labels = {}, None
             probe.note_backward(backward)
             probe.emit("on_unwatched_backward", glimpse)
@@ -76,11 +103,30 @@ class BackwardCall(Hook):
         probe.flow.close()
 
 
+@hide_from_compiler
+def _plain_value(loss: Any, backlog: Backlog) -> Number | None:
+    """None for a loss that an observer may want to look at."""
+    if type(loss) is not torch.Tensor or len(backlog.losses) >= backlog.backwards:
+        return None
+    try:
+        with internals.no_function_modes():
+            if internals.dispatch_modes():
+                return None
+            if not backlog.at_hand:
+                return loss.detach().clone() if loss.numel() == 1 else None
+            value = loss.item()
+    except Exception:
+        return None
+    return value if type(value) is float and 0 < abs(value) < backlog.ceiling else None
+
+
 def _no_labels() -> None: ...
 
 
 class GradCall(BackwardCall):
     """`torch.autograd.grad`, where it stands in for backward."""
+
+    plain = False
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         inputs = list(tensors_in(argument(args, kwargs, 1, "inputs")))
@@ -132,6 +178,14 @@ class ClipCall(Hook):
 class Scale(Hook):
     name = "scaler"
 
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        if probe is None or probe.backlog is None or len(args) < 2:
+            return Hook.before(self, args, kwargs)
+        probe.local.unscaled = args[1] if type(args[1]) is torch.Tensor else None
+        return None
+
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         loss = argument(token[0], token[1], 1, "outputs")
         if isinstance(loss, torch.Tensor) and result is not loss:
@@ -156,6 +210,19 @@ class ScalerStep(Hook):
     """A step that the scaler skips fires no hook, and its gradients are dropped on purpose."""
 
     name = "scaler"
+
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        backlog = None if (probe := self.outlet.probe) is None else probe.backlog
+        if backlog is None or len(args) < 2 or id(args[1]) != backlog.optimizer_id:
+            return Hook.before(self, args, kwargs)
+        return backlog.fit, backlog.fit.steps + backlog.fit.skipped + len(backlog.steps)
+
+    @hide_from_compiler
+    def after(self, token: Any, result: Any) -> None:
+        backlog = None if (probe := self.outlet.probe) is None else probe.backlog
+        if backlog is None or backlog.losses:
+            Hook.after(self, token, result)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         fit = probe.fits.of(argument(args, kwargs, 1, "optimizer"))

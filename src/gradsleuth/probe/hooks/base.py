@@ -1,7 +1,6 @@
 """The guard between the user's call and our code."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gradsleuth.probe.state import Probe
@@ -20,12 +19,8 @@ class Outlet:
         self.probe = probe
 
 
-@dataclass(slots=True)
-class Unwatched:
-    """The token of a call that the probe sleeps through. It is looked at only if the call fails."""
-
-    args: Args
-    kwargs: Kwargs
+# The token of a call that the probe sleeps through is `[args, kwargs]`, for if the call fails.
+Unwatched = list
 
 
 @hide_from_compiler
@@ -34,6 +29,8 @@ def guarded(probe: Probe, name: str, action: Callable[..., Any], *args: Any) -> 
     compiler = internals.set_eval_frame(None)
     try:
         with probe.lock, internals.no_function_modes():
+            if probe.backlog is not None:
+                _catch_up(probe)
             if not internals.dispatch_modes():
                 return action(probe, *args)
             with internals.no_dispatch_modes():
@@ -43,6 +40,14 @@ def guarded(probe: Probe, name: str, action: Callable[..., Any], *args: Any) -> 
         return None
     finally:
         internals.set_eval_frame(compiler)
+
+
+def _catch_up(probe: Probe) -> None:
+    try:
+        with internals.no_dispatch_modes():
+            probe.catch_up()
+    except Exception as error:
+        probe.fail("step", error)
 
 
 class Hook:
@@ -88,7 +93,7 @@ class Hook:
             remove_our_frames(error)
         if type(token) is Unwatched:
             probe.wake()
-            token = self.enter(probe, token.args, token.kwargs)
+            token = self.enter(probe, *token)
         if token is not None:
             self.abort(probe, token, error)
 

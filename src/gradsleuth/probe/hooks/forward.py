@@ -1,6 +1,5 @@
 """Module calls, losses and functional dropout."""
 
-import functools
 import inspect
 import sys
 import weakref
@@ -48,8 +47,8 @@ class ModuleCall(Hook):
         if local.in_loader or self.name in probe.failed:
             return None
         # Above this frame is `Module.__call__`, and above that its caller.
-        frame, grad = sys._getframe(1).f_back or sys._getframe(1), torch.is_grad_enabled()
-        outer, module = frame.f_back, args[0]
+        frame, module, grad = sys._getframe(1), args[0], torch.is_grad_enabled()
+        outer = (frame := frame.f_back or frame).f_back
         line = (id(frame.f_code), frame.f_lasti, outer and outer.f_lasti)
         mark: Any = (type(module), module.__dict__.get("training") is True, grad, line)
         if probe.awake or probe.sleep.is_due(mark, probe.step):
@@ -61,7 +60,7 @@ class ModuleCall(Hook):
             local.calls[mark] = (args, kwargs)
             if local.loader is not None:
                 local.loader.taken()
-        return Unwatched(args, kwargs)
+        return [args, kwargs]
 
     @hide_from_compiler
     def after(self, token: Any, result: Any) -> None:
@@ -257,8 +256,8 @@ class LossCall(Hook):
         if probe is None or probe.awake:
             return Hook.before(self, args, kwargs)
         if args and torch.is_grad_enabled():
-            probe.local.labels = functools.partial(self._labels, args[1:], kwargs)
-        return Unwatched(args, kwargs)
+            probe.local.labels = (self._labels, args[1:], kwargs)
+        return [args, kwargs]
 
     def _labels(self, args: Args, kwargs: Kwargs) -> Labels | None:
         options = _options(self._names[1:], args, kwargs)

@@ -12,8 +12,9 @@ from torch.utils.data import DataLoader
 from gradsleuth.probe.events import LoaderState
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet
 from gradsleuth.probe.sleep import GROWTH
-from gradsleuth.probe.state import Probe
+from gradsleuth.probe.state import Local, Probe
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 from gradsleuth.trace.measures import Loader
 
@@ -57,7 +58,7 @@ class EpochStarted(LoaderHook):
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         # Workers that fork now must inherit neither the mode nor the probe.
         probe.flow.leave()
-        probe.local.starting_epoch = True
+        probe.local.starting_epoch, probe.local.epoch = True, (0, None)
         return args[0]
 
     def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
@@ -81,28 +82,31 @@ class EpochStarted(LoaderHook):
 
 
 class BatchFetched(LoaderHook):
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        if probe is None or probe.backlog is None or (local := probe.local).epoch[0] != id(args[0]):
+            return Hook.before(self, args, kwargs)
+        return _asked(local, local.epoch[1])
+
+    @hide_from_compiler
+    def after(self, token: Any, result: Any) -> None:
+        if (probe := self.outlet.probe) is None or probe.backlog is None:
+            Hook.after(self, token, result)
+        else:
+            _arrived(probe.local, token)
+
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         epoch = self.shared.epochs.get(args[0])
         if epoch is None or probe.local.in_loader:
             return None
         probe.flow.leave()
-        probe.local.in_loader = True
-        now = time.perf_counter()
-        if epoch.batch > _FIRST_BATCH:
-            epoch.loader.elapsed += now - epoch.asked
-        epoch.asked = now
-        return epoch
+        probe.local.epoch = (id(args[0]), epoch)
+        return _asked(probe.local, epoch)
 
     def leave(self, probe: Probe, token: _Epoch, result: Any) -> None:
-        local, state = probe.local, token.loader
-        local.in_loader = False
-        token.batch += 1
-        state.batches += 1
-        state.arrived = time.perf_counter()
-        if token.batch > _FIRST_BATCH:
-            state.waited += state.arrived - token.asked
-        local.loader, local.batch = state, token.batch
-        probe.recorder.update(state, state.snapshot)
+        _arrived(probe.local, token)
+        probe.recorder.update(token.loader, token.loader.snapshot)
         if probe.awake:
             probe.emit("on_batch", result)
             if probe.schedule.credit and torch.is_grad_enabled():
@@ -116,6 +120,26 @@ class BatchFetched(LoaderHook):
             state.record = replace(state.record, length=token.batch + 1)
             probe.recorder.update(state, state.snapshot)
         probe.flow.resume()
+
+
+@hide_from_compiler
+def _asked(local: Local, epoch: _Epoch) -> _Epoch:
+    local.in_loader, now = True, time.perf_counter()
+    if epoch.batch > _FIRST_BATCH:
+        epoch.loader.elapsed += now - epoch.asked
+    epoch.asked = now
+    return epoch
+
+
+@hide_from_compiler
+def _arrived(local: Local, epoch: _Epoch) -> None:
+    state = epoch.loader
+    epoch.batch += 1
+    state.batches += 1
+    state.arrived = time.perf_counter()
+    if epoch.batch > _FIRST_BATCH:
+        state.waited += state.arrived - epoch.asked
+    local.in_loader, local.loader, local.batch = False, state, epoch.batch
 
 
 def _describe(loader: DataLoader[Any], number: int, site: int) -> Loader:

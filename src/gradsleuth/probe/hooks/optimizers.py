@@ -1,6 +1,8 @@
 """Optimizers and their schedulers."""
 
 import sys
+import time
+import weakref
 from types import FrameType
 from typing import Any
 
@@ -11,7 +13,8 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from gradsleuth.probe.fits import as_float
+from gradsleuth.probe.backlog import Backlog
+from gradsleuth.probe.fits import MAX_GROUPS, as_float
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, guarded
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
@@ -20,6 +23,7 @@ from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 
 STEP = "step"
+_PLATEAU = lr_scheduler.ReduceLROnPlateau
 
 
 class OptimizerBuilt(Hook):
@@ -47,6 +51,8 @@ class ZeroGrad(Hook):
         if (probe := self.outlet.probe) is None:
             return None
         probe.cleared_at = probe.backwards
+        if (backlog := probe.backlog) is not None:
+            backlog.cleared_after = len(backlog.losses)
         return Hook.before(self, args, kwargs) if probe.awake else None
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
@@ -73,17 +79,45 @@ class Steps:
 
     @hide_from_compiler
     def before(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
-        if not internals.is_dynamo_compiling():
-            probe = self._outlet.probe
-            if probe is not None and STEP not in probe.failed:
-                guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
+        if internals.is_dynamo_compiling() or (probe := self._outlet.probe) is None:
+            return
+        if (backlog := probe.backlog) is not None and id(optimizer) == backlog.optimizer_id:
+            backlog.opened = True
+        elif STEP not in probe.failed:
+            guarded(probe, STEP, _begin, optimizer, sys._getframe(1))
 
     @hide_from_compiler
     def after(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
-        if not internals.is_dynamo_compiling():
-            probe = self._outlet.probe
-            if probe is not None and STEP not in probe.failed:
-                guarded(probe, STEP, _end, optimizer, sys._getframe(1))
+        if internals.is_dynamo_compiling() or (probe := self._outlet.probe) is None:
+            return
+        backlog = probe.backlog
+        if backlog is not None and (not backlog.opened or _noted(probe, backlog, optimizer)):
+            return
+        if STEP not in probe.failed:
+            guarded(probe, STEP, _end, optimizer, sys._getframe(1))
+
+
+@hide_from_compiler
+def _noted(probe: Probe, backlog: Backlog, optimizer: torch.optim.Optimizer) -> bool:
+    """Add a step to the backlog, if it is a plain one."""
+    if len(backlog.losses) != backlog.backwards or len(backlog.steps) >= backlog.room:
+        return False
+    if time.monotonic() >= probe.next_poll or (backlog.at_hand and "found_inf" in vars(optimizer)):
+        return False
+    try:
+        state, rates = backlog.fit.near_input, []
+        param = state.ref() if state and state.ref else None
+        # A comprehension would be a frame that torch.compile looks at.
+        for group in optimizer.param_groups[:MAX_GROUPS]:
+            rates.append(group.get("lr"))
+        with internals.no_function_modes():
+            gradient = None if param is None else param.grad
+    except Exception:
+        return False
+    backlog.steps.append((backlog.losses, probe.local.batch, rates, gradient))
+    backlog.losses, backlog.cleared_after, backlog.opened = [], 0, False
+    probe.step += 1
+    return True
 
 
 def _begin(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
@@ -111,7 +145,7 @@ def _begin(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> 
 
 def _end(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
     local = probe.local
-    if local.step is None or id(frame) != local.step_frame:
+    if local.step is None or local.step_frame not in (0, id(frame)):
         return
     step, local.step = local.step, None
     probe.check_alone()
@@ -147,13 +181,36 @@ class SchedulerBuilt(Hook):
 
 
 class SchedulerStep(SchedulerBuilt):
-    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+    def __init__(self, outlet: Outlet) -> None:
+        super().__init__(outlet)
+        # Those whose line is known, and whose calls need only be counted.
+        self._frequent: dict[int, weakref.ref[Any]] = {}
+
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
         # Building a scheduler steps it, and SequentialLR steps its children.
-        if probe.local.in_scheduler:
+        if probe is None or probe.local.in_scheduler:
             return None
-        cuts = isinstance(args[0], lr_scheduler.ReduceLROnPlateau)
+        if probe.backlog is None or id(args[0]) not in self._frequent:
+            return Hook.before(self, args, kwargs)
+        probe.local.in_scheduler = 1
+        probe.backlog.schedulers.append(args[0])
+        return ()
+
+    @hide_from_compiler
+    def after(self, token: Any, result: Any) -> None:
+        if token:
+            Hook.after(self, token, result)
+        elif (probe := self.outlet.probe) is not None:
+            probe.local.in_scheduler = 0
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
+        cuts = isinstance(args[0], _PLATEAU)
         rates = [as_float(group["lr"]) for group in args[0].optimizer.param_groups] if cuts else []
         probe.local.in_scheduler += 1
+        if not cuts and (key := id(args[0])) not in self._frequent:
+            self._frequent[key] = weakref.ref(args[0], lambda _: self._frequent.pop(key, None))
         return args[0], argument(args, kwargs, 1, "metrics"), rates
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:

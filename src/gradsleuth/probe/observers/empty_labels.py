@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.events import Backward, Glimpse, Loss, Observer
 from gradsleuth.probe.state import Probe
@@ -56,6 +57,13 @@ class EmptyBatches(Observer):
         latest, self._latest = self._latest, None
         if latest is not None:
             self._look(backward, *latest)
+
+    def wants_glimpses(self) -> bool:
+        return any(counts.empty or counts.suspect for counts in self._counts.values())
+
+    def on_plain_steps(self, backlog: Backlog) -> None:
+        if self._counted is not None:
+            self._counted.batches += len(backlog.steps) * backlog.backwards + len(backlog.losses)
 
     def on_unwatched_backward(self, glimpse: Glimpse) -> None:
         if (counts := self._counted) is None:

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -108,9 +107,9 @@ class Feeds(Observer):
         self._copies: list[tuple[Feed, torch.Tensor]] = []
         self._copied = 0
 
-    def sleep_until(self) -> float:
+    def wants_glimpses(self) -> bool:
         self._hashing = {mark: feed for mark, feed in self._hashing.items() if feed.hashing}
-        return math.inf
+        return bool(self._hashing)
 
     def on_unwatched_backward(self, glimpse: Glimpse) -> None:
         for mark, (args, kwargs) in glimpse.calls.items() if self._hashing else ():

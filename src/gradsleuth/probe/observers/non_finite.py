@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
+from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.data.rows import main_input
 from gradsleuth.probe.events import (
     Backward,
@@ -25,7 +26,6 @@ from gradsleuth.probe.events import (
 from gradsleuth.probe.fits import Fit
 from gradsleuth.probe.ops import hazards
 from gradsleuth.probe.ops.graph import Made
-from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, all_finite, floats, gradient_values, readable
 from gradsleuth.trace.loop import NonFinite
@@ -37,6 +37,7 @@ MAX_PASSES_PER_STEP = 256
 REPORTED_INDICES = 8
 # A gradient no larger than a bias may be kept for one step longer than the script keeps it.
 KEPT_ELEMENTS = 1 << 14
+NEAR_INPUT = 6
 
 
 @dataclass(slots=True)
@@ -76,8 +77,7 @@ class FirstNonFinite(Observer):
         self._made: dict[str, Made | None] = {}
         self._forward: Forward | None = None
         self._output: torch.Tensor | None = None
-        # A small parameter near the input, and its gradient at the step before.
-        self._first: dict[Fit, ParamState] = {}
+        # That of the parameter near the input, at the step before.
         self._last_gradient: torch.Tensor | None = None
         self._reports = 0
         self._lost = False
@@ -171,20 +171,54 @@ class FirstNonFinite(Observer):
         # A NaN in backward spreads towards the input, so the first layer's gradient shows it.
         if step.sampled:
             reached = [
-                s for s in step.fit.params[:4] if getattr(s.tensor(), "grad", None) is not None
+                s
+                for s in step.fit.params[:NEAR_INPUT]
+                if getattr(s.tensor(), "grad", None) is not None
             ]
             if reached:
-                self._first[step.fit] = min(reached, key=lambda s: math.prod(s.record.shape))
-        param = state.tensor() if (state := self._first.get(step.fit)) else None
+                smallest = min(reached, key=lambda s: math.prod(s.record.shape))
+                small = math.prod(smallest.record.shape) <= KEPT_ELEMENTS
+                step.fit.near_input = smallest if small else None
+        param = state.tensor() if (state := step.fit.near_input) else None
         if param is None or (grad := param.grad) is None:
             return
         # One that each step replaces can be kept as it is, and summed only if it is asked for.
-        small = type(grad) is torch.Tensor and grad.numel() <= KEPT_ELEMENTS
-        replaced, self._last_gradient = grad is not self._last_gradient, grad if small else None
-        if small and replaced and type(last.loss) is float and not grad.requires_grad:
+        replaced, self._last_gradient = grad is not self._last_gradient, grad
+        if (
+            type(grad) is torch.Tensor
+            and replaced
+            and type(last.loss) is float
+            and not grad.requires_grad
+        ):
             last.gradient = grad
         elif (values := gradient_values(param)) is not None:
             last.gradient = values.sum()
+
+    def wants_glimpses(self) -> bool:
+        maps = self._maps.values()
+        return self._lost or any(not hazard.guarded for known in maps for hazard in known.hazards)
+
+    def on_plain_steps(self, backlog: Backlog) -> None:
+        fit, local, steps = backlog.fit, self.probe.local, backlog.steps
+        loader = local.loader.record.id if local.loader else 0
+
+        def passes(offset: int, losses: list[Number], batch: int) -> list[_Pass]:
+            found = [
+                _Pass(self.probe.step + offset, backlog.site, v, batch, loader) for v in losses
+            ]
+            self._unread += [] if backlog.at_hand else found
+            return found
+
+        for offset, (losses, batch, _, grad) in enumerate(steps):
+            # One that is cleared in place no longer says what it was.
+            replaced, self._last_gradient = grad is not self._last_gradient, grad
+            # Losses that were at hand are known to be finite, so only the last step can matter.
+            if not backlog.at_hand or offset == len(steps) - 1:
+                self._stepped = passes(offset, losses, batch)
+                last = self._stepped[-1]
+                last.fit, last.step_site = fit, fit.step_site
+                last.gradient = readable(grad) if replaced else None
+        self._current = passes(len(steps), backlog.losses, local.batch)
 
     def on_swap(self) -> None:
         self._stepped, self._last_gradient = [], None

@@ -102,6 +102,9 @@ class Schedulers(Observer):
         # Asleep, only the tensor given to backward is known, and not the loss inside it.
         return 0 if self._plateau and self._needs_term else math.inf
 
+    def wants_glimpses(self) -> bool:
+        return self._plateau
+
     def on_scheduler(self, scheduler: Any) -> None:
         if (state := self._state(scheduler)) is not None:
             site = self.probe.sites.builder(scheduler)[0]
@@ -110,13 +113,15 @@ class Schedulers(Observer):
             if (inner := self._state(child)) is not None:
                 inner.record = replace(inner.record, nested=True)
 
-    def on_scheduler_step(self, scheduler: Any, metric: Any, rates: list[float]) -> None:
+    def on_scheduler_step(
+        self, scheduler: Any, metric: Any, rates: list[float], times: int = 1
+    ) -> None:
         if (state := self._state(scheduler)) is None:
             return
         if not state.calls:
             site = self.probe.sites.here()
             state.record = replace(_with_settings(state.record, scheduler), step_site=site)
-        state.calls += 1
+        state.calls += times
         for part in (scheduler, *internals.child_schedulers(scheduler)):
             if (moved := self._state(part)) is not None:
                 moved.position = as_float(getattr(part, "last_epoch", 0))

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import torch
 
+from gradsleuth.probe.backlog import Backlog, PlainStep
 from gradsleuth.probe.events import Observer, Step
-from gradsleuth.probe.fits import Fit, as_float
+from gradsleuth.probe.fits import MAX_GROUPS, Fit, as_float
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, floats
 from gradsleuth.trace.loop import Window
@@ -17,7 +18,6 @@ RESOLUTION = 250
 # noise, so it must also reach this share of the first loss.
 JUMP = 4.0
 JUMP_FLOOR = 0.25
-MAX_GROUPS = 8
 
 
 @dataclass(slots=True)
@@ -37,6 +37,8 @@ class _Track:
     level: float = math.nan
     first: float = 0.0
     rates: tuple[float, ...] = ()
+    # As the optimizer had them at the latest step.
+    given: list[object] = field(default_factory=list)
 
 
 class Series(Observer):
@@ -51,28 +53,33 @@ class Series(Observer):
         if fit.pace.muted:
             return
         forwards = step.backwards[-1].forwards if step.backwards else ()
-        self._add(fit, _mean(step), forwards[0].batch if forwards else -1)
+        self._add_now(step, forwards[0].batch if forwards else -1)
 
     def on_unwatched_step(self, step: Step) -> None:
-        fit, batch = step.fit, self.probe.local.batch
-        if (track := self._tracks.get(fit)) is None:
-            return
-        loss = _mean(step)
-        if type(loss) is float and track.steps and fit.steps < track.end and not track.unread:
-            self._take(fit, track, loss, batch)
-        else:
-            self._add(fit, loss, batch)
+        if not step.fit.pace.muted:
+            self._add_now(step, self.probe.local.batch)
 
-    def _add(self, fit: Fit, value: Number | None, batch: int) -> None:
+    def _add_now(self, step: Step, batch: int) -> None:
+        losses = [backward.value for backward in step.backwards if backward.value is not None]
+        self._add(step.fit, [(losses, batch, _given_rates(step.fit), None)])
+
+    def on_plain_steps(self, backlog: Backlog) -> None:
+        if backlog.steps and not backlog.fit.pace.muted:
+            self._add(backlog.fit, backlog.steps)
+
+    def _add(self, fit: Fit, steps: list[PlainStep]) -> None:
         track = self._tracks.get(fit) or self._tracks.setdefault(fit, _Track())
-        rates = None
-        if fit.steps >= track.end:
-            track.end = fit.steps + 1 + fit.steps // RESOLUTION
-            # Rates that are kept on a device stay as they were last read.
-            if not track.rates or all(map(self._can_read, _given_rates(fit))):
-                track.rates = _rates(fit)
-            rates = track.rates
-        track.unread.append((fit.steps, self.probe.step, value, batch, rates))
+        value, track.given = None, steps[-1][2]
+        for offset, (losses, batch, given, _) in enumerate(steps):
+            fit_step, rates = fit.steps + offset, None
+            if fit_step >= track.end:
+                track.end = fit_step + 1 + fit_step // RESOLUTION
+                # Rates that are kept on a device stay as they were last read.
+                if not track.rates or all(map(self._can_read, given)):
+                    track.rates = tuple(map(as_float, given))
+                rates = track.rates
+            value = losses[0] if len(losses) == 1 else _mean(losses)
+            track.unread.append((fit_step, self.probe.step + offset, value, batch, rates))
         if value is None or isinstance(value, float) or fit.pace.sampled:
             self._read(fit, track)
 
@@ -88,7 +95,7 @@ class Series(Observer):
         for fit, track in self._tracks.items():
             self._read(fit, track)
             if track.steps:
-                self._write(fit, track, _rates(fit))
+                self._write(fit, track, tuple(map(as_float, track.given)))
 
     def _read(self, fit: Fit, track: _Track) -> None:
         unread, track.unread = track.unread, []
@@ -99,6 +106,8 @@ class Series(Observer):
             self._take(fit, track, value, batch)
             if rates is not None:
                 self._write(fit, track, rates)
+        if track.level > 0:
+            fit.pace.ceiling = max(JUMP * track.level, JUMP_FLOOR * track.first)
 
     def _take(self, fit: Fit, track: _Track, value: float, batch: int) -> None:
         track.steps += 1
@@ -129,15 +138,8 @@ class Series(Observer):
         track.steps, track.total, track.low, track.high = 0, 0.0, math.inf, -math.inf
 
 
-def _mean(step: Step) -> Number | None:
-    if len(step.backwards) == 1:
-        return step.backwards[0].value
-    values = [backward.value for backward in step.backwards if backward.value is not None]
+def _mean(values: list[Number]) -> Number | None:
     return sum(values[1:], values[0]) / len(values) if values else None
-
-
-def _rates(fit: Fit) -> tuple[float, ...]:
-    return tuple(map(as_float, _given_rates(fit)))
 
 
 def _given_rates(fit: Fit) -> list[object]:
