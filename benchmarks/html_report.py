@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 
 from gradsleuth.judge.config import Config
 from gradsleuth.probe.observers.series import RESOLUTION
-from gradsleuth.probe.schedule import DEEP_GROWTH_LARGE, MAX_SAMPLE_GAP, SAMPLE_GROWTH
+from gradsleuth.probe.schedule import DEEP_GROWTH, MAX_SAMPLE_GAP, SAMPLE_GROWTH
 from gradsleuth.report.html.page import render_page
 from gradsleuth.report.suggestions import suggested_diffs
 from gradsleuth.store import disk, saved
@@ -66,11 +66,11 @@ def records():
         loss, rate = loss_at(step), 5e-4 * (1 + math.cos(math.pi * step / STEPS))
         width = min(1 + step // RESOLUTION, STEPS - step)
         yield Window(1, step, width, step, loss, loss, loss, (rate,))
-    for step in steps_growing(lambda step: min(step * SAMPLE_GROWTH, step + MAX_SAMPLE_GAP)):
+    for step in steps_growing(lambda step: min(step * SAMPLE_GROWTH[-1], step + MAX_SAMPLE_GAP)):
         yield Score(1, step, 0, "classes", 64, loss_at(step), 2.3)
     for step in range(STEPS // VALIDATIONS, STEPS + 1, STEPS // VALIDATIONS):
         yield Evaluation(1, 0, step, 1, step, fate="scored", script_loss=loss_at(step) + 0.05)
-    for step in steps_growing(lambda step: step * DEEP_GROWTH_LARGE):
+    for step in steps_growing(lambda step: step * DEEP_GROWTH[2_000][-1]):
         yield Update(1, step, ids, *(sizes(ids, scale) for scale in (1e-3, 0.05, 1e-4, 1e-2)))
         weights = ids[::2]
         layers = (

@@ -12,8 +12,8 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.store import Store
 from gradsleuth.diagnose.checklist import LINES
 from gradsleuth.probe import attach  # noqa: F401  It imports every hook and observer.
-from gradsleuth.probe.events import Observer
 from gradsleuth.probe.hooks.base import Hook
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import graph
 from gradsleuth.report.terminal import checks_line
 from gradsleuth.rules.catalogue import catalogue

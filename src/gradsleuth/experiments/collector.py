@@ -13,7 +13,8 @@ from gradsleuth.experiments.places import user_place
 from gradsleuth.experiments.recording import Recording
 from gradsleuth.experiments.tape.ops import LossKind
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
-from gradsleuth.probe.events import Call, Forward, Loss, Op
+from gradsleuth.probe.events import Call, Forward, Loss
+from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals, replaying
 from gradsleuth.trace.experiments import Place

@@ -19,9 +19,11 @@ from gradsleuth.experiments.tape.memory import room_for_tapes
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.experiments.tape.recorder import Recorder
 from gradsleuth.experiments.tape.sampling import Sampling
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
+from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.experiments import Place

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.subjects import Fit
 from gradsleuth.probe.tensors import Number
 
 # Bounds the memory of what is noted, and how late a change in the loss is heeded.

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import numbers
 import weakref
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from gradsleuth.probe.registry import ParamState
-from gradsleuth.probe.schedule import Pace
-from gradsleuth.probe.sleep import Habits
-from gradsleuth.trace.models import Group, Optimizer
-
-if TYPE_CHECKING:
-    from gradsleuth.probe.state import Probe
+from gradsleuth.probe.recorder import Recorder
+from gradsleuth.probe.registry import Registry
+from gradsleuth.probe.schedule import Schedule
+from gradsleuth.probe.subjects import Clock, Fit, ParamState
+from gradsleuth.trace.models import Group
 
 BY_HAND = "by hand"
 # Later ones are counted, and their loops checked, under an earlier one's record.
@@ -37,63 +34,12 @@ _SCALE_FREE = frozenset({"eps", "etas", "ns_steps"})
 _SIGNS = frozenset({"Lion", "Muon", "SignSGD"})
 
 
-@dataclass(slots=True, eq=False)
-class Fit:
-    kind: str
-    site: int
-    optimizer: weakref.ref[torch.optim.Optimizer] | None
-    params: list[ParamState]
-    built_step: int
-    backwards_before: int
-    pace: Pace = field(default_factory=Pace)
-    habits: Habits = field(default_factory=Habits)
-    # A small parameter near the input, whose gradient shows a NaN from any part of backward.
-    near_input: ParamState | None = None
-    id: int = 0
-    groups: tuple[Group, ...] = ()
-    steps: int = 0
-    step_site: int = 0
-    first_step: int = 0
-    last_step: int = 0
-    adaptive: bool = False
-    stateful: bool = False
-    hooked: bool = False
-    continues: bool = False
-    generation: int = 0
-    loads: int = 0
-    zero_grad_site: int = 0
-    skipped: int = 0
-    built_lr: float = 0.0
-
-    def param_groups(self) -> list[dict[str, Any]]:
-        optimizer = self.optimizer() if self.optimizer else None
-        return optimizer.param_groups if optimizer is not None else []
-
-    def record(self) -> Optimizer:
-        return Optimizer(
-            id=self.id,
-            kind=self.kind,
-            site=self.site,
-            groups=self.groups,
-            step_site=self.step_site,
-            steps=self.steps,
-            built_step=self.built_step,
-            first_step=self.first_step,
-            last_step=self.last_step,
-            adaptive=self.adaptive,
-            stateful=self.stateful,
-            hooked=self.hooked,
-            rebuilt=self.generation,
-            continues=self.continues,
-            zero_grad_site=self.zero_grad_site,
-            skipped=self.skipped,
-            built_lr=self.built_lr,
-        )
-
-
 class Fits:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+    def __init__(
+        self, registry: Registry, recorder: Recorder, schedule: Schedule, clock: Clock
+    ) -> None:
+        self._registry, self._recorder = registry, recorder
+        self._schedule, self._clock = schedule, clock
         self._by_optimizer: dict[int, Fit] = {}
         self._last_from: dict[int, Fit] = {}
         self.recorded: list[Fit] = []
@@ -110,9 +56,9 @@ class Fits:
         return self._by_optimizer[id(optimizer)]
 
     def add(self, optimizer: torch.optim.Optimizer, site: int) -> Fit:
-        probe, key = self._probe, id(optimizer)
-        params = [probe.registry.param(p) for g in optimizer.param_groups for p in g["params"]]
-        fit = Fit(type(optimizer).__name__, site, None, params, probe.step, probe.backwards)
+        clock, key = self._clock, id(optimizer)
+        params = [self._registry.param(p) for g in optimizer.param_groups for p in g["params"]]
+        fit = Fit(type(optimizer).__name__, site, None, params, clock.step, clock.backwards)
         fit.loads = sum(state.loads for state in params)
         previous = self._last_from.get(site)
         if site and previous is not None and _replaces(fit, previous):
@@ -124,15 +70,13 @@ class Fits:
         weakref.finalize(optimizer, self._by_optimizer.pop, key, None).atexit = False
         if not fit.id:
             self.announce(fit)
-            probe.schedule.started(fit.pace)
-            if not fit.pace.muted:
-                probe.wake()
+            self._schedule.started(fit.pace)
         self.follow(fit)
         return fit
 
     def by_hand(self, params: list[ParamState], site: int) -> Fit:
         """A fit that stays unrecorded until its weights are seen to change."""
-        fit = Fit(BY_HAND, site, None, params, self._probe.step, self._probe.backwards - 1)
+        fit = Fit(BY_HAND, site, None, params, self._clock.step, self._clock.backwards - 1)
         self.follow(fit)
         return fit
 
@@ -159,18 +103,18 @@ class Fits:
 
     def changed(self, fit: Fit) -> None:
         if not fit.pace.muted:
-            self._probe.recorder.update(fit, fit.record)
+            self._recorder.update(fit, fit.record)
 
     def stepping(self, fit: Fit, site: int) -> None:
         if not fit.id:
             self.announce(fit)
         self.follow(fit)
         if fit.steps == 0:
-            fit.first_step, fit.step_site = self._probe.step, site
+            fit.first_step, fit.step_site = self._clock.step, site
         if fit.pace.deep and not fit.pace.muted:
             self._read_groups(fit)
             if fit.steps == 0:
-                self._probe.registry.owners_of(fit.params)
+                self._registry.owners_of(fit.params)
             for state in fit.params:
                 state.trained = state.trained or state.record.trainable
                 if state.model is not None:
@@ -178,11 +122,11 @@ class Fits:
 
     def stepped(self, fit: Fit, times: int = 1) -> None:
         fit.steps += times
-        fit.last_step, fit.backwards_before = self._probe.step, self._probe.backwards
+        fit.last_step, fit.backwards_before = self._clock.step, self._clock.backwards
         self.changed(fit)
 
     def _read_groups(self, fit: Fit) -> None:
-        registry = self._probe.registry
+        registry = self._registry
         optimizer = fit.optimizer() if fit.optimizer else None
         if optimizer is None:
             fit.groups = (Group(0.0, tuple(state.id for state in fit.params)),)

@@ -8,20 +8,17 @@ from __future__ import annotations
 import weakref
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from msgspec.structs import replace
 from torch import nn
 
+from gradsleuth.probe.recorder import Recorder
+from gradsleuth.probe.subjects import Clock, ModelState, ModuleInfo, ParamState
 from gradsleuth.probe.tensors import dtype_name
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.models import Model, Param, Stray
-
-if TYPE_CHECKING:
-    from gradsleuth.probe.fits import Fit
-    from gradsleuth.probe.state import Probe
 
 # A sweep may build thousands. Later ones share a record with an earlier one from their line.
 MAX_MODELS = 64
@@ -30,53 +27,9 @@ MAX_INIT_WRITES = 8
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
 
 
-@dataclass(slots=True, eq=False)
-class ModuleInfo:
-    ref: weakref.ref[nn.Module]
-    site: int = 0
-    # A line inside the class's own `__init__`.
-    class_site: int = 0
-    pretrained: bool = False
-    eval_site: int = 0
-    evaluated: bool = False
-    model: ModelState | None = None
-    placed: bool = False
-    mode_layers: list[weakref.ref[nn.Module]] | None = None
-
-
-@dataclass(slots=True, eq=False)
-class ParamState:
-    ref: weakref.ref[torch.Tensor] | None
-    record: Param
-    model: ModelState | None = None
-    trained: bool = False
-    loads: int = 0
-
-    @property
-    def id(self) -> int:
-        """0 until it has been announced, and for ever if its model is muted."""
-        return self.record.id
-
-    def tensor(self) -> torch.Tensor | None:
-        return self.ref() if self.ref else None
-
-
-@dataclass(slots=True, eq=False)
-class ModelState:
-    ref: weakref.ref[nn.Module]
-    record: Model
-    muted: bool
-    params: list[ParamState] = field(default_factory=list)
-    fit: Fit | None = None
-
-    @property
-    def id(self) -> int:
-        return self.record.id
-
-
 class Registry:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+    def __init__(self, recorder: Recorder, clock: Clock) -> None:
+        self._recorder, self._clock = recorder, clock
         self.modules: dict[int, ModuleInfo] = {}
         self._params: dict[int, ParamState] = {}
         self.models: list[ModelState] = []
@@ -132,7 +85,7 @@ class Registry:
         if record != state.record:
             state.record = record
             if record.id:
-                self._probe.recorder.update(state, lambda: state.record)
+                self._recorder.update(state, lambda: state.record)
 
     def announce(self, tensor: torch.Tensor, **facts: Any) -> ParamState:
         state = self.param(tensor)
@@ -207,7 +160,7 @@ class Registry:
                 kind=type(owner).__name__,
                 site=site,
                 call_site=call_site,
-                step=self._probe.step,
+                step=self._clock.step,
                 seed=torch.initial_seed(),
                 opaque=internals.is_opaque(called),
                 siblings=sum(m.record.site == site and m.ref() is not None for m in self.models),
@@ -253,7 +206,7 @@ class Registry:
     def describe(self, model: ModelState, **changes: Any) -> None:
         if (record := replace(model.record, **changes)) != model.record:
             model.record = record
-            self._probe.write(record)
+            self._recorder.write(record)
 
     def _walk(
         self, module: nn.Module, path: str, site: int, optional: bool, seen: set[int]

@@ -1,8 +1,8 @@
-"""Decides which steps get more than the always-on tier.
+"""Decides which steps are watched, and how closely.
 
 A sampled step reads values and scores its batch. A deep step also follows every op. Both are
-dense at first and then geometrically rarer. They go by step number and not by the clock, so a run
-gives the same findings on a busy machine, and all ranks sample together.
+dense at first and then geometrically rarer, and the probe sleeps between them. They go by step
+number and not by the clock, so a run gives the same findings on a busy machine.
 """
 
 import math
@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 from gradsleuth.trace.plan import Plan
 
-SAMPLE_GROWTH = 1.04
+# Up to this step a run may be a short one, whose every sample counts. Each pair of growth factors
+# is for before it and after it.
+EARLY_STEPS = 256
+# The second still leaves five samples in the last 30% of a run, which rules take for its end.
+SAMPLE_GROWTH = (1.04, 1.07)
 # Losses wait on their device for a sampled step, so this is also how late a NaN can be noticed.
 MAX_SAMPLE_GAP = 1_000
-# A deep step costs about one more step, and grows with the number of ops.
-SMALL_MODEL_OPS = 80
-DEEP_GROWTH_SMALL = 1.25
-DEEP_GROWTH_LARGE = 1.5
+# A deep step costs about one more step, and grows with the number of ops, up to which these hold.
+DEEP_GROWTH = {80: (1.25, 1.5), 2_000: (1.5, 2.0), math.inf: (4.0, 2.0)}
 # Backward passes to follow per deep step: enough for a GAN's three.
 TRACED_BACKWARDS = 3
 # Deep steps that one optimizer's trouble may ask for, in all.
@@ -78,14 +80,14 @@ class Schedule:
     def stepped(self, pace: Pace, fit_steps: int, step: int, ops: int) -> None:
         self._stepless = 0
         pace.last_step = step
-        due = fit_steps >= pace.next_deep
+        late, due = fit_steps >= EARLY_STEPS, fit_steps >= pace.next_deep
         pace.deep = (due or step in self._asked) and not pace.muted
         if due:
-            growth = DEEP_GROWTH_SMALL if ops <= SMALL_MODEL_OPS else DEEP_GROWTH_LARGE
+            growth = next(pair for most, pair in DEEP_GROWTH.items() if ops <= most)[late]
             pace.next_deep = int(fit_steps * growth ** (0.4 if self.needs_deep_scores else 1))
         pace.sampled = pace.deep or (fit_steps >= pace.next_sample and not pace.muted)
         if pace.sampled:
-            pace.next_sample = min(int(fit_steps * SAMPLE_GROWTH), fit_steps + MAX_SAMPLE_GAP)
+            pace.next_sample = min(int(fit_steps * SAMPLE_GROWTH[late]), fit_steps + MAX_SAMPLE_GAP)
         if pace.sampled or self._waiting:
             self._waiting = [
                 other

@@ -4,92 +4,48 @@ import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import torch
 
 from gradsleuth.probe.backlog import MAX_STEPS, Backlog
-from gradsleuth.probe.events import (
-    Arguments,
-    Backward,
-    Forward,
-    LoaderState,
-    Observer,
-    Step,
-)
-from gradsleuth.probe.fits import Fit, Fits
+from gradsleuth.probe.dispatch import Dispatcher
+from gradsleuth.probe.events import Backward, Step
+from gradsleuth.probe.fits import Fits
+from gradsleuth.probe.local import Local
 from gradsleuth.probe.ops.graph import NAME as FLOW
-from gradsleuth.probe.ops.graph import Dataflow
+from gradsleuth.probe.ops.graph import OpGraph
 from gradsleuth.probe.recorder import Recorder
 from gradsleuth.probe.registry import Registry
 from gradsleuth.probe.schedule import Schedule
 from gradsleuth.probe.sites import Sites
 from gradsleuth.probe.sleep import GROWTH, Sleep
+from gradsleuth.probe.subjects import Fit, LoaderState
 from gradsleuth.probe.tensors import Number, readable
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.loop import Event
 from gradsleuth.trace.plan import Plan
-from gradsleuth.trace.process import ObserverFailed, Progress
+from gradsleuth.trace.process import Progress
 
 # More backward passes than this between two steps are counted, but their losses are not averaged.
 MAX_RECENT = 256
 STOP_POLL_S = 0.25
 CROWDED = "several threads trained at once, so only their steps were counted"
 
-_EVENTS = tuple(
-    name for name, value in vars(Observer).items() if name[0] != "_" and callable(value)
-)
-SomeObserver = TypeVar("SomeObserver", bound=Observer)
 
-
-class Local(threading.local):
-    """Where this thread is within the training loop."""
-
-    forward: Forward | None = None
-    # The innermost running module, followed only while `detailed`.
-    module: torch.nn.Module | None = None
-    detailed = False
-    loss_module: torch.nn.Module | None = None
-    # Inside a call of a module that the probe sleeps through.
-    unwatched = False
-    # That of the call which is about to become `forward`.
-    mark: Hashable = None
-    in_loss = False
-    in_backward = False
-    in_clip = False
-    in_loader = False
-    starting_epoch = False
-    in_scheduler = 0
-    setting_mode = False
-    loader: LoaderState | None = None
-    batch = -1
-    step: Step | None = None
-    step_frame = 0
-    # What GradScaler was last asked to scale.
-    unscaled: torch.Tensor | None = None
-    # For the next `Glimpse`.
-    labels: tuple[Any, Any, Any] | None = None
-    # The latest iterator of a loader, by its address.
-    epoch: tuple[int, Any] = (0, None)
-
-    def __init__(self) -> None:
-        self.calls: dict[Hashable, Arguments] = {}
-
-
-class Probe:
+class Probe(Dispatcher):
     def __init__(self, plan: Plan, sink: Callable[[list[Record]], None]) -> None:
         self.plan = plan
         self.local = Local()
         self.recorder = Recorder(sink)
-        self.write = self.recorder.write
+        super().__init__(self.recorder.write)
         self.sites = Sites(self.write)
-        self.registry = Registry(self)
-        self.fits = Fits(self)
         self.schedule = Schedule(plan)
-        self.flow = Dataflow(self)
+        self.registry = Registry(self.recorder, self)
+        self.fits = Fits(self.registry, self.recorder, self.schedule, self)
+        self.flow = OpGraph(self, self.registry, self.sites, self.local)
         self.sleep = Sleep(self.recorder)
         # Held while our code runs, since the script's threads share this probe.
         self.lock = threading.RLock()
@@ -105,13 +61,10 @@ class Probe:
         # The count of backward passes when `zero_grad` was last called.
         self.cleared_at = 0
         self.backward: Backward | None = None
-        self.failed: set[str] = set()
         # Set by whoever can end the process; asked at each step, and now and then in between.
         self.should_stop: Callable[[], bool] = lambda: False
         self.halt: Callable[[], None] = lambda: None
         self._recent: deque[Backward] = deque(maxlen=MAX_RECENT)
-        self._observers: list[Observer] = []
-        self._handlers: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
         self.next_poll = 0.0
         # The count of backward passes on waking, with one that was under way.
         self._woke_at = 0
@@ -121,43 +74,6 @@ class Probe:
         self._rank = (0, 1)
         self.crashed = self.finished = False
 
-    def listen(self, kinds: Iterable[type[Observer]]) -> None:
-        for kind in kinds:
-            try:
-                self._observers.append(kind(self))
-            except Exception as error:
-                self.fail(kind.name, error)
-        self._route()
-
-    def observer(self, kind: type[SomeObserver]) -> SomeObserver | None:
-        return next((o for o in self._observers if isinstance(o, kind)), None)
-
-    def hears(self, event: str) -> bool:
-        return bool(self._handlers[event])
-
-    def emit(self, event: str, *args: Any) -> None:
-        for name, handler in self._handlers[event]:
-            try:
-                handler(*args)
-            except Exception as error:
-                self.fail(name, error)
-
-    def _ask(self, question: str) -> list[Any]:
-        answers = []
-        for name, handler in self._handlers[question]:
-            try:
-                answers.append(handler())
-            except Exception as error:
-                self.fail(name, error)
-        return answers
-
-    def fail(self, name: str, error: Exception) -> None:
-        # The script is about to meet the same error, and it is the script's.
-        if name not in self.failed and not internals.is_kernel_assertion(error):
-            self.failed.add(name)
-            self.write(ObserverFailed(name, _describe(error)))
-            self._route()
-
     def check_alone(self) -> bool:
         """Whether no other thread is in a backward pass. If one is, watching ends.
 
@@ -165,24 +81,14 @@ class Probe:
         """
         if self.backward is None or self.local.in_backward or internals.in_backward():
             return True
-        self.flow.allowance = 0
-        for name in {"forward", "backward", "loss", FLOW, *(o.name for o in self._observers)}:
-            self.failed.add(name)
-            self.write(ObserverFailed(name, CROWDED, expected=True))
-        self._route()
+        self.give_up(CROWDED)
         self.backward = None
         return False
 
-    def _route(self) -> None:
-        self._observers = [o for o in self._observers if o.name not in self.failed]
-        self._handlers = {
-            event: [
-                (o.name, getattr(o, event))
-                for o in self._observers
-                if getattr(type(o), event) is not getattr(Observer, event)
-            ]
-            for event in _EVENTS
-        }
+    def give_up(self, reason: str) -> None:
+        """From now on, only count the steps."""
+        self.flow.allowance = 0
+        self.switch_off(("forward", "backward", "loss", FLOW), reason)
 
     def count(self, event: Event) -> None:
         self.recorder.count(event, self.step)
@@ -314,8 +220,8 @@ class Probe:
         # An experiment's observers want every step.
         if self.schedule.sampled or self.plan.observers or not self.sleep.may_begin(self.step):
             return
-        self._wanted_step = min(self._ask("sleep_until"), default=math.inf)
-        self._wants_glimpses = any(self._ask("wants_glimpses"))
+        self._wanted_step = min(self.ask("sleep_until"), default=math.inf)
+        self._wants_glimpses = any(self.ask("wants_glimpses"))
         self.awake = self._wanted_step <= self.step
 
     def _end_unwatched_step(self, fit: Fit, backwards: int, odd: bool) -> None:
@@ -375,14 +281,3 @@ class Probe:
         with internals.no_function_modes():
             self.emit("on_finish")
             self.flush(ending)
-
-
-def _describe(error: Exception) -> str:
-    traceback = error.__traceback__
-    place = ""
-    while traceback is not None:
-        module = traceback.tb_frame.f_globals.get("__name__", "")
-        if module.startswith("gradsleuth"):
-            place = f" in {module}:{traceback.tb_lineno}"
-        traceback = traceback.tb_next
-    return f"{type(error).__name__}: {str(error)[:200]}{place}"

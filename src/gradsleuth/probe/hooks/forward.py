@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.fx import Proxy
 from torch.nn import functional
 
 from gradsleuth.probe.data.rows import main_input
@@ -86,7 +87,8 @@ class ModuleCall(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         module, local = args[0], probe.local
-        if not internals.is_real() or local.in_loader or internals.is_replica(module):
+        traced = len(args) > 1 and isinstance(args[1], Proxy)
+        if traced or not internals.is_real() or local.in_loader or internals.is_replica(module):
             if local.forward is None:
                 probe.flow.leave()
             return None
@@ -218,11 +220,21 @@ def _note_modal(probe: Probe, forward: Forward) -> None:
 
 class DropoutCall(Hook):
     name = "functional dropout"
-    sleeps = True
 
     def __init__(self, outlet: Outlet, on_by_default: bool) -> None:
         super().__init__(outlet)
         self._on_by_default = on_by_default
+
+    @hide_from_compiler
+    def before(self, args: Args, kwargs: Kwargs) -> Any:
+        probe = self.outlet.probe
+        if probe is None or probe.local.forward is None:
+            return None
+        # A layer of torch's has been noted already.
+        caller = sys._getframe(1).f_back
+        if caller is not None and caller.f_globals is vars(nn.modules.dropout):
+            return None
+        return Hook.before(self, args, kwargs)
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
         forward = probe.local.forward

@@ -9,10 +9,11 @@ import torch
 from msgspec.structs import replace
 from torch.utils.data import DataLoader
 
-from gradsleuth.probe.events import LoaderState
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet
+from gradsleuth.probe.local import Local
 from gradsleuth.probe.sleep import GROWTH
-from gradsleuth.probe.state import Local, Probe
+from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import LoaderState
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches

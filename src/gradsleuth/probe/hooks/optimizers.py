@@ -32,6 +32,8 @@ class OptimizerBuilt(Hook):
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         optimizer = token[0][0]
         probe.fits.add(optimizer, probe.sites.builder(optimizer)[0])
+        if probe.schedule.sampled:
+            probe.wake()
 
 
 class OptimizerRestored(Hook):

@@ -1,6 +1,6 @@
 """The observers, in the order in which they hear each event."""
 
-from gradsleuth.probe.events import Observer
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.observers.by_hand import ByHand
 from gradsleuth.probe.observers.clipping import Clipping
 from gradsleuth.probe.observers.constants import ConstantTerms

@@ -4,10 +4,11 @@ import math
 
 import torch
 
-from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.events import Backward, Call, Forward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit
 from gradsleuth.probe.tensors import readable, sample
 
 COMPARED_WEIGHTS = 3

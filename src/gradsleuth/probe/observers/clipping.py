@@ -2,9 +2,10 @@
 
 import torch
 
-from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.events import Backward, Call, Forward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit
 from gradsleuth.trace.loop import Clip
 
 ON_TIME = "on time"

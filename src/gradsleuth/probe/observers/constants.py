@@ -2,9 +2,10 @@
 
 import torch
 
-from gradsleuth.probe.events import Backward, Observer, Op
+from gradsleuth.probe.events import Backward
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import terms
-from gradsleuth.probe.ops.graph import Made, ancestry
+from gradsleuth.probe.ops.graph import Made, Op, ancestry
 from gradsleuth.probe.state import Probe
 from gradsleuth.trace.loop import ConstantTerm
 

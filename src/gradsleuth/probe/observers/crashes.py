@@ -9,7 +9,8 @@ import torch
 from msgspec.structs import replace
 
 from gradsleuth.probe.data.loss_facts import describe, is_out_of_domain
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.registry import members
 from gradsleuth.probe.sites import USER
 from gradsleuth.probe.state import Probe

@@ -11,11 +11,12 @@ from gradsleuth.probe.data.batches import Batch, derives_from, outputs_of
 from gradsleuth.probe.data.held_out import TRAINED_SHARE, Scoring, Sums
 from gradsleuth.probe.data.look_ahead import comparison_after
 from gradsleuth.probe.data.rows import row_hashes, whole_rows
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Op, Step
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.observers.inputs import Feed, Feeds
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.observers.parameters import Parameters
-from gradsleuth.probe.ops.graph import EXITS
+from gradsleuth.probe.ops.graph import EXITS, Op
 from gradsleuth.probe.sites import USER, frames_from
 from gradsleuth.probe.sleep import GROWTH
 from gradsleuth.probe.state import Probe

@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.events import Backward, Observer, Step
-from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.registry import ParamState
+from gradsleuth.probe.events import Backward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit, ParamState
 from gradsleuth.probe.tensors import gradient_values, sample
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import Cycle
 
 # One at each end and one between catch a `zero_grad` that covers only part of the optimizer.
-WITNESSES = 3
-MAX_WITNESSES = 12
+FOLLOWED = 3
+MAX_FOLLOWED = 12
 VALUE_ELEMENTS = 1024
 MAX_BACKWARDS = 4096
 
 
 @dataclass(slots=True, eq=False)
-class _Witness:
+class _Gradient:
     param: ParamState
     # The gradient tensor and its version, when last looked at. None: there was no gradient.
     grad: weakref.ref[torch.Tensor] | None = None
@@ -51,12 +51,12 @@ class _Witness:
 
 
 @dataclass(slots=True, eq=False)
-class _Book:
-    witnesses: list[_Witness]
+class _Tracker:
+    gradients: list[_Gradient]
     # Cleared before this optimizer stepped. Another may still have used them.
     lost: dict[Backward, int] = field(default_factory=dict)
     missed_site: int = 0
-    # The book was opened too late to have seen this step's backward.
+    # The tracker was opened too late to have seen this step's backward.
     late: bool = False
 
 
@@ -65,22 +65,22 @@ class Gradients(Observer):
 
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)
-        self._books: dict[Fit, _Book] = {}
+        self._trackers: dict[Fit, _Tracker] = {}
         self._live: list[Fit] | None = None
 
-    def _open_books(self) -> dict[Fit, _Book]:
+    def _open_trackers(self) -> dict[Fit, _Tracker]:
         if (live := self.probe.fits.live) is not self._live:
             self._live = live
-            self._books = {fit: self._books.get(fit) or self._open(fit) for fit in live}
-        return self._books
+            self._trackers = {fit: self._trackers.get(fit) or self._open(fit) for fit in live}
+        return self._trackers
 
-    def _open(self, fit: Fit) -> _Book:
+    def _open(self, fit: Fit) -> _Tracker:
         trainable = [s for s in fit.params if (p := s.tensor()) is not None and p.requires_grad]
-        book = _Book([_Witness(state) for state in _spread(trainable or fit.params)])
-        for witness in book.witnesses:
-            witness.stamp(grad := _grad(witness))
-            book.late = book.late or grad is not None
-        return book
+        tracker = _Tracker([_Gradient(state) for state in _spread(trainable or fit.params)])
+        for followed in tracker.gradients:
+            followed.stamp(grad := _grad(followed))
+            tracker.late = tracker.late or grad is not None
+        return tracker
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
         self._look(0)
@@ -95,16 +95,16 @@ class Gradients(Observer):
         self.on_unscale()
 
     def on_unscale(self) -> None:
-        for book in self._books.values():
-            for witness in book.witnesses:
-                witness.stamp(_grad(witness))
-                witness.size = None
+        for tracker in self._trackers.values():
+            for followed in tracker.gradients:
+                followed.stamp(_grad(followed))
+                followed.size = None
 
     def on_wake(self) -> None:
-        for book in self._books.values():
-            for witness in book.witnesses:
-                witness.stamp(_grad(witness))
-                witness.used, witness.edited = witness.grad is not None, False
+        for tracker in self._trackers.values():
+            for followed in tracker.gradients:
+                followed.stamp(_grad(followed))
+                followed.used, followed.edited = followed.grad is not None, False
 
     def on_odd_step(self, step: Step, cleared: int) -> None:
         """A group of micro-batches that was cut short, or joined by an epoch's remainder."""
@@ -116,25 +116,25 @@ class Gradients(Observer):
             self.probe.count(replace(odd, discarded_site=lost[0], clear_site=lost[1]))
 
     def on_swap(self) -> None:
-        self._books, self._live = {}, None
+        self._trackers, self._live = {}, None
 
     def after_backward(self, backward: Backward) -> None:
         # LBFGS and SAM clear and recompute within one step.
         backward.used = backward.in_step = self.probe.local.step is not None
-        for book in self._books.values():
+        for tracker in self._trackers.values():
             reached = False
-            for witness in book.witnesses:
-                grad = _grad(witness)
-                if grad is not None and not witness.is_stamped(grad):
-                    reached, witness.stale = True, witness.stale or witness.used
-                    witness.used = witness.edited = False
-                    if len(witness.backwards) < MAX_BACKWARDS:
-                        witness.backwards.append(backward)
-                    witness.stamp(grad)
-                    accumulating = len(witness.backwards) > 1 and self.probe.schedule.sampled
-                    witness.size = _size(witness) if accumulating else None
+            for followed in tracker.gradients:
+                grad = _grad(followed)
+                if grad is not None and not followed.is_stamped(grad):
+                    reached, followed.stale = True, followed.stale or followed.used
+                    followed.used = followed.edited = False
+                    if len(followed.backwards) < MAX_BACKWARDS:
+                        followed.backwards.append(backward)
+                    followed.stamp(grad)
+                    accumulating = len(followed.backwards) > 1 and self.probe.schedule.sampled
+                    followed.size = _size(followed) if accumulating else None
             if not reached:
-                book.missed_site = backward.site
+                tracker.missed_site = backward.site
 
     def before_step(self, step: Step) -> None:
         if step.fit.optimizer is not None:
@@ -142,31 +142,33 @@ class Gradients(Observer):
             self._look(0)
 
     def after_step(self, step: Step) -> None:
-        fit, book = step.fit, self._open_books()[step.fit]
-        fullest = max(book.witnesses, key=lambda w: len(w.backwards), default=None)
+        fit, tracker = step.fit, self._open_trackers()[step.fit]
+        fullest = max(tracker.gradients, key=lambda g: len(g.backwards), default=None)
         backwards = fullest.backwards if fullest is not None else []
-        edited = fit.optimizer is None or any(w.edited for w in book.witnesses)
-        if backwards or edited or not (book.late or self._found_witness(fit, book)):
-            self.probe.count_for(step, self._cycle(step, book, backwards, edited))
+        edited = fit.optimizer is None or any(g.edited for g in tracker.gradients)
+        if backwards or edited or not (tracker.late or self._found_gradient(fit, tracker)):
+            self.probe.count_for(step, self._cycle(step, tracker, backwards, edited))
         if backwards:
             step.backwards = backwards
-        book.lost, book.missed_site, book.late = {}, 0, False
-        for witness in book.witnesses:
+        tracker.lost, tracker.missed_site, tracker.late = {}, 0, False
+        for followed in tracker.gradients:
             # After an update by hand, the script has already had its chance to clear.
             if fit.optimizer is not None:
-                witness.stamp(_grad(witness))
-            witness.backwards, witness.used = [], witness.grad is not None
-            witness.stale = witness.edited = False
-            witness.size = None
+                followed.stamp(_grad(followed))
+            followed.backwards, followed.used = [], followed.grad is not None
+            followed.stale = followed.edited = False
+            followed.size = None
 
-    def _cycle(self, step: Step, book: _Book, backwards: list[Backward], edited: bool) -> Cycle:
-        kept = set(backwards) if book.lost else ()
-        lost = [(b, site) for b, site in book.lost.items() if not b.used and b not in kept]
+    def _cycle(
+        self, step: Step, tracker: _Tracker, backwards: list[Backward], edited: bool
+    ) -> Cycle:
+        kept = set(backwards) if tracker.lost else ()
+        lost = [(b, site) for b, site in tracker.lost.items() if not b.used and b not in kept]
         if backwards:
             lost = [(b, site) for b, site in lost if _repeats(b, backwards[-1])]
         site = backwards[-1].site if backwards else 0
-        stale = [witness for witness in book.witnesses if witness.stale]
-        reached = sum(bool(witness.backwards) for witness in book.witnesses) if stale else 0
+        stale = [followed for followed in tracker.gradients if followed.stale]
+        reached = sum(bool(followed.backwards) for followed in tracker.gradients) if stale else 0
         return Cycle(
             fit=step.fit.id,
             site=step.site,
@@ -182,72 +184,72 @@ class Gradients(Observer):
             edited=edited,
             same_batch=bool(lost and backwards) and _repeats_input(backwards[-1]),
             closure=len(backwards) > 1 and all(backward.in_step for backward in backwards),
-            missed_site=0 if backwards else book.missed_site,
+            missed_site=0 if backwards else tracker.missed_site,
         )
 
-    def _found_witness(self, fit: Fit, book: _Book) -> bool:
+    def _found_gradient(self, fit: Fit, tracker: _Tracker) -> bool:
         """Before a step is called empty, look for gradients among all its parameters."""
-        watched = {witness.param for witness in book.witnesses}
-        if any(w.grad is not None for w in book.witnesses) and not book.missed_site:
+        watched = {followed.param for followed in tracker.gradients}
+        if any(g.grad is not None for g in tracker.gradients) and not tracker.missed_site:
             return False
         for state in fit.params:
             param = state.tensor()
             if state not in watched and param is not None and param.grad is not None:
-                book.witnesses = [*book.witnesses[1 - MAX_WITNESSES :], _Witness(state)]
+                tracker.gradients = [*tracker.gradients[1 - MAX_FOLLOWED :], _Gradient(state)]
                 return True
         return False
 
     def _look(self, clear_site: int) -> None:
-        for book in self._open_books().values():
-            for witness in book.witnesses:
-                grad = _grad(witness)
+        for tracker in self._open_trackers().values():
+            for followed in tracker.gradients:
+                grad = _grad(followed)
                 if grad is None:
-                    if witness.grad is not None:
-                        _cleared(book, witness, clear_site, None)
-                elif not witness.is_stamped(grad):
-                    if clear_site or self._is_zero(witness, grad):
-                        _cleared(book, witness, clear_site, grad)
+                    if followed.grad is not None:
+                        _cleared(tracker, followed, clear_site, None)
+                elif not followed.is_stamped(grad):
+                    if clear_site or self._is_zero(followed, grad):
+                        _cleared(tracker, followed, clear_site, grad)
                     else:
                         # A gradient that the script assigns owes nothing to the one before.
-                        witness.stale = witness.stale and witness.holds(grad)
-                        witness.edited, witness.used = True, False
-                        witness.stamp(grad)
+                        followed.stale = followed.stale and followed.holds(grad)
+                        followed.edited, followed.used = True, False
+                        followed.stamp(grad)
                 # Writing through `.data` leaves the version as it was.
-                elif witness.used and self._is_zero(witness, grad):
-                    _cleared(book, witness, clear_site, grad)
-                elif witness.size is not None and witness.size != _size(witness):
-                    witness.edited = True
+                elif followed.used and self._is_zero(followed, grad):
+                    _cleared(tracker, followed, clear_site, grad)
+                elif followed.size is not None and followed.size != _size(followed):
+                    followed.edited = True
 
-    def _is_zero(self, witness: _Witness, grad: torch.Tensor) -> bool:
+    def _is_zero(self, followed: _Gradient, grad: torch.Tensor) -> bool:
         if self.probe.can_read(grad):
-            witness.was_zero = not _size(witness)
-        return witness.was_zero
+            followed.was_zero = not _size(followed)
+        return followed.was_zero
 
 
 def _spread(states: list[ParamState]) -> list[ParamState]:
-    if len(states) <= WITNESSES:
+    if len(states) <= FOLLOWED:
         return states
-    return [states[i * (len(states) - 1) // (WITNESSES - 1)] for i in range(WITNESSES)]
+    return [states[i * (len(states) - 1) // (FOLLOWED - 1)] for i in range(FOLLOWED)]
 
 
-def _grad(witness: _Witness) -> torch.Tensor | None:
-    param = witness.param.tensor()
+def _grad(followed: _Gradient) -> torch.Tensor | None:
+    param = followed.param.tensor()
     return None if param is None else param.grad
 
 
-def _size(witness: _Witness) -> float:
-    param = witness.param.tensor()
+def _size(followed: _Gradient) -> float:
+    param = followed.param.tensor()
     values = None if param is None else gradient_values(param)
     return 0.0 if values is None else sample(values, VALUE_ELEMENTS).abs().max().item()
 
 
-def _cleared(book: _Book, witness: _Witness, site: int, grad: torch.Tensor | None) -> None:
-    if len(book.lost) < MAX_BACKWARDS:
-        for backward in witness.backwards:
-            book.lost.setdefault(backward, site)
-    witness.backwards, witness.size = [], None
-    witness.used = witness.stale = witness.edited = False
-    witness.stamp(grad)
+def _cleared(tracker: _Tracker, followed: _Gradient, site: int, grad: torch.Tensor | None) -> None:
+    if len(tracker.lost) < MAX_BACKWARDS:
+        for backward in followed.backwards:
+            tracker.lost.setdefault(backward, site)
+    followed.backwards, followed.size = [], None
+    followed.used = followed.stale = followed.edited = False
+    followed.stamp(grad)
 
 
 def _repeats(lost: Backward, used: Backward) -> bool:

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.events import Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.events import Call, Forward, Loss, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in

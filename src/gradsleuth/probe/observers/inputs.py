@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 
 from gradsleuth.probe.data.rows import MAX_ROWS, main_input, row_hashes, whole_rows
-from gradsleuth.probe.events import Call, Forward, Glimpse, Observer, Step
-from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.registry import ModuleInfo
+from gradsleuth.probe.events import Call, Forward, Glimpse, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit, ModuleInfo
 from gradsleuth.probe.tensors import merged, readable, summarise
 from gradsleuth.trace.measures import Inputs, Summary
 

@@ -1,8 +1,9 @@
 """Weights that join a training under way: unfrozen ones, and those of a new copy of the model."""
 
-from gradsleuth.probe.events import Call, Forward, Observer, Step
-from gradsleuth.probe.registry import ModelState, ParamState
+from gradsleuth.probe.events import Call, Forward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import ModelState, ParamState
 
 # Deep steps are rare by then, so this many more are asked for, on the first few occasions.
 CLOSER_LOOKS = 4

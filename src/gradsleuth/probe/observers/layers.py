@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.events import Backward, Observer, Op, Step
-from gradsleuth.probe.ops.graph import Made, ancestry
-from gradsleuth.probe.registry import ParamState
+from gradsleuth.probe.events import Backward, Step
+from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.ops.graph import Made, Op, ancestry
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import ParamState
 from gradsleuth.probe.tensors import host, readable, row_spread, sample
 from gradsleuth.trace.measures import Activations, Features, Layer, Norm
 

@@ -19,7 +19,8 @@ from gradsleuth.probe.data.scoring import (
     masked,
     measure,
 )
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer, Step
+from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.state import Probe

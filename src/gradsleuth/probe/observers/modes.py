@@ -2,7 +2,9 @@
 
 import torch
 
-from gradsleuth.probe.events import Call, Forward, Observer, Op, Step
+from gradsleuth.probe.events import Call, Forward, Step
+from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import AttentionDropout, Autocast, EvalModeStep, Traversal

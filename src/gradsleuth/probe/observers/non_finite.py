@@ -13,20 +13,12 @@ from msgspec.structs import replace
 
 from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.data.rows import main_input
-from gradsleuth.probe.events import (
-    Backward,
-    Call,
-    Forward,
-    Glimpse,
-    LoaderState,
-    Loss,
-    Observer,
-    Step,
-)
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import hazards
 from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit, LoaderState
 from gradsleuth.probe.tensors import Number, all_finite, floats, gradient_values, readable
 from gradsleuth.trace.loop import NonFinite
 

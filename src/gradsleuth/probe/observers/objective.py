@@ -8,10 +8,11 @@ import torch
 
 from gradsleuth.probe.data.loss_facts import misread_as_logs
 from gradsleuth.probe.data.scoring import ABSOLUTE, BINARY, CLASSES, SQUARED, Comparison, Task
-from gradsleuth.probe.events import Backward, Loss, Observer, Op
+from gradsleuth.probe.events import Backward, Loss
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.ops import terms
-from gradsleuth.probe.ops.graph import Made, ancestry
+from gradsleuth.probe.ops.graph import Made, Op, ancestry
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, readable
 from gradsleuth.trace.loop import Objective, RawDivergence, Softmax

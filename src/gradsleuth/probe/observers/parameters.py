@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.events import Backward, Call, Forward, Observer, Step
+from gradsleuth.probe.events import Backward, Call, Forward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.ops import autograd, cuts, terms
 from gradsleuth.probe.ops.graph import Made, ancestry
-from gradsleuth.probe.registry import ModelState, ParamState
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import ModelState, ParamState
 from gradsleuth.probe.tensors import host, readable, sample
 from gradsleuth.probe.torch_api import internals
 

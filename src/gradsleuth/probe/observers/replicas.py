@@ -14,10 +14,10 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gradsleuth.probe.data.rows import row_hashes
-from gradsleuth.probe.events import Call, Forward, Observer, Step
-from gradsleuth.probe.fits import Fit
-from gradsleuth.probe.registry import ModelState, ParamState
+from gradsleuth.probe.events import Call, Forward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit, ModelState, ParamState
 from gradsleuth.probe.tensors import readable, sample
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.stacks import Fingerprint, Job, Replication

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from torch.optim import lr_scheduler
 
 from gradsleuth.probe.data.rows import main_input
-from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss, Observer
+from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss
 from gradsleuth.probe.fits import as_float
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number
 from gradsleuth.probe.torch_api import internals

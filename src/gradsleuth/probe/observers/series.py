@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 import torch
 
 from gradsleuth.probe.backlog import Backlog, PlainStep
-from gradsleuth.probe.events import Observer, Step
-from gradsleuth.probe.fits import MAX_GROUPS, Fit, as_float
+from gradsleuth.probe.events import Step
+from gradsleuth.probe.fits import MAX_GROUPS, as_float
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit
 from gradsleuth.probe.tensors import Number, floats
 from gradsleuth.trace.loop import Window
 

@@ -5,7 +5,8 @@ from typing import Any
 from msgspec.structs import replace
 from torch.utils.data import DistributedSampler
 
-from gradsleuth.probe.events import Observer, Step
+from gradsleuth.probe.events import Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
 from gradsleuth.trace.stacks import Shard
 

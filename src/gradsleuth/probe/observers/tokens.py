@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Observer
+from gradsleuth.probe.events import Backward, Call, Forward, Loss
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.sites import USER, frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in

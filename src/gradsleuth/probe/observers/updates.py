@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
-from gradsleuth.probe.events import Observer, Step
-from gradsleuth.probe.fits import Fit
+from gradsleuth.probe.events import Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.observers.parameters import ELEMENTS, Parameters
-from gradsleuth.probe.registry import ParamState
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import Fit, ParamState
 from gradsleuth.probe.tensors import gradient_values, host, readable, sample
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.models import Update
@@ -46,7 +46,8 @@ class Updates(Observer):
         if before is None or before.step is not step:
             return
         fit, states = step.fit, before.states
-        samples = _samples(states)
+        if not (samples := _samples(states)):
+            return
         after, lengths = _joined(samples), [len(values) for values in samples]
         if after.shape != before.values.shape:
             return

@@ -1,7 +1,7 @@
 """Finds the op that cut a parameter off from the loss."""
 
 from gradsleuth.probe.ops.graph import EXITS, Made, ancestry
-from gradsleuth.probe.registry import ParamState
+from gradsleuth.probe.subjects import ParamState
 
 NO_GRAD = "no_grad"
 _SAMPLING = frozenset({"multinomial", "bernoulli", "normal"})

@@ -12,20 +12,21 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradsleuth.probe.events import Forward, Op
+from gradsleuth.probe.dispatch import Dispatcher
+from gradsleuth.probe.events import Forward
+from gradsleuth.probe.local import Local
 from gradsleuth.probe.ops import autograd, blame
-from gradsleuth.probe.registry import ParamState
+from gradsleuth.probe.registry import Registry
+from gradsleuth.probe.sites import Sites
+from gradsleuth.probe.subjects import ParamState
 from gradsleuth.probe.tensors import tensors_in
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.patching import WRAPPER_FILE
-
-if TYPE_CHECKING:
-    from gradsleuth.probe.state import Probe
 
 NAME = "dataflow"
 MODEL_OUTPUT = "model output"
@@ -78,6 +79,21 @@ class Made:
     data: tuple[weakref.ref[torch.Tensor], ...] = ()
 
 
+@dataclass(slots=True, eq=False)
+class Op:
+    """One torch function, seen on a deep step or just after an evaluated forward pass."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[torch.Tensor]
+    output: torch.Tensor | None
+    made: Made
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
 def ancestry(*ends: Made, follow: Callable[[Made], bool] = lambda _: True) -> Iterator[Made]:
     seen, stack = set(ends), list(ends)
     while stack:
@@ -89,7 +105,7 @@ def ancestry(*ends: Made, follow: Callable[[Made], bool] = lambda _: True) -> It
 
 
 class _Mode(TorchFunctionMode):
-    def __init__(self, flow: Dataflow) -> None:
+    def __init__(self, flow: OpGraph) -> None:
         super().__init__()
         self.flow = flow
 
@@ -121,9 +137,9 @@ _handler = _Mode.__torch_function__
 _handler.__code__ = _handler.__code__.replace(co_filename=WRAPPER_FILE)
 
 
-class Dataflow:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+class OpGraph:
+    def __init__(self, events: Dispatcher, registry: Registry, sites: Sites, local: Local) -> None:
+        self._events, self._registry, self._sites, self._local = events, registry, sites, local
         self._mode = _Mode(self)
         self._thread: int | None = None
         self._made: dict[int, tuple[weakref.ref[torch.Tensor], Made]] = {}
@@ -141,7 +157,7 @@ class Dataflow:
 
     @property
     def usable(self) -> bool:
-        return NAME not in self._probe.failed and not internals.compiler_was_used()
+        return NAME not in self._events.failed and not internals.compiler_was_used()
 
     def trace(self) -> None:
         if self._budget > 0 and self.usable:
@@ -160,7 +176,7 @@ class Dataflow:
                 internals.insert_mode(self._mode)
                 self._thread = threading.get_ident()
             except Exception as error:
-                self._probe.fail(NAME, error)
+                self._events.fail(NAME, error)
 
     def leave(self) -> bool:
         """Take the mode off, and say whether it was on."""
@@ -225,20 +241,20 @@ class Dataflow:
                     self._note(name, args, kwargs, result)
         except Exception as error:
             self.allowance = 0
-            self._probe.fail(NAME, error)
+            self._events.fail(NAME, error)
 
     def _note_derivative(self, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        find, (outputs, inputs) = self._probe.registry.find, map(list, map(tensors_in, args[:2]))
+        find, (outputs, inputs) = self._registry.find, map(list, map(tensors_in, args[:2]))
         if not self.tracing or kwargs.get("create_graph") or not outputs or any(map(find, inputs)):
             return
         if weights := tuple(filter(None, map(find, autograd.leaves(outputs[0])))):
             name = BY_INPUT if all(tensor.is_leaf for tensor in inputs) else BY_ACTIVATION
-            made = Made(name, self._probe.sites.here(sys._getframe(2)), derives=weights)
+            made = Made(name, self._sites.here(sys._getframe(2)), derives=weights)
             for tensor in tensors_in(result):
                 self._remember(tensor, made)
 
     def _note(self, raw_name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        probe, name = self._probe, raw_name.strip("_")
+        name = raw_name.strip("_")
         outputs = [args[0]] if name == "setitem" else list(tensors_in(result))
         output = next((t for t in outputs if t.requires_grad), outputs[0] if outputs else None)
         if output is None and name not in EXITS:
@@ -252,12 +268,12 @@ class Dataflow:
         elif name in _SECOND_IS_TEMPLATE:
             inputs = inputs[:1]
         parents = tuple(made for t in inputs if (made := self.made(t)) is not None)
-        module = probe.local.module
+        module = self._local.module
         made = Made(
             name,
-            probe.sites.here(sys._getframe(2)),
+            self._sites.here(sys._getframe(2)),
             parents,
-            tuple(s for t in inputs if t.is_leaf and (s := probe.registry.find(t)) is not None),
+            tuple(s for t in inputs if (s := self._registry.find(t)) is not None),
             grad=output is not None and output.requires_grad,
             grad_mode=torch.is_grad_enabled(),
             in_function=internals.in_custom_function(),
@@ -271,7 +287,7 @@ class Dataflow:
             any(t.requires_grad for t in inputs) or (raw_name == "detach_" and bool(parents))
         )
         if module is not None and type(module).__module__.startswith("torch."):
-            made.layer_site = probe.registry.info(module).site
+            made.layer_site = self._registry.info(module).site
         if output is not None and not output.is_nested:
             made.shape = tuple(output.shape)
             made.input_shape = tuple(inputs[0].shape) if inputs and not inputs[0].is_nested else ()
@@ -283,7 +299,7 @@ class Dataflow:
         if self.tracing:
             self._budget -= 1
             self.ops.append((internals.next_sequence_nr(), made))
-        probe.emit("on_op", Op(name, args, kwargs, inputs, output, made))
+        self._events.emit("on_op", Op(name, args, kwargs, inputs, output, made))
         for tensor in outputs:
             self._remember(tensor, made)
 

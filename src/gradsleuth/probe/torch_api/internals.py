@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-import torch.fx
 from torch.overrides import TorchFunctionMode
 
 if TYPE_CHECKING:
@@ -27,7 +26,6 @@ def _optional(owner: object, name: str, answer: object) -> Callable[..., Any]:
     return getattr(owner, name, lambda *_: answer)
 
 
-_symbolic_trace: Any = torch.fx._symbolic_trace
 _eval_frame = getattr(getattr(_C, "_dynamo", None), "eval_frame", None)
 set_eval_frame = _optional(_eval_frame, "set_eval_frame", None)
 _graph_task = _optional(_C, "_current_graph_task_id", -1)
@@ -54,7 +52,6 @@ def is_real() -> bool:
         or _transforms_active()
         or _jit_tracing()
         or torch.compiler.is_compiling()
-        or _symbolic_trace._is_fx_tracing_flag
         or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )
 

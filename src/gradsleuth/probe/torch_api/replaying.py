@@ -85,7 +85,8 @@ def custom_functions(around: Callable[..., Any]) -> Iterator[None]:
 
 
 def _descendants(cls: type) -> Iterator[type]:
-    for child in type.__subclasses__(cls):
+    children: list[type] = type.__subclasses__(cls)
+    for child in children:
         yield from _descendants(child)
         yield child
 

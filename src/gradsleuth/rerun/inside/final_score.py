@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 from gradsleuth.probe.data.scoring import CLASSES, Comparison, Task, measure, task_of
-from gradsleuth.probe.events import Call, Forward, Loss, Observer, Op, Step
+from gradsleuth.probe.events import Call, Forward, Loss, Step
+from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in
 from gradsleuth.probe.torch_api import internals

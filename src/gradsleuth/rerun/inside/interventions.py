@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from gradsleuth.probe.events import Call, Forward, Observer, Step
+from gradsleuth.probe.events import Call, Forward, Step
+from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
 
