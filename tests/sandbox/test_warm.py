@@ -164,6 +164,15 @@ def test_what_a_library_does_on_import_is_confined_and_not_lost(
 
 
 @needs_kernel
+def test_in_a_mirror_each_fork_has_a_moved_hub_cache_of_its_own(tmp_path, executor, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    text = f"import os, yaml\nfrom huggingface_hub import constants\n{FORKED}\n"
+    write(tmp_path, {"train.py": text + "print(constants.HF_HOME == os.environ['HF_HOME'])"})
+    with executor("train.py", overlay="0") as executions:
+        assert [executions.execute(seed=seed).stdout for seed in (0, 1)] == ["True\nTrue\n"] * 2
+
+
+@needs_kernel
 @pytest.mark.slow
 def test_a_training_has_the_same_figures_warm_and_cold(tmp_path, executor):
     loader = "list(torch.utils.data.DataLoader(range(4), num_workers=1))"
@@ -188,7 +197,6 @@ TORCH, NUMPY = "import torch", "import numpy"
     [
         ("import os, torch as t\nfrom numpy import a as b", [TORCH, "from numpy import a"]),
         ("import os\nos.environ['A'] = '1'\nimport torch", ["os.environ['A'] = '1'", TORCH]),
-        ("import os\nos.environ['A'] = '1'", []),
         ("import numpy\nos.environ['A'] = sys.argv[1]\nimport torch", [NUMPY]),
         ("import numpy\nif a:\n    os.environ['A'] = '1'\nimport torch", [NUMPY]),
         ("a = os.environ.get('A'), os.environ['B']\nimport torch", [TORCH]),

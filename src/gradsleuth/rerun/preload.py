@@ -53,7 +53,7 @@ def entry_of(command: Sequence[str], cwd: str) -> tuple[str, str] | None:
 
 
 def statements_for(command: Sequence[str], cwd: str, edits: Edits) -> tuple[str, ...]:
-    """Imports, and settings of the environment to constants. Empty unless there is an import."""
+    """Imports, and settings of the environment to constants."""
     if (entry := entry_of(command, cwd)) is None:
         return ()
     reader, found = _Reader(*entry, edits), []
@@ -64,7 +64,7 @@ def statements_for(command: Sequence[str], cwd: str, edits: Edits) -> tuple[str,
             found.append(statement)
     except (_Stop, RecursionError):
         pass
-    return tuple(dict.fromkeys(found)) if settings_in(found) != found else ()
+    return tuple(dict.fromkeys(found))
 
 
 class _Reader:

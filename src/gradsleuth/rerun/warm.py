@@ -4,7 +4,9 @@ Nine tenths of a small training's time goes to imports. The other end is `inside
 """
 
 import contextlib
+import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -28,6 +30,9 @@ FORK_VARIABLE = "GRADSLEUTH_FORK"
 # One for the first execution, and one for re-runs if a library has noted that they are offline.
 MAX_SERVERS = 2
 _POLL_S = 0.05
+_USES_HUB = re.compile(
+    r"\w+ (huggingface_hub|\w*transformers|datasets|accelerate|peft|diffusers|timm|trl|evaluate)\b"
+)
 # Neither `-m` nor `-P` would leave the path and the flags as a script finds them.
 _PROGRAM = "import sys; del sys.path[0]; from gradsleuth.rerun.inside.server import main; main()"
 
@@ -126,12 +131,20 @@ class Starter:
         if (entry := preload.entry_of(command, shadow.origin)) is None:
             return None
         statements = preload.statements_for(command, shadow.origin, shadow.edits)
+        if any(
+            shadow.user_path(start.env[name]) != start.env[name]
+            for name in start.env
+            if name.startswith("HF_")
+        ):
+            # Its cache lies in each mirror, and these would keep the server's.
+            statements = tuple(itertools.takewhile(lambda it: not _USES_HUB.match(it), statements))
         for server in self._servers:
             if server.suits(start, statements, entry[0]):
                 return server
         # Each change of the imports is tried too seldom to be worth a server.
         is_worth_one = not self._servers or statements == self._servers[0].statements
-        if not (statements and self._tries and is_worth_one):
+        has_import = len(statements) > len(preload.settings_in(statements))
+        if not (has_import and self._tries and is_worth_one):
             return None
         self._tries -= 1
         if (new := self._serve(start, statements)) and new.suits(start, statements, entry[0]):
