@@ -163,7 +163,7 @@ HUB = """
 
 
 @needs_kernel
-@pytest.mark.parametrize("kind", ["user overlay", "mirror"])
+@pytest.mark.parametrize("kind", ["user overlay", pytest.param("mirror", marks=pytest.mark.slow)])
 def test_the_hub_is_read_and_not_pushed_to(execute, kind):
     output, held, writes = execute(HUB, FIRST, kind)
     assert (output, writes) == (["rows", "me/model"], [("POST", "/api/models/a/b/paths-info/main")])

@@ -99,8 +99,13 @@ def test_writes_succeed_and_change_nothing_of_the_users(tmp_path, user, kind):
     assert state(tmp_path) == before
 
 
+@needs_kernel
 @pytest.mark.parametrize(
-    "kind", [*CONFINED[1:], pytest.param("bare mirror", marks=pytest.mark.slow)]
+    "kind",
+    [
+        "mirror",
+        *(pytest.param(it, marks=pytest.mark.slow) for it in ("user overlay", "bare mirror")),
+    ],
 )
 def test_native_writes_and_workers_succeed_under_a_long_temporary_folder(
     tmp_path, tmp_path_factory, user, kind, monkeypatch

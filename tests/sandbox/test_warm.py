@@ -56,7 +56,11 @@ ENDINGS = ["sys.exit(3)", "sys.exit('why')", "1 / 0", "raise KeyboardInterrupt"]
 
 @needs_kernel
 @in_both_shadows
-@pytest.mark.parametrize("target", [["app/train.py"], ["-m", "app.train"]], ids=["file", "module"])
+@pytest.mark.parametrize(
+    "target",
+    [["app/train.py"], pytest.param(["-m", "app.train"], marks=pytest.mark.slow)],
+    ids=["file", "module"],
+)
 def test_a_fork_is_the_same_program(tmp_path, executor, overlay, target):
     write(tmp_path, {"app/train.py": WITNESS, "app/helper.py": "RATE = 9", "helper.py": "RATE = 9"})
     edits = dict.fromkeys(["helper.py", "app/helper.py"], b"RATE = 1")
@@ -173,7 +177,6 @@ def test_in_a_mirror_each_fork_has_a_moved_hub_cache_of_its_own(tmp_path, execut
 
 
 @needs_kernel
-@pytest.mark.slow
 def test_a_training_has_the_same_figures_warm_and_cold(tmp_path, executor):
     loader = "list(torch.utils.data.DataLoader(range(4), num_workers=1))"
     write(tmp_path, {"train.py": script(f"{FORKED}; {loader}", clear="", epochs=3)})
