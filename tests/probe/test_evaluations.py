@@ -71,6 +71,13 @@ ACCURACIES = {
     "the best of the top two": """
         accuracy = (model(held).topk(2).indices == labels[:, None])[:, 0].float().mean()
     """,
+    "weights used directly": """
+        model.eval()
+        with torch.no_grad():
+            hidden = (held @ model[0].weight.T + model[0].bias).relu()
+            top = F.linear(hidden, model[2].weight, model[2].bias).topk(2).indices
+        accuracy = (top == labels[:, None])[:, 0].float().mean()
+    """,
     "a loader's labels": """
         loader = DataLoader(TensorDataset(held, labels), 32)
         hits = [F.one_hot(model(a).argmax(1), 3)[range(len(b)), b] for a, b in loader]

@@ -244,3 +244,36 @@ def test_a_file_name_that_is_not_utf_8_breaks_no_observer(tmp_path):
     path.write_text("import torch\nmodel = torch.nn.Linear(2, 2)\ntrain(model, torch.ones(1, 2))\n")
     code = compile(path.read_text(), str(path), "exec")
     assert both_ways(lambda: exec(code, {"train": train})) == [None, None]
+
+
+def test_the_compiler_meets_no_frame_of_ours_awake_or_asleep(request):
+    """A loop that breaks its graph has dynamo look at every frame that it calls."""
+    request.addfinalizer(torch.compiler.reset)
+
+    def files_compiled():
+        torch.compiler.reset()
+        model = nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        loader = torch.utils.data.DataLoader(torch.ones(20, 1, 2), None)
+
+        @torch.compile(backend="eager")
+        def epoch():
+            for x in loader:
+                optimizer.zero_grad()
+                F.mse_loss(model(x), x).backward()
+                optimizer.step()
+
+        for _ in range(7):
+            epoch()
+        codes = (ref() for ref in torch._dynamo.convert_frame.input_codes.seen)
+        return {(code.co_filename, code.co_name) for code in codes if code}
+
+    with gradsleuth.watch(quiet=True) as run:
+        seen = files_compiled()
+
+    assert (run.steps, run._finished.problems) == (140, ())
+    assert (__file__, "epoch") in seen
+    package = os.path.dirname(gradsleuth.__file__)
+    assert [
+        place for place in seen if place[0].startswith((package, "<gradsleuth", "<string"))
+    ] == []

@@ -1,11 +1,17 @@
 """A canary for each private torch API, so that a new torch tells us what it has changed."""
 
+import ast
+from pathlib import Path
+
+import pytest
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
+import gradsleuth
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.patching import Patches
 
@@ -119,3 +125,102 @@ def test_a_composite_scheduler_names_its_parts():
     optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1.0)
     parts = [torch.optim.lr_scheduler.ConstantLR(optimizer) for _ in range(2)]
     assert internals.child_schedulers(torch.optim.lr_scheduler.ChainedScheduler(parts)) == parts
+
+
+def test_the_compiler_is_noticed_and_leaves_hidden_functions_alone():
+    compiled = []
+
+    def backend(graph, inputs):
+        compiled.append(graph)
+        return graph
+
+    @internals.hide_from_compiler
+    def hidden(x):
+        return x.sin()
+
+    def unseen(x):
+        callback = internals.set_eval_frame(None)
+        try:
+            return (lambda: x.cos())()
+        finally:
+            internals.set_eval_frame(callback)
+
+    @internals.hide_from_compiler
+    def both(x):
+        return hidden(x), unseen(x)
+
+    internals.hide_from_compiler(unseen)
+    try:
+        torch.compile(both, backend=backend)(torch.ones(2))
+        assert not compiled
+        model = torch.compile(inner := nn.Linear(2, 2), backend=backend)
+        model(torch.ones(2))
+        assert compiled and internals.compiler_was_used()
+        assert internals.is_opaque(model) and internals.unwrapped(model) is inner
+        inner.compile(backend=backend)
+        assert internals.is_opaque(inner)
+    finally:
+        torch.compiler.reset()
+    assert not internals.compiler_was_used()
+
+
+@pytest.fixture
+def group():
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_a_communication_hook_and_a_shard_are_seen(group):
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+    from torch.distributed.tensor import DeviceMesh, DTensor
+
+    wrapper = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+    assert internals.group_size() == 1 and not internals.has_communication_hook(wrapper)
+    wrapper.register_comm_hook(None, allreduce_hook)
+    assert internals.has_communication_hook(wrapper)
+
+    whole = DTensor.from_local(torch.ones(2), DeviceMesh("cpu", [0]))
+    before = internals.version(whole)
+    assert type(internals.local_shard(whole).add_(1)) is torch.Tensor
+    assert internals.version(whole) > before
+
+
+def test_private_classes_are_the_bases_of_their_families():
+    assert isinstance(nn.SyncBatchNorm(1), internals.BATCH_NORM)
+    assert not isinstance(nn.InstanceNorm1d(1), internals.BATCH_NORM)
+    assert isinstance(nn.Dropout2d(), internals.DROPOUT)
+    assert isinstance(nn.ConvTranspose2d(1, 1, 1), internals.CONVOLUTION)
+    assert isinstance(nn.CrossEntropyLoss(), internals.LOSS)
+    assert "__next__" in vars(internals.loader_iterator())
+    assert isinstance(iter(DataLoader([1])), internals.loader_iterator())
+    assert internals.is_replica(nn.Linear(1, 1)._replicate_for_data_parallel())
+
+
+def test_the_values_behind_a_tensor_are_found():
+    sparse = torch.sparse_coo_tensor([[0, 0]], [1.0, 2.0], check_invariants=True)
+    assert internals.sparse_values(sparse).tolist() == [1, 2]
+    whole = torch.ones(4)
+    assert internals.base_of(whole[1:]) is whole
+    assert internals.has_memory(whole)
+    whole.untyped_storage().resize_(0)
+    assert not internals.has_memory(whole)
+
+
+def test_no_private_attribute_is_used_outside_torch_api():
+    """Only there does each have a canary."""
+    package, pythons = Path(gradsleuth.__file__).parent, {"_getframe", "_exit"}
+    found = [
+        f"{path.name}: {ast.unparse(node)}"
+        for part in ("probe", "experiments")
+        for path in (package / part).rglob("*.py")
+        if "torch_api" not in path.parts
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and not node.attr.endswith("__")
+        and node.attr not in pythons
+        and f"self.{node.attr}" not in path.read_text()
+    ]
+    assert found == []

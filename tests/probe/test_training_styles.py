@@ -150,6 +150,42 @@ def test_an_update_that_rebinds_its_tensors_is_a_step(keeps_history):
     assert run.steps >= 39
 
 
+def test_leaves_that_come_and_go_break_no_observer():
+    with gradsleuth.watch(quiet=True) as run:
+        for x, y in batches(2):
+            classes(x[:, :4].requires_grad_(), y).backward()
+        del x
+
+    assert not run._finished.runs[0].failures
+
+
+def test_a_layer_may_be_built_while_ops_are_followed():
+    with gradsleuth.watch(quiet=True) as run:
+        nn.Embedding(10, 3)(torch.tensor([0, 1]))
+        nn.Embedding(10, 3, padding_idx=0)
+
+    assert not run._finished.runs[0].failures
+
+
+@pytest.mark.parametrize(("rows", "width"), [(120_000, 50), (4, 1_000_000)])
+def test_no_copy_is_made_of_a_large_batch_or_weight(rows, width):
+    x, y, model = torch.rand(rows, width), torch.randint(3, (rows,)), nn.Linear(width, 3)
+
+    def largest_allocation(context):
+        with torch.profiler.profile(profile_memory=True) as profile, context:
+            optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+            for _ in range(2):
+                optimizer.zero_grad()
+                F.cross_entropy(model(x), y).backward()
+                optimizer.step()
+            with torch.no_grad():
+                F.cross_entropy(model(x), y)
+        return max(event.self_cpu_memory_usage for event in profile.events())
+
+    plain = largest_allocation(torch.enable_grad())
+    assert largest_allocation(gradsleuth.watch(quiet=True)) <= max(plain, x.nbytes // 2)
+
+
 def scaled(scaler, fused=False, change=lambda model, optimizer: None):
     model = nn.Linear(8, 4)
     with gradsleuth.watch(quiet=True) as run:

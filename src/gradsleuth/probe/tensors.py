@@ -43,7 +43,7 @@ def readable(value: object) -> torch.Tensor | None:
 
 def gradient_values(param: torch.Tensor) -> torch.Tensor | None:
     grad = param.grad
-    return readable(grad._values() if grad is not None and grad.is_sparse else grad)
+    return readable(internals.sparse_values(grad) if grad is not None and grad.is_sparse else grad)
 
 
 def tensors_in(value: Any, depth: int = 3) -> Iterator[torch.Tensor]:

@@ -246,6 +246,19 @@ class Scoring:
             self.sums.add_errors(measured)
 
 
+def best_of_top(
+    guess: torch.Tensor, truth: torch.Tensor, rows: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of the top k classes, along either axis, the first."""
+    if guess.dim() != 2 or truth.dim() != 2 or guess.is_floating_point():
+        return guess, truth
+    if truth.shape == (len(guess), 1):
+        return guess[:, 0], truth[:, 0]
+    if len(guess) != rows == guess.shape[1] == truth.shape[1]:
+        return guess[0], truth[0]
+    return guess, truth
+
+
 def _are_classes(guess: torch.Tensor, truth: torch.Tensor) -> bool:
     whole = all(not t.is_floating_point() or bool((t == t.round()).all()) for t in (guess, truth))
     return whole and guess.squeeze().shape == truth.squeeze().shape

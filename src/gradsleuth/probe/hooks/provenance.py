@@ -34,7 +34,7 @@ INITS = (
 MAX_LOADS = 64
 _WEIGHTED = (
     nn.Linear,
-    nn.modules.conv._ConvNd,
+    internals.CONVOLUTION,
     nn.Embedding,
     nn.RNNBase,
     nn.RNNCellBase,
@@ -194,6 +194,8 @@ class ModeSet(Provenance):
         for module in token.modules():
             info = probe.registry.info(module)
             info.eval_site, info.evaluated = site, False
+        if probe.local.forward is None and internals.is_real():
+            probe.emit("on_eval_mode", site)
 
     def abort(self, probe: Probe, token: Any, error: BaseException) -> None:
         probe.local.setting_mode = False

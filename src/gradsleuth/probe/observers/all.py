@@ -5,6 +5,7 @@ from gradsleuth.probe.observers.by_hand import ByHand
 from gradsleuth.probe.observers.clipping import Clipping
 from gradsleuth.probe.observers.constants import ConstantTerms
 from gradsleuth.probe.observers.crashes import Crashes
+from gradsleuth.probe.observers.direct_use import DirectUse
 from gradsleuth.probe.observers.empty_labels import EmptyBatches
 from gradsleuth.probe.observers.evaluations import Evaluations
 from gradsleuth.probe.observers.gradients import Gradients
@@ -41,6 +42,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Updates,
     Feeds,
     Evaluations,
+    DirectUse,
     Series,
     Schedulers,
     TokenLabels,

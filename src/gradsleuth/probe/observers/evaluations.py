@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from gradsleuth.probe.data.batches import Batch, derives_from, outputs_of
-from gradsleuth.probe.data.held_out import TRAINED_SHARE, Scoring, Sums
+from gradsleuth.probe.data.held_out import TRAINED_SHARE, Scoring, Sums, best_of_top
 from gradsleuth.probe.data.look_ahead import comparison_after
 from gradsleuth.probe.data.rows import row_hashes, whole_rows
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
@@ -207,7 +207,7 @@ class Evaluations(Observer):
         if all(ours) or origin is None or guess is None or truth is None:
             return
         if op.name in ("eq", "ne"):
-            guess, truth = _best_of_top(guess, truth, scoring.rows if scoring else 0)
+            guess, truth = best_of_top(guess, truth, scoring.rows if scoring else 0)
         if guess.numel() != truth.numel():
             return
         if op.name in _ORDERINGS:
@@ -318,19 +318,6 @@ def _companions(data: torch.Tensor, loaded: list[torch.Tensor]) -> list[torch.Te
     alike = [tensor for tensor in loaded if tensor.numel() == data.numel()]
     given = min(alike, key=lambda tensor: tensor.data_ptr() != data.data_ptr(), default=None)
     return [] if given is None else [t for t in loaded if t.dim() and t is not given]
-
-
-def _best_of_top(
-    guess: torch.Tensor, truth: torch.Tensor, rows: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Of the top k classes, along either axis, the first."""
-    if guess.dim() != 2 or truth.dim() != 2 or guess.is_floating_point():
-        return guess, truth
-    if truth.shape == (len(guess), 1):
-        return guess[:, 0], truth[:, 0]
-    if len(guess) != rows == guess.shape[1] == truth.shape[1]:
-        return guess[0], truth[0]
-    return guess, truth
 
 
 def _generator_state(data: torch.Tensor) -> torch.Tensor:

@@ -94,6 +94,11 @@ def local_shard(tensor: torch.Tensor) -> torch.Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike `values()`, this needs no `coalesce()`, which would copy."""
+    return tensor._values()
+
+
 def has_memory(tensor: torch.Tensor) -> bool:
     try:
         # The output of a CUDA graph that has since been replayed keeps its size, and raises here.
@@ -218,6 +223,7 @@ def has_native(device: torch.device, dtype: torch.dtype) -> bool | None:
 # An error here would cost every check, so private classes are found through public ones.
 BATCH_NORM: Any = torch.nn.BatchNorm1d.__base__
 DROPOUT: Any = torch.nn.Dropout.__base__
+CONVOLUTION: Any = torch.nn.Conv1d.__base__
 LOSS: Any = torch.nn.MSELoss.__base__
 
 
