@@ -118,6 +118,5 @@ class Collector:
     def _torch_function(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         if func is Tensor.__getitem__ and self._probe.local.forward is None:
-            with replaying.unrecorded():
-                self._sampling.saw_indexing(args[0], args[1], result)
+            self._sampling.saw_indexing(args[0], args[1], result)
         return result

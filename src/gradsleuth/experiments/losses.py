@@ -31,6 +31,10 @@ class LossCall:
     target: Tensor
 
 
+def may_be_loss(func: Callable[..., Any]) -> bool:
+    return getattr(func, "__name__", "") in (*_KINDS, *_DIFFERENCES)
+
+
 def loss_call(
     func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in_model: bool
 ) -> LossCall | None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from gradsleuth.experiments.losses import LossCall, loss_call
 from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, needed_for
 from gradsleuth.experiments.tape.replay import Program, gradients_from, with_fresh_noise
-from gradsleuth.probe.torch_api.replaying import patched, torch_functions
+from gradsleuth.probe.torch_api.replaying import module_calls, torch_functions
 
 # What torch raises, or a replay of it, when it is given NaN.
 REFUSALS = (RuntimeError, ValueError, AssertionError, Inconclusive)
@@ -128,7 +128,7 @@ class EagerLearner:
                 calls.append(call)
             return func(*args, **kwargs)
 
-        with patched(torch.nn.Module, "_call_impl", module), torch_functions(function):
+        with module_calls(module), torch_functions(function):
             loss = self._loss_of(batch)
         return loss, calls[0] if len(calls) == 1 else None
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradsleuth.experiments.losses import loss_call
+from gradsleuth.experiments.losses import loss_call, may_be_loss
 from gradsleuth.experiments.places import is_ours, user_place
 from gradsleuth.experiments.tape.buffers import Frozen, fills_storage, storage_of
 from gradsleuth.experiments.tape.function_calls import begin_call, end_call, follow_backward
@@ -19,9 +19,10 @@ from gradsleuth.experiments.tape.ops import Comparison, Inconclusive, Input, Op,
 from gradsleuth.experiments.tape.replay import tensors_in
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape.verify import finish
-from gradsleuth.experiments.tape.writer import Writer
+from gradsleuth.experiments.tape.writer import Writer, is_ordinary
 from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.torch_api import internals, replaying
+from gradsleuth.probe.torch_api.patching import intercepted
 
 aten = torch.ops.aten
 
@@ -86,12 +87,12 @@ class Recorder:
         for index, parameter in enumerate(self._parameters):
             self._stack.callback(parameter.register_hook(self._gradient_hook(index)).remove)
         enter(replaying.replayable_kernels(self._parameters))
-        enter(replaying.patched(torch.autograd, "backward", self._backward))
+        enter(intercepted(torch.autograd, "backward", self._backward))
         enter(replaying.module_calls(self._module))
-        enter(replaying.patched(torch.amp.GradScaler, "scale", self._scale))
-        enter(replaying.patched(Tensor, "numpy", self._to_array))
-        enter(replaying.patched(Tensor, "tolist", self._to_array))
-        enter(replaying.patched(torch, "compile", self._compile))
+        enter(intercepted(torch.amp.GradScaler, "scale", self._scale))
+        enter(intercepted(Tensor, "numpy", self._to_array))
+        enter(intercepted(Tensor, "tolist", self._to_array))
+        enter(intercepted(torch, "compile", self._compile))
         enter(replaying.custom_functions(self._custom_function))
         enter(replaying.torch_functions(self._torch_function))
         enter(replaying.AtenOperations(self._operation))
@@ -124,6 +125,9 @@ class Recorder:
         writer, op = self._writer, None
         if writer is None:
             return func(*args, **kwargs)
+        # Most operations, with a data set's indexing, are views, which a tape leaves out.
+        if func.is_view and type(args[0]) is Tensor and is_ordinary(args[0]):
+            return func(*args, **kwargs)
         if func is aten.native_dropout.default and args[2] is not False and args[1] < 1:
             return self._dropout(args[0], args[1])
         with self._guarded():
@@ -143,7 +147,7 @@ class Recorder:
 
     def _torch_function(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         writer = self._writer
-        if writer is not None and not writer.function_depth:
+        if writer is not None and not writer.function_depth and may_be_loss(func):
             with self._guarded():
                 call = loss_call(func, args, kwargs, self._module_depth > 0)
                 if call is not None and call.prediction.requires_grad:
@@ -157,8 +161,7 @@ class Recorder:
                     )
         result = func(*args, **kwargs)
         if writer is not None and func is Tensor.__getitem__ and not self._module_depth:
-            with self._guarded():
-                self._sampling.saw_indexing(args[0], args[1], result)
+            self._sampling.saw_indexing(args[0], args[1], result)
         return result
 
     def _module(self, call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -24,11 +24,13 @@ class Sampling:
     def saw_indexing(self, dataset: Tensor, index: Any, batch: Any) -> None:
         """Take note of `dataset[index]`, if it picks whole rows."""
         index = index[0] if isinstance(index, tuple) and index else index
-        if dataset.requires_grad or not isinstance(batch, Tensor):
+        if isinstance(index, int | slice) or not isinstance(batch, Tensor):
             return
-        picks_rows = isinstance(index, list) or getattr(index, "ndim", 0) == 1
-        if picks_rows and "bool" not in str(getattr(index, "dtype", "")):
-            self._remember(index, batch)
+        with replaying.unrecorded():
+            picks_rows = isinstance(index, list) or getattr(index, "ndim", 0) == 1
+            is_mask = "bool" in str(getattr(index, "dtype", ""))
+            if picks_rows and not is_mask and not dataset.requires_grad:
+                self._remember(index, batch)
 
     def rows_of(self, tensor: Tensor) -> Rows | None:
         for index, batch in reversed(self._recent):

@@ -203,6 +203,10 @@ class Writer:
         return None
 
 
+def is_ordinary(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
 def _check_plain(tensor: Tensor) -> None:
     dispatch = type(tensor).__torch_dispatch__
     if dispatch is not nn.Parameter.__torch_dispatch__:

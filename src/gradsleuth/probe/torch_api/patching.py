@@ -3,7 +3,8 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, Protocol
@@ -106,7 +107,7 @@ class Patches:
             slot = _slots.get(function) or _slots.setdefault(function, _Slot(function))
             if slot.code is not None:
                 return self._listen(function, slot, around)
-        return self._replace(owner, name, around)
+        return self.on_removal(_replaced(owner, name, _wrapper_for(vars(owner)[name], around)))
 
     def _listen(self, function: FunctionType, slot: _Slot, around: Around) -> None:
         slot.plug(function, (*slot.listeners, around))
@@ -114,21 +115,41 @@ class Patches:
             lambda: slot.plug(function, tuple(a for a in slot.listeners if a is not around))
         )
 
-    def _replace(self, owner: object, name: str, around: Around) -> None:
-        original = vars(owner)[name]
-        wrapper = _wrapper_for(original, around)
-        setattr(owner, name, wrapper)
-
-        def undo() -> None:
-            # Whoever has patched over ours still calls it, so it stays, and does nothing.
-            if vars(owner).get(name) is wrapper:
-                setattr(owner, name, original)
-
-        self.on_removal(undo)
-
     def on_removal(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
 
     def remove(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+@contextmanager
+def intercepted(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """Send calls of `owner.name` to `around(original, *args, **kwargs)`, which may change them.
+
+    It is for experiments, and not for watching: the function is no longer the same object.
+    """
+    original, active = getattr(owner, name), True
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs) if active else original(*args, **kwargs)
+
+    undo = _replaced(owner, name, wrapper)
+    try:
+        yield
+    finally:
+        active = False
+        undo()
+
+
+def _replaced(owner: object, name: str, wrapper: Callable[..., Any]) -> Callable[[], None]:
+    own = vars(owner).get(name)
+    setattr(owner, name, wrapper)
+
+    def undo() -> None:
+        # Whoever has patched over ours still calls it, so it stays, and does nothing.
+        if vars(owner).get(name) is wrapper:
+            delattr(owner, name) if own is None else setattr(owner, name, own)
+
+    return undo

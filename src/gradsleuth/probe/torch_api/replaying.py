@@ -23,38 +23,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api.patching import WRAPPER_FILE, intercepted
 
 Handler = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 # Between a caller and `torch.compile`: our wrappers, and the decorator that it may have returned.
-_GO_BETWEENS = (str(Path(__file__).parents[2]) + os.sep, "<gradsleuth", torch.__file__)
+_GO_BETWEENS = (str(Path(__file__).parents[2]) + os.sep, WRAPPER_FILE, torch.__file__)
 _MODULE_COMPILE = torch.nn.Module.compile.__code__
 
 
-@contextmanager
-def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Send calls of `owner.name` to `around(original, *args, **kwargs)`."""
-    original, own, active = getattr(owner, name), vars(owner).get(name), True
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs) if active else original(*args, **kwargs)
-
-    setattr(owner, name, wrapper)
-    try:
-        yield
-    finally:
-        # Whoever has patched over ours still calls it, so then it stays, and only passes calls on.
-        active, on_top = False, vars(owner).get(name) is wrapper
-        if on_top and own is None:
-            delattr(owner, name)
-        elif on_top:
-            setattr(owner, name, own)
-
-
 def module_calls(around: Callable[..., Any]) -> AbstractContextManager[None]:
-    return patched(torch.nn.Module, "_call_impl", around)
+    return intercepted(torch.nn.Module, "_call_impl", around)
 
 
 @contextmanager
@@ -73,7 +53,7 @@ def custom_functions(around: Callable[..., Any]) -> Iterator[None]:
         return around(run, cls, inputs, internals.next_sequence_nr() - 1)
 
     def follow(cls: type) -> None:
-        stack.enter_context(patched(cls, "forward", functools.partial(forward, cls)))
+        stack.enter_context(intercepted(cls, "forward", functools.partial(forward, cls)))
 
     with ExitStack() as stack:
         # Children first, or one that inherits `forward` would be taken for its parent as well.
@@ -138,7 +118,7 @@ def loader_indices(on_batch: Callable[[list[Any], Any], None]) -> Iterator[None]
             "_next_index": next_index,
             "__next__": next_batch,
         }.items():
-            stack.enter_context(patched(internals.loader_iterator(), name, around))
+            stack.enter_context(intercepted(internals.loader_iterator(), name, around))
         yield
 
 
@@ -204,7 +184,7 @@ def replayable_kernels(parameters: Sequence[Tensor]) -> Iterator[None]:
 
     with ExitStack() as stack:
         for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-            stack.enter_context(patched(torch._VF, name, unfused))
+            stack.enter_context(intercepted(torch._VF, name, unfused))
         stack.enter_context(torch.jit.optimized_execution(False))
         if any(parameter.device.type != "cpu" for parameter in parameters):
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))

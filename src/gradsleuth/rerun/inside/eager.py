@@ -16,10 +16,10 @@ def prelude(plan: Plan) -> None:
 
 def _stop_compiling(torch: Any) -> None:
     """`TORCHDYNAMO_DISABLE` would also stop the operators that cannot work without the compiler."""
-    from gradsleuth.probe.torch_api import replaying
+    from gradsleuth.probe.torch_api import patching, replaying
 
     def compile(original: Any, *args: Any, **kwargs: Any) -> Any:
         off = {} if replaying.compiles_for_itself() else {"disable": True}
         return original(*args, **kwargs | off)
 
-    _for_good.enter_context(replaying.patched(torch, "compile", compile))
+    _for_good.enter_context(patching.intercepted(torch, "compile", compile))
