@@ -12,15 +12,16 @@ from gradsleuth.trace.plan import Intervention, Plan
 INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 
 
-def train(lr=0.01, decay=0.5, clear=True, clip=None, prepare=lambda x: x, missing=False):
+def train(lr=0.001, decay=0.5, clear=True, clip=None, prepare=lambda x: x, missing=False):
     torch.manual_seed(0)
     x, y = torch.randn(64, 3) * torch.tensor([1.0, 5.0, 0.1]) + 2, torch.randn(64, 1)
     if missing:
         x[3, 1] = torch.nan
     model = nn.Linear(3, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=lr, weight_decay=decay)
-    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
-    for _ in range(5):
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
+    # Long enough for the probe to fall asleep.
+    for _ in range(150):
         if clear:
             optimizer.zero_grad()
         nn.functional.mse_loss(model(prepare(x)), y).backward()
@@ -38,7 +39,7 @@ def standardise(x):
 @pytest.mark.parametrize(
     ("intervention", "fault", "remedy"),
     [
-        (Intervention("rate", 0.1), {}, {"lr": 0.001}),
+        (Intervention("rate", 0.1), {}, {"lr": 0.0001}),
         (Intervention("decay", 0.01), {}, {"decay": 0.005}),
         (Intervention("clip"), {}, {"clip": 1.0}),
         (Intervention("clear"), {"clear": False}, {"clear": True}),

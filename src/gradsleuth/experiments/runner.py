@@ -19,9 +19,9 @@ from gradsleuth.experiments.tape.memory import room_for_tapes
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.experiments.tape.recorder import Recorder
 from gradsleuth.experiments.tape.sampling import Sampling
+from gradsleuth.probe.data.batches import Batch
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
-from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.subjects import Fit
 from gradsleuth.probe.torch_api import internals
@@ -69,6 +69,9 @@ class Experimenter(Observer):
         self._validating = False
         self._began = self._seconds = self._norm = 0.0
 
+    def sleep_until(self) -> float:
+        return 0
+
     def before_step(self, step: Step) -> None:
         fit = step.fit
         if fit in self._recordings or fit.steps or internals.group_size() > 1:
@@ -115,7 +118,6 @@ class Experimenter(Observer):
 
     @_tidy
     def before_forward(self, forward: Forward, call: Call) -> None:
-        self._collector.before_forward(forward, call)
         recorder, fit = self._recorder, forward.model.fit
         if recorder is None or fit is None or self._recordings.get(fit) is not self._recorded:
             return
@@ -133,16 +135,11 @@ class Experimenter(Observer):
         self._collector.on_loss(loss)
 
     @_tidy
-    def on_op(self, op: Op) -> None:
-        self._collector.on_op(op)
-
-    @_tidy
-    def on_batch(self, batch: Any) -> None:
-        self._collector.on_batch(batch)
+    def on_labelled(self, batch: Batch) -> None:
+        self._collector.on_labelled(batch)
 
     @_tidy
     def after_backward(self, backward: Backward) -> None:
-        self._collector.after_backward()
         recording = self._recorded
         if recording is not None and not recording.tapes and not recording.takes_turns:
             recording.recorded_at = [

@@ -217,8 +217,7 @@ class Probe(Dispatcher):
         self.sleep.watched(fit.habits, self.step, fair=not self._woken)
         self._woken = False
         self.flow.forget_unless(self.schedule.credit > 0)
-        # An experiment's observers want every step.
-        if self.schedule.sampled or self.plan.observers or not self.sleep.may_begin(self.step):
+        if self.schedule.sampled or not self.sleep.may_begin(self.step):
             return
         self._wanted_step = min(self.ask("sleep_until"), default=math.inf)
         self._wants_glimpses = any(self.ask("wants_glimpses"))

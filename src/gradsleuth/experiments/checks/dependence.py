@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.checks.gradients import jittered
-from gradsleuth.experiments.losses import by_position, hard_labels
-from gradsleuth.experiments.tape.ops import Comparison, Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.ops import Inconclusive, Input, LossCall, Op, Tape
 from gradsleuth.experiments.tape.replay import Program, as_recorded, tensors_in
+from gradsleuth.probe.data.scoring import by_position, hard_labels
 
 # A sound model gives exactly 0. This is above rounding, where a kernel's tiles differ by row.
 MIN_EFFECT = 1e-4
@@ -20,7 +20,7 @@ JITTER = 1e-2
 class Model:
     """The tape from the inputs to one prediction, with BatchNorm's statistics held still."""
 
-    def __init__(self, tape: Tape, weights: Sequence[Tensor], comparison: Comparison) -> None:
+    def __init__(self, tape: Tape, weights: Sequence[Tensor], comparison: LossCall) -> None:
         self.tape, self.comparison = tape, comparison
         self._weights = jittered(weights, JITTER, torch.Generator().manual_seed(0))
         self._program = Program(tape, [comparison.prediction])
@@ -41,7 +41,7 @@ class Model:
     def effect(self, given: Input, value: Tensor) -> Tensor:
         """How far each target's prediction moves, as a share of the predictions' spread."""
         change = (self._predict({given.view.buffer: value}) - self._base).abs().nan_to_num(0, 0, 0)
-        shape = hard_labels(self.comparison.kind, self.comparison.target).shape
+        shape = hard_labels(self.comparison.task.kind, self.comparison.target).shape
         return change.amax(1).reshape(shape) / (self._spread or 1.0)
 
     def where_it_spreads(self, given: Input, value: Tensor, share: float) -> Op | None:
@@ -78,7 +78,7 @@ class Model:
 
     def _predict(self, buffers: dict[int, Tensor]) -> Tensor:
         taken = self._program.run(self._weights, buffers=buffers, call=self._call)
-        return by_position(self.comparison.kind, taken[self.comparison.prediction]).float()
+        return by_position(self.comparison.task.kind, taken[self.comparison.prediction]).float()
 
     def _call(self, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
         result = as_recorded(op, args, kwargs)
@@ -94,7 +94,7 @@ class Model:
         return (frozen.to(result[0].dtype), *result[1:])
 
 
-def only_comparison(tape: Tape) -> Comparison:
+def only_comparison(tape: Tape) -> LossCall:
     if len(tape.comparisons) != 1:
         raise Inconclusive("the loss is not one comparison of a prediction with fixed targets")
     return tape.comparisons[0]

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gradsleuth.experiments.checks.labels import Examples, audit_labels
 from gradsleuth.experiments.checks.masks import audit_masks
-from gradsleuth.experiments.losses import LossCall
-from gradsleuth.experiments.tape.ops import LossKind
+from gradsleuth.experiments.tape.loss_calls import with_negative_ignored
 from gradsleuth.experiments.tape.sampling import named_tensors
+from gradsleuth.probe.data.rows import row_hashes
+from gradsleuth.probe.data.scoring import CLASSES, DISTANCES, Comparison, hard_labels
 from gradsleuth.trace.experiments import LabelAudit
 
 # The audit compares every pair of rows.
@@ -32,8 +33,8 @@ class Collection:
     """Distinct rows with one label each, or images with their masks."""
 
     def __init__(self) -> None:
-        self._rows: dict[object, tuple[Tensor, Tensor, int | None]] = {}
-        self.kind: LossKind = "classes"
+        self._rows: dict[int, tuple[Tensor, Tensor, int | None]] = {}
+        self.kind = CLASSES
         self._masks = False
         self._stale = 0
 
@@ -48,7 +49,7 @@ class Collection:
     def add(
         self,
         inputs: Sequence[Tensor],
-        kind: LossKind,
+        kind: str,
         target: Tensor,
         indices: Sequence[int] | None = None,
     ) -> None:
@@ -60,11 +61,9 @@ class Collection:
         if pair is not None and self._fits(pair):
             self.kind, self._masks = kind, masks is not None
             known = indices if indices is not None and len(indices) == len(target) else None
-            for row, (features, label) in enumerate(
-                zip(*(t[:MAX_ROWS] for t in pair), strict=True)
-            ):
-                key = tuple(features.flatten()[:MAX_FEATURES].tolist())
-                self._rows.setdefault(hash(key), (features, label, known[row] if known else None))
+            keys = row_hashes(pair[0]).tolist() if len(pair[0]) else []
+            for row, (key, features, label) in enumerate(zip(keys, *pair, strict=True)):
+                self._rows.setdefault(key, (features, label, known[row] if known else None))
         self._stale = 0 if len(self._rows) > before else self._stale + 1
 
     def audit(self, held_out: "Collection") -> LabelAudit:
@@ -87,7 +86,7 @@ class Collection:
 
         def classes(values: Tensor) -> Tensor:
             return (
-                values[:, column] > middle if self.kind == "values" else values[:, column]
+                values[:, column] > middle if self.kind in DISTANCES else values[:, column]
             ).long()
 
         unseen = [row for key, row in held_out._rows.items() if key not in self._rows]
@@ -99,7 +98,7 @@ class Collection:
             )
             reference = Examples(others[0], classes(others[1]))
         train = Examples(features, classes(labels), indices)
-        return audit_labels(train, reference, exact=self.kind != "values")
+        return audit_labels(train, reference, exact=self.kind not in DISTANCES)
 
     def _fits(self, pair: tuple[Tensor, Tensor]) -> bool:
         first = next(iter(self._rows.values()), None)
@@ -120,14 +119,15 @@ def data_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     ]
 
 
-def hard_target(call: LossCall) -> Tensor | None:
-    """None for soft labels, as mixup and distillation make."""
-    target = call.target.detach()
-    if call.kind == "values" or not target.is_floating_point():
-        return target
-    if not ((target == 0) | (target == 1)).all():
-        return None
-    return target.argmax(1) if call.kind == "classes" else target
+def hard_target(comparison: Comparison) -> Tensor | None:
+    """None for soft labels, as mixup and distillation make. An ignored one is NaN or -1."""
+    kind, target = comparison.task.kind, with_negative_ignored(comparison).target.detach()
+    if comparison.counted is not None and comparison.counted.shape == target.shape:
+        target = target.where(comparison.counted, torch.nan if target.is_floating_point() else -1)
+    soft = target.is_floating_point() and not ((target == 0) | (target == 1) | target.isnan()).all()
+    return (
+        None if not target.ndim or (soft and kind not in DISTANCES) else hard_labels(kind, target)
+    )
 
 
 def _is_same(tensor: Tensor, target: Tensor) -> bool:
@@ -135,11 +135,9 @@ def _is_same(tensor: Tensor, target: Tensor) -> bool:
     return same_size and bool((tensor.flatten() == target.flatten()).all())
 
 
-def _as_masks(
-    inputs: Sequence[Tensor], kind: LossKind, target: Tensor
-) -> tuple[Tensor, Tensor] | None:
+def _as_masks(inputs: Sequence[Tensor], kind: str, target: Tensor) -> tuple[Tensor, Tensor] | None:
     images = next((x for x in inputs if x.ndim == 4 and x.shape[2:] == target.shape[-2:]), None)
-    if images is None or kind == "values" or target.ndim < 3 or min(images.shape[2:]) < 4:
+    if images is None or kind in DISTANCES or target.ndim < 3 or min(images.shape[2:]) < 4:
         return None
     masks = (target > 0).reshape(len(target), -1, *target.shape[-2:]).any(1)
     size = min(images.shape[2], MAX_SIDE), min(images.shape[3], MAX_SIDE)
@@ -150,12 +148,12 @@ def _as_masks(
 
 
 def _as_labelled(
-    inputs: Sequence[Tensor], kind: LossKind, target: Tensor
+    inputs: Sequence[Tensor], kind: str, target: Tensor
 ) -> tuple[Tensor, Tensor] | None:
     labels = target.reshape(len(target), -1).float().cpu()
-    if not inputs or target.ndim > 2 or (kind == "classes" and labels.shape[1] > 1):
+    if not inputs or target.ndim > 2 or (kind == CLASSES and labels.shape[1] > 1):
         return None
-    known = labels.isfinite().all(1) & ((labels >= 0).all(1) | (kind == "values"))
+    known = labels.isfinite().all(1) & ((labels >= 0).all(1) | (kind in DISTANCES))
     features = torch.cat([_features(x[:MAX_ROWS].cpu()) for x in inputs], 1)
     return features[known[:MAX_ROWS]], labels[:MAX_ROWS][known[:MAX_ROWS]]
 

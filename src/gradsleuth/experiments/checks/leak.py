@@ -9,13 +9,14 @@ from torch import Tensor
 
 from gradsleuth.experiments.checks.dependence import MIN_EFFECT, Model, changed_at, only_comparison
 from gradsleuth.experiments.tape.ops import (
-    Comparison,
     Inconclusive,
     Input,
+    LossCall,
     Tape,
     View,
     reached_from,
 )
+from gradsleuth.probe.data.scoring import CLASSES
 from gradsleuth.trace.experiments import Dependence
 
 # Shifted targets match exactly, but for the ends of packed or padded sequences.
@@ -65,10 +66,12 @@ def find_shift(model: Model) -> Shift | None:
     return None
 
 
-def _counted(comparison: Comparison) -> Tensor:
+def _counted(comparison: LossCall) -> Tensor:
     target = comparison.target
     return (
-        target >= 0 if comparison.kind == "classes" else torch.ones_like(target, dtype=torch.bool)
+        target >= 0
+        if comparison.task.kind == CLASSES
+        else torch.ones_like(target, dtype=torch.bool)
     )
 
 

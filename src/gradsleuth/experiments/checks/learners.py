@@ -7,9 +7,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from gradsleuth.experiments.losses import LossCall, loss_call
+from gradsleuth.experiments.tape.loss_calls import loss_call
 from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, needed_for
 from gradsleuth.experiments.tape.replay import Program, gradients_from, with_fresh_noise
+from gradsleuth.probe.data.scoring import Comparison
 from gradsleuth.probe.torch_api.replaying import module_calls, torch_functions
 
 # What torch raises, or a replay of it, when it is given NaN.
@@ -20,7 +21,7 @@ REFUSALS = (RuntimeError, ValueError, AssertionError, Inconclusive)
 class Outcome:
     loss: float
     # None unless the loss makes exactly one comparison with fixed targets.
-    call: LossCall | None
+    call: Comparison | None
 
 
 class Learner(Protocol):
@@ -109,7 +110,7 @@ class EagerLearner:
         loss, call = self._forward(batch)
         return Outcome(float(loss.detach()), call)
 
-    def _forward(self, batch: int) -> tuple[Tensor, LossCall | None]:
+    def _forward(self, batch: int) -> tuple[Tensor, Comparison | None]:
         calls = []
         depth = 0
 
@@ -124,7 +125,7 @@ class EagerLearner:
 
         def function(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             call = loss_call(func, args, kwargs, depth > 0)
-            if call is not None and call.prediction.requires_grad:
+            if call is not None:
                 calls.append(call)
             return func(*args, **kwargs)
 
@@ -146,8 +147,7 @@ def _outcome(tape: Tape, taken: dict[Op, Tensor]) -> Outcome:
     loss = float(taken[tape.loss]) / tape.scale
     if len(tape.comparisons) != 1:
         return Outcome(loss, None)
-    c = tape.comparisons[0]
-    return Outcome(loss, LossCall(c.kind, c.probabilities, taken[c.prediction], c.target))
+    return Outcome(loss, tape.comparisons[0].comparison(taken))
 
 
 def _require_closed(tapes: Sequence[Tape]) -> None:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from gradsleuth.experiments.checks.dependence import MIN_EFFECT, Model, changed_at, only_comparison
 from gradsleuth.experiments.checks.leak import find_shift
-from gradsleuth.experiments.losses import hard_labels
 from gradsleuth.experiments.tape.ops import Inconclusive, Input, Op, Tape, View
+from gradsleuth.probe.data.scoring import CLASSES, hard_labels
 from gradsleuth.trace.experiments import Dependence
 
 MIN_ROWS = 4
@@ -33,7 +33,7 @@ def check_batch_mixing(tape: Tape, weights: Sequence[Tensor]) -> Dependence:
 
 def _check(model: Model) -> Dependence:
     comparison = model.comparison
-    labels = hard_labels(comparison.kind, comparison.target)
+    labels = hard_labels(comparison.task.kind, comparison.target)
     shape, known = _layout(model, labels)
     rows = shape[0]
     candidates = [g for g in model.inputs if _axes(g, rows) and not _is_lookup(model, g)]
@@ -125,7 +125,7 @@ def _ignores_its_sequence(model: Model, given: Input, rows: int) -> bool:
 def _is_on_purpose(model: Model, labels: Tensor, rows: int, culprit: Op | None) -> bool:
     comparison = model.comparison
     # Contrastive losses score rows against rows, and point each at its partner.
-    if comparison.kind == "classes" and labels.ndim == 1 and len(labels.unique()) == rows:
+    if comparison.task.kind == CLASSES and labels.ndim == 1 and len(labels.unique()) == rows:
         return True
     if (labels == labels.flatten()[0]).all():
         return True

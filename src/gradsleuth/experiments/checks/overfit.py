@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
-from gradsleuth.experiments.losses import errors
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.messages.phrases import count
+from gradsleuth.probe.data.scoring import ABSOLUTE, Comparison, measure
 from gradsleuth.trace.experiments import Overfit
 
 # Adam's, so that the answer is about the model and not the user's optimizer. Likeliest first.
@@ -37,7 +37,7 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
     first = learner.score(0)
     if not math.isfinite(first.loss):
         raise Inconclusive("the loss is not finite")
-    if first.call is not None and errors(first.call)[1] == 0:
+    if first.call is not None and _errors(first.call)[1] == 0:
         raise Inconclusive("a constant fits this batch, since its targets are all alike")
     best_loss, fitted, taken, rates = first.loss, -math.inf, 0, []
     finished = False
@@ -110,11 +110,24 @@ class _WideAdam:
 
 def _fitted(first: Outcome, outcome: Outcome) -> float:
     if outcome.call is not None:
-        error, of_constant = errors(outcome.call)
+        error, of_constant = _errors(outcome.call)
         return 1 - error / of_constant if of_constant else 0.0
     # With no baseline to go by, ask for a hundredfold fall.
     vanished = first.loss > 0 and 0 <= outcome.loss <= first.loss / 100
     return float(vanished)
+
+
+def _errors(call: Comparison) -> tuple[float, float]:
+    """Of the prediction and of the best constant: wrong labels, or a squared distance.
+
+    Unlike the loss, these reach 0 under label smoothing, soft targets and penalties.
+    """
+    if (found := measure(call)) is None:
+        return 0.0, 0.0
+    if found.error is not None and found.constant_error is not None:
+        return found.error, found.constant_error
+    power = 2 if call.task.kind == ABSOLUTE else 1
+    return found.loss**power, found.baseline**power
 
 
 def _why_it_need_not_fit(learner: Learner, first: Outcome, fitted: float) -> str:

@@ -10,8 +10,8 @@ import torch
 from torch.optim import Optimizer
 
 from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
-from gradsleuth.experiments.losses import constant_loss, plain_loss
 from gradsleuth.experiments.tape.ops import Inconclusive
+from gradsleuth.probe.data.scoring import Baseline, Comparison, measure
 from gradsleuth.trace.experiments import RateSweep, Trial
 
 # Rates are tried at this many to a decade. Finer steps are lost in the noise of a short training.
@@ -61,8 +61,7 @@ class _Sweep:
         if not math.isfinite(self._first_loss):
             raise Inconclusive("the loss is not finite")
         if self._supervised:
-            calls = [outcome.call for outcome in first if outcome.call]
-            constant = constant_loss(calls[0].kind, [call.target for call in calls])
+            constant = _constant_loss([outcome.call for outcome in first if outcome.call])
             self._baseline = constant if constant > 0 else self._first_loss
         if self._baseline == 0:
             raise Inconclusive("the loss is already 0")
@@ -151,7 +150,10 @@ class _Sweep:
         return train, sum(held_out) / len(held_out) if held_out else None
 
     def _sum(self, outcome: Outcome) -> tuple[float, int]:
-        return plain_loss(outcome.call) if self._supervised and outcome.call else (outcome.loss, 1)
+        if not self._supervised or outcome.call is None:
+            return outcome.loss, 1
+        found = measure(outcome.call)
+        return (found.loss * found.count, found.count) if found else (0.0, 0)
 
     def _mean(self, outcomes: Sequence[Outcome]) -> float:
         sums = [self._sum(outcome) for outcome in outcomes]
@@ -197,6 +199,15 @@ class _Sweep:
             baseline=self._baseline,
             trials=ordered,
         )
+
+
+def _constant_loss(calls: Sequence[Comparison]) -> float:
+    """That of the one best constant for all these batches."""
+    baseline = Baseline()
+    for call in calls:
+        measure(call, baseline, learn=True)
+    found = [one for call in calls if (one := measure(call, baseline))]
+    return sum(one.baseline * one.count for one in found) / max(sum(one.count for one in found), 1)
 
 
 def _same_noise(learner: Learner) -> None:

@@ -6,17 +6,17 @@ that existed before the step. Every tensor is a `View` of a buffer, so views, in
 no parameter, model input or noise was computed once, and stands in the arguments as a constant.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
 
+from gradsleuth.probe.data.scoring import Comparison, Task
 from gradsleuth.trace.experiments import Place, Result
 
 SomeResult = TypeVar("SomeResult", bound=Result)
-LossKind = Literal["classes", "binary", "values"]
 
 
 class Inconclusive(Exception):
@@ -115,17 +115,20 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LossCall:
     """A loss's comparison of a prediction with fixed targets."""
 
-    kind: LossKind
-    # The loss is given probabilities rather than logits.
-    probabilities: bool
+    task: Task
     prediction: Op
     # Class indices are negative where the loss ignores them.
     target: Tensor
+    counted: Tensor | None
     rows: Rows | None
     place: Place | None
+
+    def comparison(self, taken: Mapping[Op, Tensor]) -> Comparison:
+        """With the prediction of a replay."""
+        return Comparison(self.task, taken[self.prediction], self.target, self.counted)
 
 
 @dataclass(eq=False)
@@ -156,7 +159,7 @@ class Tape:
     # By parameter. There are several taps where a checkpoint runs a backward of its own.
     gradients: dict[int, list[Op]] = field(default_factory=dict)
     inputs: list[Input] = field(default_factory=list)
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: list[LossCall] = field(default_factory=list)
     functions: list[FunctionCall] = field(default_factory=list)
     escapes: list[Escape] = field(default_factory=list)
     # Those of them that depend on the weights, and early enough to come back into the loss.

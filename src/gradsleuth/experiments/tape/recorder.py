@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradsleuth.experiments.losses import loss_call, may_be_loss
 from gradsleuth.experiments.places import is_ours, user_place
 from gradsleuth.experiments.tape.buffers import Frozen, fills_storage, storage_of
 from gradsleuth.experiments.tape.function_calls import begin_call, end_call, follow_backward
+from gradsleuth.experiments.tape.loss_calls import loss_call, may_be_loss
 from gradsleuth.experiments.tape.memory import room_for_tapes
-from gradsleuth.experiments.tape.ops import Comparison, Inconclusive, Input, Op, Tape
+from gradsleuth.experiments.tape.ops import Inconclusive, Input, LossCall, Op, Tape
 from gradsleuth.experiments.tape.replay import tensors_in
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape.verify import finish
@@ -150,14 +150,14 @@ class Recorder:
         if writer is not None and not writer.function_depth and may_be_loss(func):
             with self._guarded():
                 call = loss_call(func, args, kwargs, self._module_depth > 0)
-                if call is not None and call.prediction.requires_grad:
+                if call is not None:
                     target, rows = (
                         writer.buffers.keep(call.target),
                         self._sampling.rows_of(call.target),
                     )
                     tap = writer.tap(call.prediction)
                     writer.tape.comparisons.append(
-                        Comparison(call.kind, call.probabilities, tap, target, rows, user_place())
+                        LossCall(call.task, tap, target, call.counted, rows, user_place())
                     )
         result = func(*args, **kwargs)
         if writer is not None and func is Tensor.__getitem__ and not self._module_depth:

@@ -7,6 +7,7 @@ import torch
 from gradsleuth.probe.tensors import host, readable, row_spread
 
 CLASSES, BINARY, SQUARED, ABSOLUTE = "classes", "binary", "squared", "absolute"
+DISTANCES = (SQUARED, ABSOLUTE)
 # A language model's logits are scored on every n-th row, to stay near this many numbers.
 MAX_ELEMENTS = 1 << 20
 MIN_ROWS = 64
@@ -97,6 +98,10 @@ def by_position(kind: str, prediction: torch.Tensor) -> torch.Tensor:
     if kind == CLASSES:
         return prediction.movedim(1, -1).reshape(-1, prediction.shape[1])
     return prediction.reshape(-1, 1)
+
+
+def hard_labels(kind: str, target: torch.Tensor) -> torch.Tensor:
+    return target.argmax(1) if kind == CLASSES and target.is_floating_point() else target
 
 
 @dataclass(slots=True)

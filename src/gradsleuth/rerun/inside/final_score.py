@@ -1,17 +1,17 @@
 """Keeps some validation batches, and scores the model on them if we cut the run short."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from gradsleuth.probe.data.scoring import CLASSES, Comparison, Task, measure, task_of
-from gradsleuth.probe.events import Call, Forward, Loss, Step
+from gradsleuth.probe.data.batches import Batch
+from gradsleuth.probe.data.scoring import Comparison, measure
+from gradsleuth.probe.events import Call, Forward, Step
 from gradsleuth.probe.observer import Observer
-from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import readable, tensors_in
+from gradsleuth.probe.tensors import tensors_in
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.remedies import FinalScore, ProcessGroup, TrainingBegan, TrainingEnded
 
@@ -22,22 +22,10 @@ MAX_SITES = 4
 
 
 @dataclass(slots=True)
-class _Batch:
-    module: torch.nn.Module
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # Which of the module's output tensors is the prediction, and its shape in the loss.
-    index: int
-    shape: torch.Size
-    task: Task
-    target: torch.Tensor
-
-
-@dataclass(slots=True)
 class _Kept:
     step: int
     size: int = 0
-    batches: list[_Batch] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
 
 
 class FinalScorer(Observer):
@@ -46,14 +34,10 @@ class FinalScorer(Observer):
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)
         self._kept: dict[int, _Kept] = {}
-        # The latest evaluated pass, until its labels are seen.
-        self._open: tuple[_Kept, Call] | None = None
-        self._loss_inside: Loss | None = None
         self._ranks = 0
         self._began = False
 
     def after_step(self, step: Step) -> None:
-        self._open = None
         if not self._began:
             self._began = True
             self.probe.write(TrainingBegan(time.time()))
@@ -63,49 +47,30 @@ class FinalScorer(Observer):
             self._ranks = ranks
             self.probe.write(ProcessGroup())
 
-    def after_forward(self, forward: Forward, call: Call) -> None:
-        inside, self._loss_inside, self._open = self._loss_inside, None, None
-        if forward.grad or (forward.site not in self._kept and len(self._kept) >= MAX_SITES):
+    def on_labelled(self, batch: Batch) -> None:
+        if not batch.held_out or batch.comparison is None or batch.reading is None:
             return
-        kept = self._kept.get(forward.site)
-        if kept is None or kept.step != forward.step:
-            kept = self._kept[forward.site] = _Kept(forward.step)
+        kept = self._kept.get(batch.site)
+        if kept is None and len(self._kept) >= MAX_SITES:
+            return
+        if kept is None or kept.step != batch.step:
+            kept = self._kept[batch.site] = _Kept(batch.step)
         if len(kept.batches) < MAX_BATCHES and kept.size < MAX_BYTES:
-            self._open = kept, call
-            if inside is not None:
-                self.on_loss(inside)
-
-    def on_loss(self, loss: Loss) -> None:
-        if self.probe.local.forward is not None:
-            self._loss_inside = None if loss.prediction.requires_grad else loss
-        elif self._open is not None and (prediction := readable(loss.prediction)) is not None:
-            for index, output in enumerate(_outputs(self._open[1].output)):
-                if (
-                    output.numel() == prediction.numel()
-                    and output.data_ptr() == prediction.data_ptr()
-                ):
-                    if prediction.is_contiguous():
-                        task = task_of(loss.name, loss.options)
-                        self._keep(index, prediction.shape, task, loss.target)
-                    return
-
-    def on_op(self, op: Op) -> None:
-        """An accuracy: `output.argmax(1) == labels`."""
-        if self._open is None or op.name not in ("eq", "ne") or len(op.inputs) != 2:
-            return
-        outputs = _outputs(self._open[1].output)
-        labels = [t for t in op.inputs if not getattr(self.probe.flow.made(t), "source", None)]
-        if outputs and len(labels) == 1 and labels[0].dtype is torch.int64:
-            shape = outputs[0].shape
-            if len(shape) >= 2 and shape[1] > 1 and labels[0].shape == (shape[0], *shape[2:]):
-                self._keep(0, shape, Task(CLASSES), labels[0])
-
-    def _keep(self, index: int, shape: torch.Size, task: Task, target: torch.Tensor) -> None:
-        assert self._open is not None
-        (kept, call), self._open = self._open, None
-        args, kwargs = tuple(map(_copy, call.args)), {k: _copy(v) for k, v in call.kwargs.items()}
-        kept.size += sum(t.nbytes for t in tensors_in([args, kwargs, target]) if not t.is_sparse)
-        kept.batches.append(_Batch(call.module, args, kwargs, index, shape, task, _copy(target)))
+            args, kwargs = (
+                tuple(map(_copy, batch.args)),
+                {k: _copy(v) for k, v in batch.kwargs.items()},
+            )
+            # The prediction is to be made again, so the target holds its place.
+            target = _copy(batch.comparison.target)
+            comparison = replace(batch.comparison, prediction=target, target=target)
+            kept.size += sum(
+                t.nbytes for t in tensors_in([args, kwargs, target]) if not t.is_sparse
+            )
+            kept.batches.append(
+                replace(
+                    batch, args=args, kwargs=kwargs, input=None, outputs=[], comparison=comparison
+                )
+            )
 
     def on_finish(self) -> None:
         self.probe.write(TrainingEnded(time.time()))
@@ -117,14 +82,11 @@ class FinalScorer(Observer):
 
 
 def _copy(value: Any) -> Any:
-    return value.clone() if isinstance(value, torch.Tensor) else value
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
 
-def _outputs(output: Any) -> list[torch.Tensor]:
-    return [t for found in tensors_in(output, 1) if (t := readable(found)) is not None]
-
-
-def _predict(batch: _Batch) -> torch.Tensor:
+def _compared_again(batch: Batch) -> Comparison:
+    assert batch.comparison is not None and batch.reading is not None
     modes = [(module, module.training) for module in batch.module.modules()]
     try:
         with torch.inference_mode():
@@ -132,12 +94,12 @@ def _predict(batch: _Batch) -> torch.Tensor:
     finally:
         for module, training in modes:
             module.training = training
-    return _outputs(output)[batch.index].reshape(batch.shape)
+    return replace(batch.comparison, prediction=batch.reading.of(output))
 
 
-def _score(site: int, batches: list[_Batch]) -> FinalScore | None:
+def _score(site: int, batches: list[Batch]) -> FinalScore | None:
     try:
-        found = [measure(Comparison(b.task, _predict(b), b.target)) for b in batches]
+        found = [measure(_compared_again(batch)) for batch in batches]
     except Exception:  # The model needs what the script sets up around it, as an autocast.
         return None
     scores = [score for score in found if score is not None]

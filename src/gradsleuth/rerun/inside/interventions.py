@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from gradsleuth.probe.events import Call, Forward, Step
 from gradsleuth.probe.observer import Observer
@@ -61,6 +64,8 @@ class _InputHook:
 
 
 class Intervener(Observer):
+    """It acts through torch's own hooks, which are called while the probe sleeps too."""
+
     name = "intervention"
 
     def __init__(self, probe: Probe) -> None:
@@ -68,8 +73,11 @@ class Intervener(Observer):
         assert probe.plan.intervention is not None
         self._kind, self._factor = probe.plan.intervention.kind, probe.plan.intervention.factor
         self._seen: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        # The script's own settings during a step, and how many calls of `step` are under way.
         self._saved: list[tuple[dict[str, Any], str, Any]] = []
-        self._hooks = [register_optimizer_step_pre_hook(self._clip)] if self._kind == "clip" else []
+        self._depth = 0
+        hook = self._clip if self._kind == "clip" else self._scale
+        self._hooks = [register_optimizer_step_pre_hook(hook)]
 
     def on_finish(self) -> None:
         for hook in self._hooks:
@@ -100,21 +108,30 @@ class Intervener(Observer):
         if not hooked and call.input is not None and not call.input.requires_grad:
             call.module.register_forward_pre_hook(_InputHook(self._kind))
 
-    def before_step(self, step: Step) -> None:
-        if setting := _SETTINGS.get(self._kind):
-            # For this step only, so that a scheduler goes on from the script's own values.
-            groups = [group for group in step.fit.param_groups() if setting in group]
-            self._saved = [(group, setting, group[setting]) for group in groups]
-            for group in groups:
+    def _scale(self, optimizer: Any, *_: object) -> None:
+        """For this step only, so that a scheduler goes on from the script's own values."""
+        if (setting := _SETTINGS.get(self._kind)) is None:
+            return
+        if len(self._hooks) == 1:  # After the probe's, which is to see the value that was used.
+            self._hooks.append(register_optimizer_step_post_hook(self._restore))
+        # A subclass or a wrapper calls another `step`, on the same groups.
+        self._depth += 1
+        for group in optimizer.param_groups:
+            if setting in group and not any(group is saved for saved, _, _ in self._saved):
+                self._saved.append((group, setting, group[setting]))
                 group[setting] = group[setting] * self._factor
 
-    def after_step(self, step: Step) -> None:
-        for group, setting, value in self._saved:
+    def _restore(self, *_: object) -> None:
+        self._depth -= 1
+        while self._saved and not self._depth:
+            group, setting, value = self._saved.pop()
             group[setting] = value
-        self._saved = []
-        if self._kind == "clear":
-            for parameter in _parameters(step):
-                parameter.grad = None
+
+    def after_step(self, step: Step) -> None:
+        for parameter in _parameters(step) if self._kind == "clear" else ():
+            parameter.grad = None
+
+    on_unwatched_step = after_step
 
 
 def _clip(optimizer: Any, limit: float) -> None:
