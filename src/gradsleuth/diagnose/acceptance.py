@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gradsleuth.diagnose.exhibits import curves_of
+from gradsleuth.diagnose.curves import curves_of
 from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
 from gradsleuth.rerun.comparison import Outcome
