@@ -159,6 +159,20 @@ def test_leaves_that_come_and_go_break_no_observer():
     assert not run._finished.runs[0].failures
 
 
+def test_an_optimizer_without_groups_breaks_no_observer():
+    class Idle(torch.optim.Optimizer):
+        """Lightning stands one in where a module has no optimizer."""
+
+        def add_param_group(self, group): ...
+
+        def step(self): ...
+
+    with gradsleuth.watch(quiet=True) as run:
+        Idle([torch.ones(1)], {}).step()
+
+    assert (run.steps, run._finished.problems) == (1, ())
+
+
 def test_a_layer_may_be_built_while_ops_are_followed():
     with gradsleuth.watch(quiet=True) as run:
         nn.Embedding(10, 3)(torch.tensor([0, 1]))

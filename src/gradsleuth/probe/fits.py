@@ -98,7 +98,7 @@ class Fits:
         self.recorded.append(fit)
         fit.id = len(self.recorded)
         self._read_groups(fit)
-        fit.built_lr = max(group.lr for group in fit.groups)
+        fit.built_lr = max((group.lr for group in fit.groups), default=0.0)
         self.changed(fit)
 
     def changed(self, fit: Fit) -> None:
@@ -142,9 +142,8 @@ class Fits:
         # A scheduler rewrites the rate, so the first reading of each group is the one to keep.
         if fit.steps == 0 or [g.params for g in groups] != [g.params for g in fit.groups]:
             fit.groups = tuple(groups)
-        fit.adaptive = not _SCALE_FREE.isdisjoint(optimizer.param_groups[0]) or _named(
-            optimizer, _SIGNS
-        )
+        settings = {name for group in optimizer.param_groups[:1] for name in group}
+        fit.adaptive = not _SCALE_FREE.isdisjoint(settings) or _named(optimizer, _SIGNS)
         fit.stateful = any(
             isinstance(value, torch.Tensor)
             for state in optimizer.state.values()

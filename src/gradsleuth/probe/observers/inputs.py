@@ -16,7 +16,8 @@ from gradsleuth.probe.subjects import Fit, ModuleInfo
 from gradsleuth.probe.tensors import merged, readable, summarise
 from gradsleuth.trace.measures import Inputs, Summary
 
-# Hashing stops at this bound or that on rows, or once so many batches have brought nothing new.
+# Hashing stops at these bounds or that on rows, or once so many batches have brought nothing new.
+MAX_BATCHES = 4_096
 MAX_ELEMENTS = 96 << 20
 SETTLED_BATCHES = 12
 SKETCH = 32
@@ -44,6 +45,7 @@ class Feed:
     scored: set[int] = field(default_factory=set)
     rows: int = 0
     bits: float = 0.0
+    batches: int = 0
     elements: int = 0
     quiet_batches: int = 0
     unread: list[torch.Tensor] = field(default_factory=list)
@@ -54,7 +56,8 @@ class Feed:
 
     @property
     def hashing(self) -> bool:
-        return not self.whole and self.rows < MAX_ROWS and self.elements < MAX_ELEMENTS
+        room = self.rows < MAX_ROWS and self.elements < MAX_ELEMENTS and self.batches < MAX_BATCHES
+        return room and not self.whole
 
     def read(self) -> None:
         unread, self.unread = self.unread, []
@@ -143,7 +146,7 @@ class Feeds(Observer):
 
     def _add_rows(self, feed: Feed, hashes: torch.Tensor, elements: int) -> None:
         feed.unread.append(hashes)
-        feed.elements += elements
+        feed.batches, feed.elements = feed.batches + 1, feed.elements + elements
         if self.probe.can_read(hashes):
             feed.read()
 
