@@ -68,7 +68,8 @@ $(ENVS)/%/conda-meta/history:
 test-versions: $(VERSIONS:%=test-version-%)
 test-version-%: $(ENVS)/%/conda-meta/history
 	$(ENVS)/$*/bin/python -m pip install --quiet --constraint requirements-dev.txt \
-		hypothesis ipython jsonschema numpy pytest pytest-xdist pyyaml safetensors scikit-learn syrupy .
+		hypothesis ipython jsonschema numpy pytest pytest-xdist pyyaml safetensors scikit-learn \
+		syrupy tokenizers torchmetrics .
 	$(ENVS)/$*/bin/python -m pytest --numprocesses $(JOBS) $(TESTS)
 
 docs: $(READY)
