@@ -196,7 +196,7 @@ def measure(
     constant = _best_constant(task, wanted, counted, baseline, learn)
     if counted is not None:
         values, wanted, constant = (
-            t.expand_as(counted)[counted, None] for t in (values, wanted, constant)
+            t.expand_as(counted)[counted][:, None] for t in (values, wanted, constant)
         )
         task = replace(task, weight=None)
     if task.kind == BINARY:
