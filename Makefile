@@ -70,7 +70,8 @@ test-version-%: $(ENVS)/%/conda-meta/history
 	$(ENVS)/$*/bin/python -m pip install --quiet --constraint requirements-dev.txt \
 		hypothesis ipython jsonschema numpy pytest pytest-xdist pyyaml safetensors scikit-learn \
 		syrupy tokenizers torchmetrics .
-	$(ENVS)/$*/bin/python -m pytest --numprocesses $(JOBS) $(TESTS)
+	OTHER_TORCH=1 $(ENVS)/$*/bin/python -m pytest --numprocesses $(JOBS) \
+		--snapshot-warn-unused $(TESTS)
 
 docs: $(READY)
 	$(BIN)/gradsleuth explain --markdown > docs/rules.md

@@ -5,6 +5,7 @@ quiet_*.py is correct, and no rule at all may raise an alarm on it.
 """
 
 import io
+import os
 import re
 
 import pytest
@@ -67,7 +68,8 @@ def test_the_fault_is_the_one_finding_and_on_its_line(script, snapshot):
     assert (first.rule, first.file) == (script.parent.name, str(script))
     assert first.line in marked_lines(script)
     assert [f.rule for f in others if f.severity != "note"] == []
-    if script == min(script.parent.glob("fires_*.py")):
+    # Another torch draws other numbers from the same seed, and so shows other figures.
+    if script == min(script.parent.glob("fires_*.py")) and "OTHER_TORCH" not in os.environ:
         assert rendered(watch) == snapshot(extension_class=CloseFigures)
 
 
