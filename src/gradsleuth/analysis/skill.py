@@ -11,6 +11,8 @@ from gradsleuth.trace.measures import Score
 # The end of a run is its last part by steps, but never fewer batches than can be averaged.
 LATE_SHARE = 0.3
 MIN_BATCHES = 5
+# Above this skill a batch's baseline says little of its loss, so pairing the two cancels no luck.
+NEAR_CHANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,10 @@ class Curve:
             floors = [score.baseline for score in self.scores[len(self.scores) // 2 :]]
             errors = (_standard_error(self._late_dense), ratio * _standard_error(floors))
             estimates.append((math.hypot(*errors) / self.baseline, 1 - ratio))
-        # A few sampled rows can all be easy ones, so they win only if both estimates agree.
-        if len(estimates) == 2 and abs(estimates[1][1] - paired) > 3 * estimates[1][0]:
-            return estimates[1]
+            # A few sampled rows can all be easy ones, and then seem precise too.
+            noise, skill = estimates[1]
+            if paired > NEAR_CHANCE or abs(skill - paired) > 3 * noise:
+                return noise, skill
         return min(estimates, key=lambda estimate: estimate[0])
 
     def between(self, start: float, end: float) -> float:
