@@ -1,5 +1,6 @@
 """A canary for each private torch API that recording a step leans on."""
 
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -67,6 +68,18 @@ def test_calls_of_modules_are_heard():
     with replaying.module_calls(lambda call, module, x: heard.append(module) or call(module, x)):
         model(torch.ones(1))
     assert heard == [model, model[0]]
+
+
+def test_hearing_them_takes_no_depth_from_a_recursive_model():
+    class Chain(nn.Module):
+        def forward(self, depth):
+            return self(depth - 1) if depth else "the end"
+
+    limit = sys.getrecursionlimit()
+    assert Chain()(depth := limit // 5) == "the end"
+    with replaying.module_calls(lambda call, module, depth: call(module, depth)):
+        assert Chain()(depth) == "the end"
+    assert sys.getrecursionlimit() == limit
 
 
 def test_operations_are_heard_at_both_levels_unless_they_are_ours():

@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -33,8 +33,18 @@ _GO_BETWEENS = (str(Path(__file__).parents[2]) + os.sep, WRAPPER_FILE, torch.__f
 _MODULE_COMPILE = torch.nn.Module.compile.__code__
 
 
-def module_calls(around: Callable[..., Any]) -> AbstractContextManager[None]:
-    return intercepted(torch.nn.Module, "_call_impl", around)
+@contextmanager
+def module_calls(around: Callable[..., Any]) -> Iterator[None]:
+    """It adds two frames to the three of each nested call, which must not count against a model."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(wider := min(2 * limit, 2**31 - 1))
+    try:
+        with intercepted(torch.nn.Module, "_call_impl", around):
+            yield
+    finally:
+        with suppress(RecursionError):  # It may be left from deeper than the old limit.
+            if sys.getrecursionlimit() == wider:
+                sys.setrecursionlimit(limit)
 
 
 @contextmanager
