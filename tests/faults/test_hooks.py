@@ -10,13 +10,31 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import gradsleuth
 from gradsleuth.probe import sleep
-from gradsleuth.probe.hooks import backward, forward, loaders, optimizers, provenance
+from gradsleuth.probe.hooks import (
+    backward,
+    forward,
+    loaders,
+    losses,
+    optimizers,
+    provenance,
+    rescaling,
+    schedulers,
+)
 from gradsleuth.probe.hooks.base import Hook
 from gradsleuth.probe.observers.all import OBSERVERS
 
 HOOKS = [
     (kind, method)
-    for module in (backward, forward, loaders, optimizers, provenance)
+    for module in (
+        backward,
+        forward,
+        loaders,
+        losses,
+        optimizers,
+        provenance,
+        rescaling,
+        schedulers,
+    )
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Hook) and kind.__module__ == module.__name__
     for method in ("enter", "leave")

@@ -142,8 +142,8 @@ def test_an_observer_that_throws_is_reported_and_changes_nothing(observer, event
 
 
 def test_a_rule_whose_observer_failed_is_not_counted_as_passed(monkeypatch):
-    ledger = next(observer for observer in OBSERVERS if observer.name == "gradients")
-    monkeypatch.setattr(ledger, "after_step", lambda *_: 1 / 0)
+    gradients = next(observer for observer in OBSERVERS if observer.name == "gradients")
+    monkeypatch.setattr(gradients, "after_step", lambda *_: 1 / 0)
     with gradsleuth.watch(quiet=True) as run:
         train(mlp)
 

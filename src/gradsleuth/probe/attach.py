@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
 
 import torch
@@ -22,9 +22,12 @@ from gradsleuth.probe.hooks import (
     distributed,
     forward,
     loaders,
+    losses,
     metrics,
     optimizers,
     provenance,
+    rescaling,
+    schedulers,
 )
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, guarded
 from gradsleuth.probe.observers.all import OBSERVERS
@@ -38,7 +41,18 @@ from gradsleuth.trace.process import Header
 
 # How long a halted process waits for the launcher to end its parent first.
 RELEASE_WAIT_S = 10.0
-_HOOKS = (provenance, forward, backward, optimizers, loaders, metrics, distributed)
+_HOOKS = (
+    provenance,
+    forward,
+    losses,
+    backward,
+    rescaling,
+    optimizers,
+    schedulers,
+    loaders,
+    metrics,
+    distributed,
+)
 
 Sink = Callable[[list[Record]], None]
 
@@ -55,7 +69,8 @@ class Session:
             try:
                 hooks.install(self.patches, self.outlet)
             except Exception as error:
-                self.probe.fail(hooks.__name__.rpartition(".")[2], error)
+                for name in _names(hooks):
+                    self.probe.fail(name, error)
 
     def adopt_existing_modules(self) -> None:
         def adopt(probe: Probe) -> None:
@@ -76,6 +91,12 @@ class Session:
     def close(self, ending: str) -> None:
         self.finish(ending)
         self.patches.remove()
+
+
+def _names(hooks: ModuleType) -> set[str]:
+    """Those under which the rules know a module's hooks."""
+    kinds = (kind for kind in vars(hooks).values() if isinstance(kind, type))
+    return {kind.name for kind in kinds if issubclass(kind, Hook) and kind is not Hook}
 
 
 def _new_probe(plan: Plan, sink: Sink) -> Probe:

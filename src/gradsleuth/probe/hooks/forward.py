@@ -1,9 +1,8 @@
-"""Module calls, losses and functional dropout."""
+"""Module calls and functional dropout."""
 
-import inspect
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -12,8 +11,7 @@ from torch.fx import Proxy
 from torch.nn import functional
 
 from gradsleuth.probe.data.rows import main_input
-from gradsleuth.probe.data.scoring import KINDS
-from gradsleuth.probe.events import Call, Forward, Labels, Loss
+from gradsleuth.probe.events import Call, Forward
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, Unwatched, argument, guarded
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
@@ -254,72 +252,6 @@ class DropoutCall(Hook):
                 forward.functional_dropout_site = probe.sites.here()
 
 
-class LossCall(Hook):
-    name = "loss"
-
-    def __init__(self, outlet: Outlet, function: Callable[..., Any]) -> None:
-        super().__init__(outlet)
-        self._function = function
-        self._names = tuple(inspect.signature(function).parameters)
-
-    @hide_from_compiler
-    def before(self, args: Args, kwargs: Kwargs) -> Any:
-        probe = self.outlet.probe
-        if probe is None or probe.awake:
-            return Hook.before(self, args, kwargs)
-        if args and torch.is_grad_enabled():
-            probe.local.labels = (self._labels, args[1:], kwargs)
-        return [args, kwargs]
-
-    def _labels(self, args: Args, kwargs: Kwargs) -> Labels | None:
-        options = _options(self._names[1:], args, kwargs)
-        target = options.pop("target", None)
-        if not isinstance(target, torch.Tensor):
-            return None
-        return Labels(self._function.__name__, target, options)
-
-    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Loss | None:
-        local = probe.local
-        if local.in_loss or not internals.is_real():
-            return None
-        options = _options(self._names, args, kwargs)
-        prediction, target = options.pop("input", None), options.pop("target", None)
-        if not isinstance(prediction, torch.Tensor) or not isinstance(target, torch.Tensor):
-            return None
-        loss = Loss(self._function.__name__, probe.sites.here(), prediction, target, options)
-        if local.loss_module is not None:
-            loss.built_site = probe.registry.info(local.loss_module).site
-        local.in_loss = True
-        # Under the mode, the loss's warnings would name a line of torch's and not the user's.
-        loss.followed = probe.flow.leave()
-        probe.emit("before_loss", loss)
-        return loss
-
-    def leave(self, probe: Probe, token: Loss, result: Any) -> None:
-        probe.local.in_loss = False
-        token.result = result
-        if token.followed:
-            if probe.flow.allowance > 0:
-                probe.flow.saw(self._function, (token.prediction, token.target), {}, result)
-            probe.flow.enter()
-        probe.emit("on_loss", token)
-
-    def abort(self, probe: Probe, token: Loss, error: BaseException) -> None:
-        probe.local.in_loss = False
-        probe.emit("on_error", "loss", error, token)
-
-
-def _options(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> dict[str, Any]:
-    """A loss's arguments by name, with the two that `reduction` has replaced folded into it."""
-    options = dict(zip(names, args, strict=False)) | kwargs
-    average, reduce = options.pop("size_average", None), options.pop("reduce", None)
-    if average is not None or reduce is not None:
-        summed = average is not None and not average
-        kept = reduce is not None and not reduce
-        options["reduction"] = "none" if kept else "sum" if summed else "mean"
-    return options
-
-
 class Compile(Hook):
     """A compiler or a CUDA graph is about to record ops, and must not meet ours."""
 
@@ -336,7 +268,5 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.cuda.CUDAGraph, "capture_begin", Compile(outlet))
     for layer in _FAST_PATH:
         patches.wrap(layer, "forward", FastPath(outlet))
-    for name in KINDS:
-        patches.wrap(functional, name, LossCall(outlet, getattr(functional, name)))
     for name in DROPOUTS:
         patches.wrap(functional, name, DropoutCall(outlet, on_by_default=name != "alpha_dropout"))

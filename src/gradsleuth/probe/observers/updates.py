@@ -72,8 +72,8 @@ class Updates(Observer):
                 rounded_away=_rounded_away(states, (after == before.values).split(lengths)),
             )
         )
-        if (census := self.probe.observer(Parameters)) is not None:
-            census.remember(states, list(after.split(lengths)))
+        if (parameters := self.probe.observer(Parameters)) is not None:
+            parameters.remember(states, list(after.split(lengths)))
 
 
 def _samples(states: list[ParamState]) -> list[torch.Tensor]:
