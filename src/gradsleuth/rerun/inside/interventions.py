@@ -127,6 +127,9 @@ class Intervener(Observer):
             group, setting, value = self._saved.pop()
             group[setting] = value
 
+    def wants_glimpses(self) -> bool:
+        return self._kind == "clear"
+
     def after_step(self, step: Step) -> None:
         for parameter in _parameters(step) if self._kind == "clear" else ():
             parameter.grad = None
