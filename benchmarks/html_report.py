@@ -69,7 +69,7 @@ def records():
     for step in steps_growing(lambda step: min(step * SAMPLE_GROWTH[-1], step + MAX_SAMPLE_GAP)):
         yield Score(1, step, 0, "classes", 64, loss_at(step), 2.3)
     for step in range(STEPS // VALIDATIONS, STEPS + 1, STEPS // VALIDATIONS):
-        yield Evaluation(1, 0, step, 1, step, fate="scored", script_loss=loss_at(step) + 0.05)
+        yield Evaluation(1, 0, step, 1, step, use="scored", script_loss=loss_at(step) + 0.05)
     for step in steps_growing(lambda step: step * DEEP_GROWTH[2_000][-1]):
         yield Update(1, step, ids, *(sizes(ids, scale) for scale in (1e-3, 0.05, 1e-4, 1e-2)))
         weights = ids[::2]

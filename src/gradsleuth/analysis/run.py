@@ -167,7 +167,7 @@ class Run:
     def evaluations(self) -> list[Evaluation]:
         """With each of a reloaded or averaged copy credited to the training that it came from."""
         every = self.all(Evaluation)
-        teachers = {evaluation.model for evaluation in every if evaluation.fate == "trained on"}
+        teachers = {evaluation.model for evaluation in every if evaluation.use == "trained on"}
         return [e if e.fit or e.unlike or e.model in teachers else self._credited(e) for e in every]
 
     def _credited(self, evaluation: Evaluation) -> Evaluation:

@@ -88,11 +88,11 @@ def _at_first_pace(passes: list[Evaluation]) -> float:
 
 def _acts(passes: list[Evaluation], before_training: bool) -> bool:
     """Whether the passes from one line may be those of an agent."""
-    fates = {evaluation.fate for evaluation in passes}
-    if fates & {"scored", "trained on"}:
+    uses = {evaluation.use for evaluation in passes}
+    if uses & {"scored", "trained on"}:
         return False
     # A policy that samples its actions has to act before it can learn. Generated text comes later.
-    if "sampled" in fates and not before_training:
+    if "sampled" in uses and not before_training:
         return False
     one_input = len({evaluation.first_input for evaluation in passes}) == 1
     return not (one_input and all(evaluation.batches == 1 for evaluation in passes))

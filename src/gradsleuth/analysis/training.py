@@ -179,7 +179,7 @@ class Training:
         return [
             evaluation
             for evaluation in self.evaluations
-            if evaluation.fate != "trained on"
+            if evaluation.use != "trained on"
             and (evaluation.count or evaluation.script_loss is not None)
         ]
 

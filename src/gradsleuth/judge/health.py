@@ -108,7 +108,7 @@ def _validation(run: Run, training: Training) -> Validation | None:
         scorings = [e for e in scorings if not e.training or e.fit_step >= training.steps]
     if not scorings:
         # The script has a measure of its own, from which we have no figure.
-        labelled = [e for e in training.evaluations if e.labelled and e.fate != "trained on"]
+        labelled = [e for e in training.evaluations if e.labelled and e.use != "trained on"]
         return (
             Validation(None, None, None, None, not is_training_set(labelled[-1]))
             if labelled

@@ -69,7 +69,7 @@ def _held_out(run: Run, measure: Measure) -> Iterator[tuple[str, Figure]]:
     evaluations = [
         evaluation
         for evaluation in run.all(Evaluation)
-        if evaluation.count and evaluation.fate != "trained on" and not is_training_set(evaluation)
+        if evaluation.count and evaluation.use != "trained on" and not is_training_set(evaluation)
     ]
     # Where a script has losses of several kinds, an evaluation does not say which it holds.
     kinds = {score.kind for score in run.all(Score)}

@@ -78,7 +78,7 @@ def models_with_modes(run: Run) -> list[Model]:
 
 def evaluations(run: Run) -> list[Evaluation]:
     """Passes after some training, whose output the script then used."""
-    used = (e for e in run.evaluations if e.step and (e.count or e.fate in ("scored", "read")))
+    used = (e for e in run.evaluations if e.step and (e.count or e.use in ("scored", "read")))
     return observed(used, "no evaluation was seen")
 
 

@@ -1,5 +1,7 @@
 """Records of statistics taken on sampled steps. None holds a training example."""
 
+from msgspec import field
+
 from gradsleuth.trace.base import Part, Record
 
 
@@ -176,7 +178,7 @@ class Evaluation(Record, frozen=True):
     # The forward pass drew random numbers.
     random: bool = False
     # What became of the output: "scored", "read", "sampled", "trained on" or "".
-    fate: str = ""
+    use: str = field(default="", name="fate")
     # One input went through several times.
     repeated: bool = False
     first_input: int = 0

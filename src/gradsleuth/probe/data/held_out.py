@@ -25,8 +25,8 @@ from gradsleuth.probe.events import Forward, Loss
 from gradsleuth.probe.tensors import Number
 from gradsleuth.trace.measures import Evaluation, Summary
 
-# A later fate says more about the output than an earlier one.
-FATES = ("", "read", "sampled", "scored", "trained on")
+# A later use says more about the output than an earlier one.
+USES = ("", "read", "sampled", "scored", "trained on")
 MAX_CONFUSION_CLASSES = 128
 FEW_CLASSES = 32
 MAX_SCRIPT_LOSSES = 4096
@@ -38,7 +38,7 @@ TRAINED_SHARE = 0.98
 class Sums:
     record: Evaluation
     forwards: list[Forward] = field(default_factory=list)
-    fate: str = ""
+    use: str = ""
     labelled: bool = False
     measured_batches: int = 0
     inputs: Summary | None = None
@@ -56,8 +56,8 @@ class Sums:
     # Predicted classes down, labels across.
     confusion: torch.Tensor | None = None
 
-    def meet(self, fate: str) -> None:
-        self.fate = max(self.fate, fate, key=FATES.index)
+    def meet(self, use: str) -> None:
+        self.use = max(self.use, use, key=USES.index)
 
     def add_batch(self, forward: Forward, hashes: list[int]) -> None:
         self.measured_batches += 1
@@ -113,7 +113,7 @@ class Sums:
             dropout="Dropout" in active,
             batch_norm="BatchNorm" in active,
             functional_dropout_site=max(f.functional_dropout_site for f in self.forwards),
-            fate="trained on" if any(f.used for f in self.forwards) else self.fate,
+            use="trained on" if any(f.used for f in self.forwards) else self.use,
             labelled=self.labelled,
             repeated=2 * self.repeats >= self.measured_batches > 1,
             inputs=self.inputs,
@@ -218,7 +218,7 @@ class Scoring:
                 self._apply_terms(labels)
 
     def finish(self) -> None:
-        if len(self.companions) == 1 and self.sums.fate != "trained on" and self.selection is None:
+        if len(self.companions) == 1 and self.sums.use != "trained on" and self.selection is None:
             self._apply_terms(self.companions[0])
 
     def _outputs(self) -> list[torch.Tensor]:

@@ -42,7 +42,7 @@ def evaluating_untrained_model(run: Run, code: Code) -> Iterator[Finding]:
     evaluations = run.all(Evaluation)
     for last in {e.model: e for e in evaluations}.values():
         trained = [t for t in run.trainings if any(p.model == last.unlike for p in t.params)]
-        if not last.unlike or not trained or last.fate not in ("scored", "read"):
+        if not last.unlike or not trained or last.use not in ("scored", "read"):
             continue
         end = trained[-1].optimizer.last_step
         if last.step < end:

@@ -96,7 +96,7 @@ def batchnorm_stats_mismatch(run: Run, code: Code) -> Iterator[Finding]:
 
 
 def _left_behind(run: Run, code: Code) -> Iterator[Finding]:
-    used = [e for e in run.all(Evaluation) if e.fate in ("scored", "read") and not e.training]
+    used = [e for e in run.all(Evaluation) if e.use in ("scored", "read") and not e.training]
     for last in {evaluation.model: evaluation for evaluation in used}.values():
         if site := run.models[last.model].blank_norm_site:
             name = model_name(run, code, last.model, last.site)

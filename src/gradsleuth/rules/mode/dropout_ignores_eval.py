@@ -55,9 +55,9 @@ def dropout_ignores_eval(run: Run, code: Code) -> Iterator[Finding]:
     for seen, site in dropping:
         span = code.at(site, "this drops units in eval mode too")
         on_purpose = site != attention and code.argument(span, 2, "training") is not None
-        if run.place(site) in sampled or seen.fate == "trained on":
+        if run.place(site) in sampled or seen.use == "trained on":
             continue
-        if seen.fate == "scored" or not on_purpose:
+        if seen.use == "scored" or not on_purpose:
             yield finding(
                 "error",
                 "dropout stays active in eval mode",

@@ -24,7 +24,7 @@ STEP_SHARE = 0.25
 def _evaluated_with_modes(run: Run) -> list[Evaluation]:
     """Those whose mode was right. One in train mode that was let pass is no proof of anything."""
     models_with_modes(run)
-    used = [seen for seen in evaluations(run) if seen.fate != "trained on"]
+    used = [seen for seen in evaluations(run) if seen.use != "trained on"]
     if any((seen.dropout or seen.batch_norm) and not is_training_set(seen) for seen in used):
         raise NotChecked("rows went through the model in train mode, for a purpose that is unclear")
     return observed((seen for seen in used if not is_training_set(seen)), "no validation was seen")
@@ -81,14 +81,14 @@ def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> boo
         return False
     if seen.repeated or is_training_set(seen) or not training.curves:
         return False
-    if any(e.site == seen.site and e.fate == "trained on" for e in training.evaluations):
+    if any(e.site == seen.site and e.use == "trained on" for e in training.evaluations):
         return False
-    if seen.fate == "scored":
+    if seen.use == "scored":
         return True
     # Beside compiled code no op is followed, so only the source says what became of the output.
     statement = code.statement(code.at(seen.site)) if run.progress.compiled else None
     compared = any(isinstance(n, ast.Compare) for n in (ast.walk(statement) if statement else ()))
-    read = seen.fate == "read" or (run.progress.compiled and (compared or seen.count > 0))
+    read = seen.use == "read" or (run.progress.compiled and (compared or seen.count > 0))
     if not read or training.unsupervised:
         return False
     steps = {e.step for e in training.evaluations if e.site == seen.site}
