@@ -77,7 +77,8 @@ TORCH_WRITES = """
         assert torch.jit.load(base / "jit.pt").weight.numel() == 4
         Tokenizer(models.WordLevel({"a": 0}, "a")).save(str(base / "tokenizer.json"))
         assert Tokenizer.from_file(str(base / "tokenizer.json")).get_vocab() == {"a": 0}
-    print(sum(map(sum, torch.utils.data.DataLoader(range(5), num_workers=1))).item())
+    loader = torch.utils.data.DataLoader(range(5), num_workers=1, multiprocessing_context="fork")
+    print(sum(map(sum, loader)).item())
 """
 
 

@@ -178,7 +178,8 @@ def test_in_a_mirror_each_fork_has_a_moved_hub_cache_of_its_own(tmp_path, execut
 
 @needs_kernel
 def test_a_training_has_the_same_figures_warm_and_cold(tmp_path, executor):
-    loader = "list(torch.utils.data.DataLoader(range(4), num_workers=1))"
+    workers = "num_workers=1, multiprocessing_context='fork'"
+    loader = f"list(torch.utils.data.DataLoader(range(4), {workers}))"
     write(tmp_path, {"train.py": script(f"{FORKED}; {loader}", clear="", epochs=3)})
     seen = []
     for fork in "10":
