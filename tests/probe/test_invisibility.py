@@ -195,7 +195,8 @@ def test_one_block_inside_another_is_seen_by_both():
     assert rewriting.TOKEN not in nn.Module.__call__.__code__.co_varnames
 
 
-def test_threads_that_train_at_once_are_counted_and_not_judged():
+@pytest.mark.parametrize(("value", "found"), [(1.0, []), (torch.nan, ["non-finite-data"])])
+def test_threads_that_train_at_once_have_only_their_losses_followed(value, found):
     meeting = threading.Barrier(2, timeout=30)
 
     def one(model):
@@ -203,7 +204,9 @@ def test_threads_that_train_at_once_are_counted_and_not_judged():
         hook = model.bias.register_hook(lambda grad: (meeting.wait(), grad)[1])
         train(model, torch.ones(4, 2), 1)
         hook.remove()
-        return train(model, torch.ones(4, 2), 80)
+        loss = train(model, torch.ones(4, 2), 80)
+        train(model, torch.full((4, 2), value), 1)
+        return loss
 
     def program():
         with ThreadPoolExecutor(2) as pool:
@@ -215,9 +218,10 @@ def test_threads_that_train_at_once_are_counted_and_not_judged():
     with gradsleuth.watch(quiet=True) as run:
         assert program() == plain
 
-    assert run.findings == []
-    assert run.steps >= 160
-    assert set(run.checks.values()) == {"skipped"}
+    assert {finding.rule for finding in run.findings} == set(found)
+    assert run.steps == 164
+    assert run.checks["missing-zero-grad"] == "skipped"
+    assert found or run.checks["non-finite"] == "passed"
     (problem,) = run._finished.problems
     assert "several threads trained at once" in problem
 

@@ -131,7 +131,7 @@ def _hidden_by_comment(finding: Finding, code: Code) -> bool:
 def _failures(runs: Sequence[Run]) -> Iterable[str]:
     failures = {name: failure for run in runs for name, failure in run.failures.items()}
     for reason in dict.fromkeys(f.error for f in failures.values() if f.expected):
-        yield f"No check was made: {reason}."
+        yield f"Most checks were not made: {reason}."
     for name, error in ((name, f.error) for name, f in failures.items() if not f.expected):
         yield (
             f"gradsleuth's watch on {name} failed ({error}), so the checks that need it were not "

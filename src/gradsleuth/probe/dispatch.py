@@ -1,7 +1,7 @@
 """Hands events to the observers, and switches off one that fails."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Protocol, TypeVar
 
 from gradsleuth.probe.torch_api import internals
@@ -65,9 +65,9 @@ class Dispatcher:
             self.write(ObserverFailed(name, _describe(error)))
             self._route()
 
-    def switch_off(self, hooks: Iterable[str], reason: str) -> None:
-        """Stop these hooks and every observer, for something that the script does."""
-        for name in {*hooks, *(observer.name for observer in self._observers)}:
+    def switch_off(self, also: str, kept: Collection[str], reason: str) -> None:
+        """Stop nearly every observer, for something that the script does."""
+        for name in {also, *(observer.name for observer in self._observers)}.difference(kept):
             self.failed.add(name)
             self.write(ObserverFailed(name, reason, expected=True))
         self._route()

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.events import Arguments, Forward, Step
+from gradsleuth.probe.events import Arguments, Backward, Forward, Step
 from gradsleuth.probe.subjects import LoaderState
 
 
@@ -40,3 +40,5 @@ class Local(threading.local):
 
     def __init__(self) -> None:
         self.calls: dict[Hashable, Arguments] = {}
+        # Since this thread's last step, once several threads train.
+        self.backwards: list[Backward] = []

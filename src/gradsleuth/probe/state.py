@@ -32,7 +32,7 @@ from gradsleuth.trace.process import Progress
 # More backward passes than this between two steps are counted, but their losses are not averaged.
 MAX_RECENT = 256
 STOP_POLL_S = 0.25
-CROWDED = "several threads trained at once, so only their steps were counted"
+CROWDED = "several threads trained at once, so only their losses and rates were followed"
 
 
 class Probe(Dispatcher):
@@ -72,23 +72,21 @@ class Probe(Dispatcher):
         self._woken = False
         self._wanted_step = math.inf
         self._rank = (0, 1)
-        self.crashed = self.finished = False
+        self.crashed = self.crowded = self.finished = False
 
     def check_alone(self) -> bool:
-        """Whether no other thread is in a backward pass. If one is, watching ends.
+        """Whether no other thread is in a backward pass. If one is, the probe sleeps for good.
 
         autograd writes gradients without the interpreter's lock, so reading one could crash.
         """
-        if self.backward is None or self.local.in_backward or internals.in_backward():
-            return True
-        self.give_up(CROWDED)
-        self.backward = None
-        return False
-
-    def give_up(self, reason: str) -> None:
-        """From now on, only count the steps."""
-        self.flow.allowance = 0
-        self.switch_off(("forward", "backward", "loss", FLOW), reason)
+        busy = self.backward is not None and not self.local.in_backward
+        if busy and not self.crowded and not internals.in_backward():
+            self.crowded, self.awake, self.flow.allowance = True, False, 0
+            self.switch_off(FLOW, ("series", "non-finite"), CROWDED)
+            self.failed |= {"forward", "loss"}
+            for fit in self.fits.recorded:
+                fit.near_input = None
+        return not self.crowded
 
     def count(self, event: Event) -> None:
         self.recorder.count(event, self.step)
@@ -111,7 +109,7 @@ class Probe(Dispatcher):
         return self.awake
 
     def wake(self, by_schedule: bool = False) -> None:
-        if not self.awake:
+        if not self.awake and not self.crowded:
             local = self.local
             self.awake, self._woken = True, not by_schedule
             self._woke_at = self.backwards + bool(local.calls or local.unwatched)
@@ -135,6 +133,8 @@ class Probe(Dispatcher):
     def note_backward(self, backward: Backward) -> None:
         self.backwards += 1
         self._recent.append(backward)
+        if self.crowded:
+            self.local.backwards = [*self.local.backwards[-MAX_RECENT:], backward]
 
     def begin_step(self, fit: Fit, site: int) -> Step:
         step = Step(fit, site, fit.pace.deep and self.awake, fit.pace.sampled and self.awake)
@@ -145,7 +145,10 @@ class Probe(Dispatcher):
     def end_step(self, step: Step) -> None:
         fit, habits, whole = step.fit, step.fit.habits, self._is_whole(step.fit)
         step.backwards = since = self._backwards_for(fit)
-        if self.awake:
+        if self.crowded:
+            self.fits.stepping(fit, step.site)
+            habits.backward_sites.update(backward.site for backward in since)
+        elif self.awake:
             self.fits.stepping(fit, step.site)
             self.emit("after_step", step)
             habits.backward_sites.update(backward.site for backward in step.backwards)
@@ -171,7 +174,7 @@ class Probe(Dispatcher):
         if self.plan.steps is not None and self.step >= self.plan.steps:
             self.halt()
         self.tick()
-        if not self.awake and not self._wants_glimpses and not odd and own:
+        if not self.awake and not (self._wants_glimpses or self.crowded or odd) and own:
             self._open_backlog(fit, own)
 
     def _open_backlog(self, fit: Fit, backwards: list[Backward]) -> None:
@@ -224,7 +227,7 @@ class Probe(Dispatcher):
         self.awake = self._wanted_step <= self.step
 
     def _end_unwatched_step(self, fit: Fit, backwards: int, odd: bool) -> None:
-        self.sleep.missed(fit.habits, self.step, as_usual=int(not odd))
+        self.sleep.missed(fit.habits, self.step, as_usual=int(not odd and not self.crowded))
         self._woke_at = min(self._woke_at, self.backwards)
         if self.schedule.sampled or self.step >= self._wanted_step:
             self.wake(by_schedule=True)
@@ -240,6 +243,9 @@ class Probe(Dispatcher):
         self.emit("on_skipped_step", fit)
 
     def _backwards_for(self, fit: Fit) -> list[Backward]:
+        if self.crowded:
+            own, self.local.backwards = self.local.backwards, []
+            return own
         since = min(self.backwards - fit.backwards_before, len(self._recent))
         return [self._recent[-back] for back in range(since, 0, -1)]
 

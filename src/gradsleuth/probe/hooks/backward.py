@@ -48,8 +48,9 @@ class BackwardCall(Hook):
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> Any:
         loss = first_tensor(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
-        if loss is None or not internals.is_real() or not probe.check_alone():
+        if loss is None or not internals.is_real():
             return None
+        probe.check_alone()
         local, site = probe.local, probe.sites.here()
         unscaled, local.unscaled = local.unscaled, None
         if unscaled is not None:

@@ -138,7 +138,7 @@ def _begin(probe: Probe, optimizer: torch.optim.Optimizer, frame: FrameType) -> 
         probe.check_alone()
         if not fit.steps:
             probe.wake()
-        site = probe.sites.here(frame) if probe.awake else fit.step_site
+        site = probe.sites.here(frame) if probe.awake or not fit.steps else fit.step_site
         local.step, local.step_frame = probe.begin_step(fit, site), id(frame)
 
 
