@@ -78,6 +78,12 @@ ACCURACIES = {
             top = F.linear(hidden, model[2].weight, model[2].bias).topk(2).indices
         accuracy = (top == labels[:, None])[:, 0].float().mean()
     """,
+    "an object for an input": """
+        model.register_forward_pre_hook(lambda _, given: given[0].nodes)
+        graph = type("Graph", (), {"nodes": x})
+        with torch.no_grad():
+            accuracy = (model(graph)[400:].argmax(1) == labels).float().mean()
+    """,
     "a loader's labels": """
         loader = DataLoader(TensorDataset(held, labels), 32)
         hits = [F.one_hot(model(a).argmax(1), 3)[range(len(b)), b] for a, b in loader]

@@ -225,6 +225,7 @@ def test_weights_can_still_be_swapped():
             optimizer.step()
 
     assert model[0].weight.dtype is torch.float64
+    assert len(run._finished.runs[0].trainings[0].updates) == 2
     assert run._finished.problems == ()
 
 

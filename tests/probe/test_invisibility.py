@@ -48,7 +48,7 @@ def train(model, x, steps=3):
 def test_every_function_of_torch_is_rewritten_in_place(monkeypatch):
     """The canary for `rewriting`: a function that falls back to a wrapper is no longer itself."""
     replaced = []
-    monkeypatch.setattr(patching.Patches, "_replace", lambda _, *place: replaced.append(place[1]))
+    monkeypatch.setattr(patching, "_replaced", lambda *place: replaced.append(place[1]) or int)
     with gradsleuth.watch(quiet=True):
         pass
     # dynamo wraps the two methods of Module once it has been used.

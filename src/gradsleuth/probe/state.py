@@ -95,10 +95,10 @@ class Probe(Dispatcher):
 
     def count_for(self, step: Step, event: Event) -> None:
         """Count what describes a step, unless the probe slept through a part of it."""
-        if self._is_whole(step.fit):
+        if self.is_whole(step.fit):
             self.count(event)
 
-    def _is_whole(self, fit: Fit) -> bool:
+    def is_whole(self, fit: Fit) -> bool:
         return self.awake and fit.backwards_before >= self._woke_at
 
     def wake_for(self, cause: Hashable, growth: float = GROWTH) -> bool:
@@ -143,7 +143,7 @@ class Probe(Dispatcher):
         return step
 
     def end_step(self, step: Step) -> None:
-        fit, habits, whole = step.fit, step.fit.habits, self._is_whole(step.fit)
+        fit, habits, whole = step.fit, step.fit.habits, self.is_whole(step.fit)
         step.backwards = since = self._backwards_for(fit)
         if self.crowded:
             self.fits.stepping(fit, step.site)
@@ -153,12 +153,12 @@ class Probe(Dispatcher):
             self.emit("after_step", step)
             habits.backward_sites.update(backward.site for backward in step.backwards)
         own = [backward for backward in since if backward.site in habits.backward_sites]
-        if not self.awake:
-            step.backwards = own
-            self.emit("on_unwatched_step", step)
         odd = not whole and (fit, len(own)) not in habits.usual
+        cleared = min(max(self.cleared_at - fit.backwards_before, 0), len(own)) if odd else 0
+        if not self.awake:
+            step.backwards = own[cleared:] or own
+            self.emit("on_unwatched_step", step)
         if odd:
-            cleared = min(max(self.cleared_at - fit.backwards_before, 0), len(own))
             self.emit("on_odd_step", replace(step, backwards=own), cleared)
         # Two optimizers that share one backward make one update between them.
         if not step.backwards or not step.backwards[-1].counted:

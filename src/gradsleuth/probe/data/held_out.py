@@ -61,7 +61,8 @@ class Sums:
 
     def add_batch(self, forward: Forward, hashes: list[int]) -> None:
         self.measured_batches += 1
-        self.repeats += (whole := hash(tuple(hashes))) in self.first_rows
+        whole = hash(tuple(hashes))
+        self.repeats += bool(hashes) and whole in self.first_rows
         self.first_rows.add(whole)
         self.forwards.append(forward)
 

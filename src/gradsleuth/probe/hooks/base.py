@@ -20,6 +20,7 @@ class Outlet:
 
 
 # The token of a call that the probe sleeps through is `[args, kwargs]`, for if the call fails.
+# No other token may be a list.
 Unwatched = list
 
 

@@ -212,7 +212,7 @@ class Swap(Hook):
         held = [(s, t) for t in (*args, *kwargs.values()) if (s := probe.registry.find(t))]
         for state, _ in held:
             state.ref = None
-        return held
+        return tuple(held)
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         for state, tensor in token:

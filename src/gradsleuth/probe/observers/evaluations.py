@@ -107,8 +107,11 @@ class Evaluations(Observer):
         often = probe.step - self._last_step.get(forward.site, -2) < 2
         self._last_step[forward.site] = probe.step
         # A teacher or a rollout runs in every step, and must not make each wait for a device.
-        if (often or probe.sleep.is_usual(forward.mark)) and call.input is not None:
-            return due and probe.can_read(call.input)
+        if often or probe.sleep.is_usual(forward.mark):
+            readable_now = (
+                probe.schedule.sampled if call.input is None else probe.can_read(call.input)
+            )
+            return due and readable_now
         return due
 
     def _begin_batch(self, forward: Forward, call: Call, loaded: list[torch.Tensor]) -> None:
@@ -118,26 +121,31 @@ class Evaluations(Observer):
                 return
             entry = self._open[key] = _Open(self._is_due(forward, call))
         entry.batches += 1
-        data = readable(call.input) if entry.measured else None
-        if data is None or data.dim() == 0:
+        data = readable(call.input)
+        # A graph may come as an object of the script's own, whose rows are not known.
+        if not entry.measured or (call.input is not None and (data is None or data.dim() == 0)):
             return
         late = entry.batches - DENSE_BATCHES
         if late > 0 and (late % 8 or late // 8 > MAX_BATCHES - DENSE_BATCHES):
             self._current = next(iter(entry.parts.values())) if len(entry.parts) == 1 else None
             return
-        hashes, feed = _identities(data, call), self._feed_of(forward, call)
+        hashes = [] if data is None else _identities(data, call)
+        feed = None if data is None else self._feed_of(forward, call)
         trained = sum(feed.trained_on(hashes)) if feed else 0
-        part = forward.loader is None and trained >= TRAINED_SHARE * len(hashes)
+        part = forward.loader is None and trained >= TRAINED_SHARE * len(hashes) > 0
         if (sums := entry.parts.get(part)) is None:
-            sums = entry.parts[part] = Sums(self._describe(forward, hashes[0]))
+            sums = entry.parts[part] = Sums(self._describe(forward, hashes[0] if hashes else 0))
         sums.add_batch(forward, hashes)
         self._sums[forward] = self._current = sums
         batch = Batch(forward.site, forward.step, True, call.module, call.args, call.kwargs, data)
         losses = self.probe.observer(Losses)
         terms = list(losses.terms.values()) if losses else []
-        self._scoring = Scoring(batch, sums, len(data), terms, _companions(data, loaded))
-        self._generator = _generator_state(data) if sums.measured_batches == 1 else None
+        self._scoring, self._generator = Scoring(batch, sums, 0, terms, []), None
         self.probe.evaluating = True
+        if data is None:
+            return
+        self._scoring.rows, self._scoring.companions = len(data), _companions(data, loaded)
+        self._generator = _generator_state(data) if sums.measured_batches == 1 else None
         if feed is not None:
             self._compare_inputs(self._scoring, feed, data, hashes)
 
@@ -179,6 +187,7 @@ class Evaluations(Observer):
             scoring.sums.record = replace(scoring.sums.record, random=drew)
         scoring.batch.outputs = outputs_of(call.output)
         self.probe.flow.mark_output(forward, call.input, call.output)
+        scoring.rows = scoring.rows or forward.rows
         self.probe.flow.tail()
 
     def on_op(self, op: Op) -> None:

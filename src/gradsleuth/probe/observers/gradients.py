@@ -148,7 +148,10 @@ class Gradients(Observer):
         edited = fit.optimizer is None or any(g.edited for g in tracker.gradients)
         if backwards or edited or not (tracker.late or self._found_gradient(fit, tracker)):
             self.probe.count_for(step, self._cycle(step, tracker, backwards, edited))
-        if backwards:
+        if not self.probe.is_whole(fit):
+            sites = fit.habits.backward_sites
+            step.backwards = [b for b in step.backwards if b in backwards or b.site in sites]
+        elif backwards:
             step.backwards = backwards
         tracker.lost, tracker.missed_site, tracker.late = {}, 0, False
         for followed in tracker.gradients:
