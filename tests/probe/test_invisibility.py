@@ -4,6 +4,7 @@ import inspect
 import logging
 import operator
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -19,6 +20,7 @@ from torch.nn.utils import clip_grad_norm_
 
 import gradsleuth
 from gradsleuth.integrations.watch import NO_TRAINING
+from gradsleuth.probe.observers.series import Series
 from gradsleuth.probe.torch_api import patching, rewriting
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -281,3 +283,16 @@ def test_the_compiler_meets_no_frame_of_ours_awake_or_asleep(request):
     assert [
         place for place in seen if place[0].startswith((package, "<gradsleuth", "<string"))
     ] == []
+
+
+def test_a_time_out_that_lands_in_our_code_reaches_the_script(monkeypatch, request):
+    def time_out(*_):
+        raise TimeoutError
+
+    earlier = signal.signal(signal.SIGINT, time_out)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+    monkeypatch.setattr(Series, "after_step", lambda *_: signal.raise_signal(signal.SIGINT))
+    with gradsleuth.watch(quiet=True) as run, pytest.raises(TimeoutError):
+        train(nn.Linear(2, 2), torch.ones(1, 2))
+
+    assert not run._finished.runs[0].failures

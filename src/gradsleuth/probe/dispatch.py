@@ -1,7 +1,9 @@
 """Hands events to the observers, and switches off one that fails."""
 
+import signal
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from traceback import walk_tb
 from typing import Any, Protocol, TypeVar
 
 from gradsleuth.probe.torch_api import internals
@@ -59,6 +61,8 @@ class Dispatcher:
         return answers
 
     def fail(self, name: str, error: Exception) -> None:
+        if _is_from_a_signal_handler(error):
+            raise error
         # The script is about to meet the same error, and it is the script's.
         if name not in self.failed and not internals.is_kernel_assertion(error):
             self.failed.add(name)
@@ -79,6 +83,13 @@ class Dispatcher:
             for event, handler in observer.handlers().items():
                 handlers[event].append((observer.name, handler))
         self._handlers = handlers
+
+
+def _is_from_a_signal_handler(error: Exception) -> bool:
+    """Python runs a handler wherever it happens to be, and a script's time-out may land in ours."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__))
 
 
 def _describe(error: Exception) -> str:

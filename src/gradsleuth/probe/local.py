@@ -39,6 +39,7 @@ class Local(threading.local):
     epoch: tuple[int, Any] = (0, None)
 
     def __init__(self) -> None:
+        self.thread = threading.get_ident()
         self.calls: dict[Hashable, Arguments] = {}
         # Since this thread's last step, once several threads train.
         self.backwards: list[Backward] = []

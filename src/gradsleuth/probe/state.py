@@ -61,6 +61,7 @@ class Probe(Dispatcher):
         # The count of backward passes when `zero_grad` was last called.
         self.cleared_at = 0
         self.backward: Backward | None = None
+        self.backward_thread = 0
         # Set by whoever can end the process; asked at each step, and now and then in between.
         self.should_stop: Callable[[], bool] = lambda: False
         self.halt: Callable[[], None] = lambda: None
@@ -79,7 +80,7 @@ class Probe(Dispatcher):
 
         autograd writes gradients without the interpreter's lock, so reading one could crash.
         """
-        busy = self.backward is not None and not self.local.in_backward
+        busy = self.backward is not None and self.backward_thread != self.local.thread
         if busy and not self.crowded and not internals.in_backward():
             self.crowded, self.awake, self.flow.allowance = True, False, 0
             self.switch_off(FLOW, ("series", "non-finite"), CROWDED)

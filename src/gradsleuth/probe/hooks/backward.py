@@ -30,7 +30,7 @@ class BackwardCall(Hook):
         if probe is None or (local := probe.local).in_backward:
             return None
         if (backlog := probe.backlog) is not None and probe.backward is None and self.plain:
-            probe.backward = _PLAIN
+            probe.backward, probe.backward_thread = _PLAIN, local.thread
             loss = local.unscaled if local.unscaled is not None else args[0] if args else None
             if (value := _plain_value(loss, backlog)) is not None:
                 backlog.losses.append(value)
@@ -74,7 +74,7 @@ class BackwardCall(Hook):
             local.calls, local.labels = {}, None
             probe.note_backward(backward)
             probe.emit("on_unwatched_backward", glimpse)
-        probe.backward, local.in_backward = backward, True
+        probe.backward, probe.backward_thread, local.in_backward = backward, local.thread, True
         return backward, loss
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
@@ -111,7 +111,7 @@ def _plain_value(loss: Any, backlog: Backlog) -> Number | None:
             if not backlog.at_hand:
                 return loss.detach().clone() if loss.numel() == 1 else None
             value = loss.item()
-    except Exception:
+    except RuntimeError:
         return None
     return value if type(value) is float and 0 < abs(value) < backlog.ceiling else None
 

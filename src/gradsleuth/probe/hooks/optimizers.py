@@ -111,7 +111,7 @@ def _noted(probe: Probe, backlog: Backlog, optimizer: torch.optim.Optimizer) -> 
             rates.append(group.get("lr"))
         with internals.no_function_modes():
             gradient = None if param is None else param.grad
-    except Exception:
+    except (RuntimeError, AttributeError, TypeError):
         return False
     backlog.steps.append((backlog.losses, probe.local.batch, rates, gradient))
     backlog.losses, backlog.cleared_after, backlog.opened = [], 0, False
