@@ -64,14 +64,15 @@ $(ENVS)/%/conda-meta/history:
 		'pytorch=$(word 1,$(subst -, ,$*))=cpu_*' python=$(word 2,$(subst -, ,$*)) pip
 
 # The package is installed anew each time, so that several checkouts can share the environments.
+# conda-forge's Inductor finds its headers through CONDA_PREFIX.
 .PRECIOUS: $(ENVS)/%/conda-meta/history
 test-versions: $(VERSIONS:%=test-version-%)
 test-version-%: $(ENVS)/%/conda-meta/history
 	$(ENVS)/$*/bin/python -m pip install --quiet --constraint requirements-dev.txt \
 		hypothesis ipython jsonschema numpy pytest pytest-xdist pyyaml safetensors scikit-learn \
 		syrupy tokenizers torchmetrics .
-	OTHER_TORCH=1 $(ENVS)/$*/bin/python -m pytest --numprocesses $(JOBS) \
-		--snapshot-warn-unused $(TESTS)
+	CONDA_PREFIX=$(abspath $(ENVS)/$*) OTHER_TORCH=1 $(ENVS)/$*/bin/python -m pytest \
+		--numprocesses $(JOBS) --snapshot-warn-unused $(TESTS)
 
 docs: $(READY)
 	$(BIN)/gradsleuth explain --markdown > docs/rules.md
