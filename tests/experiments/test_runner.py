@@ -84,6 +84,29 @@ def test_the_sweep_starts_from_the_first_weights_even_if_training_wrecked_them()
     assert sweep.high < 1
 
 
+def swept(rate, epochs):
+    def train():
+        torch.manual_seed(0)
+        model = classifier()
+        optimizer = torch.optim.Adam(model.parameters(), rate)
+        for _ in range(epochs):
+            fit(model, [optimizer])
+
+    return experiment_on(train)[1].all(RateSweep)[0]
+
+
+def test_a_run_that_learnt_is_compared_with_whole_decades_only():
+    sweep = swept(0.03, epochs=3)
+    assert sweep.passed
+    assert [trial.rate for trial in sweep.trials] == pytest.approx([0.003, 0.03, 0.3])
+
+
+def test_no_rate_is_tried_below_one_that_moves_nothing():
+    sweep = swept(1e-5, epochs=1)
+    assert sweep.failed
+    assert sweep.trials[0].rate == pytest.approx(1e-6)
+
+
 def test_frozen_weights_that_change_later_do_not_spoil_the_tapes():
     def train():
         model = classifier()

@@ -17,6 +17,7 @@ from gradsleuth.experiments.checks.leak import check_future_leak
 from gradsleuth.experiments.checks.learners import TapeLearner
 from gradsleuth.experiments.checks.mixing import check_batch_mixing
 from gradsleuth.experiments.checks.overfit import overfit
+from gradsleuth.experiments.standing import Standing
 from gradsleuth.experiments.state import clone_optimizer
 from gradsleuth.experiments.tape.buffers import Frozen
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape
@@ -75,6 +76,7 @@ class Recording:
     rows: Collection = field(default_factory=Collection)
     held_out: Collection = field(default_factory=Collection)
     loss: Place | None = None
+    standing: Standing = field(default_factory=Standing)
 
     @property
     def wants_tapes(self) -> bool:
@@ -173,5 +175,6 @@ class Recording:
             self.max_norm,
         )
         steps = min(max(self.steps, MIN_SWEEP_STEPS), MAX_SWEEP_STEPS, affordable)
-        steps = min(steps, max(quick, USUAL_SWEEP_STEPS))
-        return rates.sweep(learner, recipe, steps, deadline)
+        reached = self.standing.skill
+        steps = min(steps, max(quick if reached < rates.BEYOND_DOUBT else 0, USUAL_SWEEP_STEPS))
+        return rates.sweep(learner, recipe, steps, deadline, reached)

@@ -137,6 +137,8 @@ class Experimenter(Observer):
     @_tidy
     def on_labelled(self, batch: Batch) -> None:
         self._collector.on_labelled(batch)
+        if self._last is not None and (batch.held_out or self.probe.schedule.sampled):
+            self._last.standing.add(batch)
 
     @_tidy
     def after_backward(self, backward: Backward) -> None:

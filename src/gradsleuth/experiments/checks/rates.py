@@ -27,6 +27,17 @@ FAILS = 0.5
 # With fewer batches, none can be spared to be held out.
 MIN_BATCHES_TO_HOLD_OUT = 8
 MAX_HELD_OUT = 8
+# A real run that reached this skill has a rate that learns, so no far better one hides behind a
+# worse neighbour.
+ALIVE = 0.2
+# A rate is blamed only if a trial has twice the real run's skill. Above this, none can.
+BEYOND_DOUBT = 0.55
+# Half decades are tried only around a rate that has beaten such a run by this factor.
+WORTH_REFINING = 1.25
+# A trial that changes the weights and the skill by less than this leaves nothing to smaller rates.
+STILL = 0.01
+# That is judged from about so many values of each tensor.
+SAMPLED_WEIGHTS = 4096
 
 
 @dataclass(frozen=True)
@@ -39,9 +50,12 @@ class Recipe:
     max_norm: float | None = None
 
 
-def sweep(learner: Learner, recipe: Recipe, steps: int, deadline: float = math.inf) -> RateSweep:
+def sweep(
+    learner: Learner, recipe: Recipe, steps: int, deadline: float = math.inf, reached: float = 0.0
+) -> RateSweep:
+    """`reached` is the skill that the real run got to. The higher, the fewer rates are tried."""
     try:
-        return _Sweep(learner, recipe, steps, deadline).run()
+        return _Sweep(learner, recipe, steps, deadline).run(reached)
     except Inconclusive as why:
         return why.as_result(RateSweep)
 
@@ -55,6 +69,7 @@ class _Sweep:
         self._trained_on = learner.batches - min(learner.batches // 4, MAX_HELD_OUT) * spare
         self._held_out = range(self._trained_on, learner.batches)
         learner.reset()
+        self._start = _some_weights(learner)
         first = [learner.score(batch) for batch in self._held_out or range(learner.batches)]
         self._supervised = all(outcome.call for outcome in first)
         self._first_loss = self._baseline = self._mean(first)
@@ -66,17 +81,20 @@ class _Sweep:
         if self._baseline == 0:
             raise Inconclusive("the loss is already 0")
 
-    def run(self) -> RateSweep:
+    def run(self, reached: float) -> RateSweep:
         """Whole decades first, until both ends are clearly worse. Then the halves near the top."""
-        trials = {0: self._trial(0)}
+        trials, alive = {0: self._trial(0)}, reached >= ALIVE
         for direction in (PER_DECADE, -PER_DECADE):
             notch = direction
             while self._allowed(notch, direction):
                 trials[notch] = self._trial(notch)
-                if self._past_the_best(trials, notch, direction):
+                gains = trials[notch].skill > trials[notch - direction].skill
+                if self._past_the_best(trials, notch, direction) or (alive and not gains):
                     break
                 notch += direction
-        for notch in sorted(trials, key=lambda n: -trials[n].skill):
+        ranked = sorted(trials, key=lambda n: -trials[n].skill)
+        beaten = trials[ranked[0]].skill >= WORTH_REFINING * reached and reached < BEYOND_DOUBT
+        for notch in ranked if beaten or not alive else ():
             if self._progress(trials[notch]) >= FAILS * self._best_progress(trials) > 0:
                 for half in {notch - 1, notch + 1} - trials.keys():
                     trials[half] = self._trial(half)
@@ -90,7 +108,16 @@ class _Sweep:
         trial, best = trials[notch], self._best_progress(trials)
         if direction > 0 and trial.train_loss > self._first_loss + abs(self._first_loss):
             return True
+        if direction < 0 and self._stood_still(trial):
+            return True
         return best >= LEARNT and self._progress(trial) < FAILS * best
+
+    def _stood_still(self, latest: Trial) -> bool:
+        """The loss alone cannot say: a network that a high rate killed ends where it began."""
+        if not abs(latest.skill - self._skill(self._first_loss)) < STILL:
+            return False
+        moved = _some_weights(self._learner) - self._start
+        return bool(moved.norm() < STILL * self._start.norm())
 
     def _progress(self, trial: Trial) -> float:
         """Skill beyond what the first weights, or a constant, already have."""
@@ -173,12 +200,9 @@ class _Sweep:
                 baseline=self._baseline,
                 trials=ordered,
             )
-        working = {notch for notch in trials if self._progress(trials[notch]) >= WORKS * best}
-        low = high = top
-        while low - 1 in working:
-            low -= 1
-        while high + 1 in working:
-            high += 1
+        idle = [notch for notch in trials if not self._progress(trials[notch]) >= WORKS * best]
+        working = [n for n in trials if not any(min(n, top) <= i <= max(n, top) for i in idle)]
+        low, high = min(working), max(working)
         fails = self._progress(trials[0]) < FAILS * best
         span = f"{trials[low].rate:.2g} to {trials[high].rate:.2g}"
         summary = (
@@ -208,6 +232,11 @@ def _constant_loss(calls: Sequence[Comparison]) -> float:
         measure(call, baseline, learn=True)
     found = [one for call in calls if (one := measure(call, baseline))]
     return sum(one.baseline * one.count for one in found) / max(sum(one.count for one in found), 1)
+
+
+def _some_weights(learner: Learner) -> torch.Tensor:
+    flat = (parameter.detach().flatten() for parameter in learner.parameters)
+    return torch.cat([values[:: len(values) // SAMPLED_WEIGHTS | 1].cpu() for values in flat])
 
 
 def _same_noise(learner: Learner) -> None:
