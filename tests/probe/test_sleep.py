@@ -5,7 +5,9 @@ import torch
 from watching import watch_script
 
 from gradsleuth.probe import sleep
-from gradsleuth.trace.loop import Clip, Cycle, NonFinite, Window
+from gradsleuth.probe.hooks.schedulers import SchedulerStep
+from gradsleuth.probe.state import Probe
+from gradsleuth.trace.loop import Clip, Cycle, NonFinite, Scheduler, Window
 from gradsleuth.trace.measures import Evaluation, Inputs
 
 SCRIPT = """
@@ -156,6 +158,38 @@ def test_real_loops_are_mostly_slept_through(loop, tmp_path, slept):
     watch(tmp_path, LOOPS[loop], start=10_000, steps=500)
 
     assert len([step for step in slept if step >= 300]) > 160
+
+
+def test_rows_are_hashed_without_ending_the_backlog(tmp_path, monkeypatch):
+    def inputs():
+        # Every batch is new, and comes in a buffer that the next one overwrites.
+        holes = {"first": "inputs = batches.dataset[0][0].add_(1e-3)"}
+        (run,) = watch(tmp_path, holes)._finished.runs
+        return run.all(Inputs)[0]
+
+    noted, catch_up = [], Probe.catch_up
+    monkeypatch.setattr(
+        Probe, "catch_up", lambda probe: (noted.extend(probe.backlog.steps), catch_up(probe))
+    )
+    sleeping = inputs()
+    never_sleep(monkeypatch)
+
+    assert len(noted) > 100
+    assert sleeping.distinct_rows == 350 * 20
+    assert sleeping == inputs()
+
+
+def test_a_scheduler_hook_that_failed_counts_no_more_calls(tmp_path, monkeypatch):
+    def failing_once(self, probe, token, result):
+        leave(self, probe, token, result)
+        if probe.step >= 100:
+            raise RuntimeError("a bug of ours")
+
+    leave = SchedulerStep.leave
+    monkeypatch.setattr(SchedulerStep, "leave", failing_once)
+    (run,) = watch(tmp_path, {})._finished.runs
+
+    assert 100 <= run.all(Scheduler)[0].calls < 120
 
 
 def test_sleeping_changes_no_bit(tmp_path, slept):

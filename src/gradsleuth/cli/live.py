@@ -13,7 +13,7 @@ from gradsleuth.report.terminal import Terminal
 from gradsleuth.trace.plan import STOP
 
 # Judging takes a core from the training, so it is kept to this share of the time.
-MAX_BUSY_SHARE = 0.002
+MAX_BUSY_SHARE = 0.0005
 MAX_PAUSE_S = 30.0
 # A job of more ranks than one node holds is read for only this share of the time.
 FEW_RANKS = 8

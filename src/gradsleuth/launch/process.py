@@ -14,6 +14,8 @@ from gradsleuth.messages.errors import UsageError
 from gradsleuth.trace.plan import RELEASE, STOP
 
 POLL_S = 0.25
+# The pause grows to this share of the run's age, but stays well within a halted process's patience.
+POLL_SHARE, MAX_POLL_S = 0.02, 2.0
 # Once one process has halted, the other ranks get this long to write what they saw.
 HALT_GRACE_S = 3.0
 # These free shared memory once their clients are gone, and then end by themselves.
@@ -84,12 +86,14 @@ def follow(
     """Wait for the child. `poll`, called now and then, gives each watched process's ending."""
     ended = end_of(child)
     first_halt: float | None = None
+    began, pause = time.monotonic(), POLL_S
     with relayed_to(child):
-        while not ended.wait(POLL_S):
+        while not ended.wait(pause):
             endings = poll()
             if "stop" not in endings:
+                pause = min(max(POLL_SHARE * (time.monotonic() - began), POLL_S), MAX_POLL_S)
                 continue
-            first_halt = first_halt or time.monotonic()
+            first_halt, pause = first_halt or time.monotonic(), POLL_S
             if all(endings) or time.monotonic() > first_halt + HALT_GRACE_S:
                 kill_with_descendants(child)
                 ended.wait()

@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import pkgutil
 import platform
-import secrets
 import sys
 import time
 from collections.abc import Callable
@@ -96,7 +95,7 @@ class Session:
 def _names(hooks: ModuleType) -> set[str]:
     """Those under which the rules know a module's hooks."""
     kinds = (kind for kind in vars(hooks).values() if isinstance(kind, type))
-    return {kind.name for kind in kinds if issubclass(kind, Hook) and kind is not Hook}
+    return {kind.name for kind in kinds if issubclass(kind, Hook) and hasattr(kind, "name")}
 
 
 def _new_probe(plan: Plan, sink: Sink) -> Probe:
@@ -127,7 +126,7 @@ class _Process:
 
     def _new_writer(self) -> Writer:
         # Nodes that share the folder may share a pid.
-        return Writer(self._folder / f"{os.getpid()}-{secrets.token_hex(4)}{SUFFIX}")
+        return Writer(self._folder / f"{os.getpid()}-{os.urandom(4).hex()}{SUFFIX}")
 
     def _connect(self) -> None:
         probe = self.session.probe

@@ -1,14 +1,14 @@
 """What an observer can hear."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 
 from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.data.batches import Batch
-from gradsleuth.probe.events import Backward, Call, Forward, Glimpse, Loss, Step
+from gradsleuth.probe.events import Arguments, Backward, Call, Forward, Glimpse, Loss, Step
 from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.subjects import Fit
@@ -36,6 +36,16 @@ class Observer:
     def wants_glimpses(self) -> bool:
         """Whether unwatched steps must be told one by one, and not with `on_plain_steps`."""
         return False
+
+    def wants_calls(self) -> bool:
+        """Whether to be told `on_unwatched_calls`."""
+        return False
+
+    def on_unwatched_calls(self, calls: dict[Hashable, Arguments]) -> None:
+        """The calls of models, by their marks, that an unwatched backward pass is about to use.
+
+        The backlog is not worked off for this, so the probe's counts may be behind.
+        """
 
     def on_plain_steps(self, backlog: Backlog) -> None:
         """The counts of steps and backward passes are still those from before the first."""

@@ -52,6 +52,7 @@ class Probe(Dispatcher):
         self.awake = True
         self.backlog: Backlog | None = None
         self._wants_glimpses = True
+        self.wants_calls = False
         self.losses_at_hand = False
         # An evaluation has been measured since the last step.
         self.evaluating = False
@@ -137,6 +138,10 @@ class Probe(Dispatcher):
         if self.crowded:
             self.local.backwards = [*self.local.backwards[-MAX_RECENT:], backward]
 
+    def tell_calls(self) -> None:
+        if self.wants_calls:
+            self.emit("on_unwatched_calls", self.local.calls)
+
     def begin_step(self, fit: Fit, site: int) -> Step:
         step = Step(fit, site, fit.pace.deep and self.awake, fit.pace.sampled and self.awake)
         if self.awake:
@@ -175,7 +180,8 @@ class Probe(Dispatcher):
         if self.plan.steps is not None and self.step >= self.plan.steps:
             self.halt()
         self.tick()
-        if not self.awake and not (self._wants_glimpses or self.crowded or odd) and own:
+        # A hook does not ask whether it has failed before it adds to a backlog.
+        if own and not (self.awake or self._wants_glimpses or self.failed or odd):
             self._open_backlog(fit, own)
 
     def _open_backlog(self, fit: Fit, backwards: list[Backward]) -> None:
@@ -225,6 +231,7 @@ class Probe(Dispatcher):
             return
         self._wanted_step = min(self.ask("sleep_until"), default=math.inf)
         self._wants_glimpses = any(self.ask("wants_glimpses"))
+        self.wants_calls = any(self.ask("wants_calls"))
         self.awake = self._wanted_step <= self.step
 
     def _end_unwatched_step(self, fit: Fit, backwards: int, odd: bool) -> None:
@@ -250,13 +257,22 @@ class Probe(Dispatcher):
         since = min(self.backwards - fit.backwards_before, len(self._recent))
         return [self._recent[-back] for back in range(since, 0, -1)]
 
-    def tick(self) -> None:
+    def is_due(self) -> bool:
+        """Whether `tick` has anything to do."""
         now = time.monotonic()
-        if now >= self.next_poll:
-            self.next_poll = now + STOP_POLL_S
+        if now < self.next_poll:
+            return False
+        if now >= self.recorder.due or self.should_stop():
+            return True
+        self.next_poll = now + STOP_POLL_S
+        return False
+
+    def tick(self) -> None:
+        if self.is_due():
+            self.next_poll = time.monotonic() + STOP_POLL_S
             if self.should_stop():
                 self.halt()
-            if now >= self.recorder.due:
+            if time.monotonic() >= self.recorder.due:
                 self.flush()
 
     def note_rank(self) -> None:

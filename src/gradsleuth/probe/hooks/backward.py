@@ -7,7 +7,7 @@ import torch
 
 from gradsleuth.probe.backlog import Backlog
 from gradsleuth.probe.events import Backward, Glimpse
-from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, guarded
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, first_tensor, tensors_in
 from gradsleuth.probe.torch_api import internals
@@ -34,6 +34,8 @@ class BackwardCall(Hook):
             loss = local.unscaled if local.unscaled is not None else args[0] if args else None
             if (value := _plain_value(loss, backlog)) is not None:
                 backlog.losses.append(value)
+                if probe.wants_calls:
+                    guarded(probe, self.name, Probe.tell_calls, catch_up=False)
                 local.calls, local.labels, local.unscaled, local.in_backward = {}, None, None, True
                 return _PLAIN, loss
             probe.backward = None
@@ -70,6 +72,7 @@ class BackwardCall(Hook):
                 if local.labels
                 else _no_labels
             )
+            probe.tell_calls()
             glimpse = Glimpse(backward, loss, local.calls, labels)
             local.calls, local.labels = {}, None
             probe.note_backward(backward)

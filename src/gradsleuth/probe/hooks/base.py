@@ -19,18 +19,21 @@ class Outlet:
         self.probe = probe
 
 
-# The token of a call that the probe sleeps through is `[args, kwargs]`, for if the call fails.
-# No other token may be a list.
-Unwatched = list
+class Unwatched(tuple[Args, Kwargs]):
+    """The token of a call that the probe sleeps through: its arguments, for if it fails."""
+
+    __slots__ = ()
 
 
 @hide_from_compiler
-def guarded(probe: Probe, name: str, action: Callable[..., Any], *args: Any) -> Any:
+def guarded(
+    probe: Probe, name: str, action: Callable[..., Any], *args: Any, catch_up: bool = True
+) -> Any:
     """Run our code unseen by compilers and modes, and keep its exceptions from the user's."""
     compiler = internals.set_eval_frame(None)
     try:
         with probe.lock, internals.no_function_modes():
-            if probe.backlog is not None:
+            if catch_up and probe.backlog is not None:
                 _catch_up(probe)
             if not internals.dispatch_modes():
                 return action(probe, *args)

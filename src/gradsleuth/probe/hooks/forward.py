@@ -59,7 +59,7 @@ class ModuleCall(Hook):
             local.calls[mark] = (args, kwargs)
             if local.loader is not None:
                 local.loader.taken()
-        return [args, kwargs]
+        return Unwatched((args, kwargs))
 
     @hide_from_compiler
     def after(self, token: Any, result: Any) -> None:

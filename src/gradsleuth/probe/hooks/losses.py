@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from gradsleuth.probe.data.scoring import KINDS
 from gradsleuth.probe.events import Labels, Loss
-from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, Unwatched
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.internals import hide_from_compiler
@@ -31,7 +31,7 @@ class LossCall(Hook):
             return Hook.before(self, args, kwargs)
         if args and torch.is_grad_enabled():
             probe.local.labels = (self._labels, args[1:], kwargs)
-        return [args, kwargs]
+        return Unwatched((args, kwargs))
 
     def _labels(self, args: Args, kwargs: Kwargs) -> Labels | None:
         options = _options(self._names[1:], args, kwargs)

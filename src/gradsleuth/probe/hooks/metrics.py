@@ -2,12 +2,13 @@
 
 import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from wrapt import register_post_import_hook
 
 from gradsleuth.probe.data.look_ahead import as_tensor
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, guarded
+from gradsleuth.probe.hooks.subclasses import SubclassBuilt
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api.patching import Patches
@@ -38,25 +39,12 @@ class MetricUpdated(Hook):
             _tell(probe, args[1], args[2])
 
 
-class MetricBuilt(Hook):
-    """Each class of torchmetrics has an `update` of its own."""
+class MetricBuilt(SubclassBuilt):
+    """The script's own metrics are left alone. Their ops are followed like any others."""
 
     name = NAME
-
-    def __init__(self, outlet: Outlet, patches: Patches) -> None:
-        super().__init__(outlet)
-        self._patches = patches
-        self._known: set[type] = set()
-
-    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
-        self.listen_to(type(args[0]))
-
-    def listen_to(self, metric: type) -> None:
-        owner = next((kind for kind in metric.__mro__ if "update" in vars(kind)), None)
-        # The script's own metrics are left alone. Their ops are followed like any others.
-        if owner and owner not in self._known and owner.__module__.startswith("torchmetrics."):
-            self._known.add(owner)
-            self._patches.wrap(owner, "update", MetricUpdated(self.outlet))
+    methods: ClassVar = {"update": MetricUpdated}
+    package = "torchmetrics."
 
 
 def _tell(probe: Probe, predicted: object, labels: object) -> None:

@@ -101,7 +101,9 @@ def _noted(probe: Probe, backlog: Backlog, optimizer: torch.optim.Optimizer) -> 
     """Add a step to the backlog, if it is a plain one."""
     if len(backlog.losses) != backlog.backwards or len(backlog.steps) >= backlog.room:
         return False
-    if time.monotonic() >= probe.next_poll or (backlog.at_hand and "found_inf" in vars(optimizer)):
+    if backlog.at_hand and "found_inf" in vars(optimizer):
+        return False
+    if time.monotonic() >= probe.next_poll and guarded(probe, STEP, Probe.is_due, catch_up=False):
         return False
     try:
         state, rates = backlog.fit.near_input, []

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
+from gradsleuth.probe.hooks.subclasses import SubclassBuilt
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.internals import hide_from_compiler
@@ -111,32 +112,15 @@ class ScalerStep(Hook):
             probe.skip_step(fit)
 
 
-class ScalerBuilt(Hook):
-    """A subclass, such as FSDP's, replaces the methods without calling those of its base."""
+class ScalerBuilt(SubclassBuilt):
+    """FSDP's scaler is such a subclass."""
 
     name = "scaler"
-
-    def __init__(self, outlet: Outlet, patches: Patches) -> None:
-        super().__init__(outlet)
-        self._patches = patches
-        self._known: set[type] = set()
-
-    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
-        for kind in type(args[0]).__mro__:
-            self.listen_to(kind)
-
-    def listen_to(self, kind: type) -> None:
-        if kind not in self._known and issubclass(kind, torch.amp.GradScaler):
-            self._known.add(kind)
-            for name, hook in (("scale", Scale), ("unscale_", Unscale), ("step", ScalerStep)):
-                if name in vars(kind):
-                    self._patches.wrap(kind, name, hook(self.outlet))
-            for subclass in kind.__subclasses__():
-                self.listen_to(subclass)
+    methods: ClassVar = {"scale": Scale, "unscale_": Unscale, "step": ScalerStep}
 
 
 def install(patches: Patches, outlet: Outlet) -> None:
     for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
         patches.wrap(nn.utils, name, ClipCall(outlet))
     patches.wrap(torch.amp.GradScaler, "__init__", scalers := ScalerBuilt(outlet, patches))
-    scalers.listen_to(torch.amp.GradScaler)
+    scalers.listen_to_all(torch.amp.GradScaler)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from gradsleuth.probe.data.rows import MAX_ROWS, main_input, row_hashes, whole_rows
-from gradsleuth.probe.events import Call, Forward, Glimpse, Step
+from gradsleuth.probe.events import Arguments, Call, Forward, Step
 from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.subjects import Fit, ModuleInfo
@@ -24,7 +24,7 @@ SKETCH = 32
 MAX_PENDING = 64
 SUMMARY_BATCHES = 32
 # Copying a small batch is cheaper than hashing it, so those of a sleep are hashed together.
-COPIED_ELEMENTS = 1 << 16
+COPIED_ELEMENTS = 1 << 20
 
 
 @dataclass(slots=True, eq=False)
@@ -110,12 +110,12 @@ class Feeds(Observer):
         self._copies: list[tuple[Feed, torch.Tensor]] = []
         self._copied = 0
 
-    def wants_glimpses(self) -> bool:
+    def wants_calls(self) -> bool:
         self._hashing = {mark: feed for mark, feed in self._hashing.items() if feed.hashing}
         return bool(self._hashing)
 
-    def on_unwatched_backward(self, glimpse: Glimpse) -> None:
-        for mark, (args, kwargs) in glimpse.calls.items() if self._hashing else ():
+    def on_unwatched_calls(self, calls: dict[Hashable, Arguments]) -> None:
+        for mark, (args, kwargs) in calls.items():
             feed = self.feed_of(args[0]) if mark in self._hashing else None
             data = main_input(args[1:], kwargs) if feed and feed.hashing else None
             if feed and type(data) is torch.Tensor and not data.requires_grad:

@@ -9,6 +9,7 @@ import __future__
 
 import ast
 import inspect
+import linecache
 from types import CodeType, FunctionType
 
 import torch
@@ -61,11 +62,24 @@ def rewritten(function: FunctionType, slot: object) -> CodeType | None:
 
 def _source_in_place(code: CodeType) -> str:
     """The function's text at its own lines and columns, a method's under the name of its class."""
-    lines, first = inspect.getsourcelines(code)
+    lines, first = _lines_of(code), code.co_firstlineno
     if not lines[0][0].isspace():
         return "\n" * (first - 1) + "".join(lines)
     owner = ["_", *code.co_qualname.split(".")][-2]
     return "\n" * (first - 2) + f"class {owner}:\n" + "".join(lines)
+
+
+def _lines_of(code: CodeType) -> list[str]:
+    """`inspect.getsourcelines` would resolve the path of every loaded module first."""
+    lines, first = linecache.getlines(code.co_filename), code.co_firstlineno
+    end = max(last or line or first for line, last, _, _ in code.co_positions())
+    if end > len(lines):
+        raise OSError("the function is not in its file")
+    # What follows the last instruction, such as a closing bracket, is still indented.
+    margin = len(lines[first - 1]) - len(lines[first - 1].lstrip())
+    while end < len(lines) and lines[end][: margin + 1].strip() in ("", ")"):
+        end += 1
+    return lines[first - 1 : end]
 
 
 def _definition(module: ast.Module) -> ast.FunctionDef:
