@@ -14,7 +14,7 @@ from gradsleuth.probe.subjects import Fit
 from gradsleuth.probe.tensors import Number
 
 # Bounds the memory of what is noted, and how late a change in the loss is heeded.
-MAX_STEPS = 64
+MAX_STEPS = 128
 
 # Its losses, its batch within the epoch, its rates, and a small gradient near the input.
 PlainStep = tuple[list[Number], int, list[object], torch.Tensor | None]
