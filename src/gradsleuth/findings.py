@@ -74,6 +74,8 @@ class Finding:
     explains: tuple[str, ...] = ()
     verdict: Verdict = "untested"
     proof: Proof | None = None
+    # Below 1 it is a suspicion, which is no alarm until a trial has confirmed it.
+    likelihood: float = 1.0
 
     @property
     def file(self) -> str | None:

@@ -11,6 +11,8 @@ from watching import watch_script
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.store import Store
 from gradsleuth.diagnose.checklist import LINES
+from gradsleuth.experiments.values.inspector import Inspector
+from gradsleuth.experiments.values.tracer import Tracer
 from gradsleuth.probe import attach  # noqa: F401  It imports every hook and observer.
 from gradsleuth.probe.hooks.base import Hook
 from gradsleuth.probe.observer import Observer
@@ -53,7 +55,8 @@ def test_what_a_rule_needs_is_a_part_of_the_probe():
     def names(kind):
         return {getattr(kind, "name", "")}.union(*map(names, kind.__subclasses__()))
 
-    parts = names(Observer) | names(Hook) | {graph.NAME, "experiments"}
+    parts = names(Observer) | names(Hook) | names(Inspector) | {Tracer.name}
+    parts |= {graph.NAME, "experiments"}
     assert {need for one in RULES for need in one.needs} <= parts
 
 

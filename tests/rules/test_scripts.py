@@ -20,7 +20,9 @@ FIRES = sorted(SCRIPTS.glob("*/fires_*.py"))
 QUIET = sorted(SCRIPTS.glob("*/quiet_*.py"))
 # These need an experiment, several processes, a signal or certain hardware, and are tested apart.
 ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch"} | {
-    rule.name for rule in catalogue().values() if rule.family in ("experiment", "distributed")
+    rule.name
+    for rule in catalogue().values()
+    if rule.family in ("experiment", "flow", "distributed")
 }
 # A measured figure, as against a count. Its last digits depend on the CPU.
 MEASURED = re.compile(r"(-?\d+(?:\.\d+)?(?:e-?\d+|(?=%))|-?\d+\.\d+)")

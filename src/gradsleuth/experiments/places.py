@@ -8,7 +8,8 @@ from types import CodeType, FrameType
 
 import torch
 
-from gradsleuth.probe.sites import USER, frames_from, package_of
+from gradsleuth.probe.packages import USER, package_of
+from gradsleuth.probe.sites import frames_from
 from gradsleuth.trace.experiments import Place
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -14,6 +14,7 @@ from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotApplicable, NotChecked, Rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.process import SourceFile
+from gradsleuth.trace.values import Untraced
 
 # With nothing worse to report, advice beyond this many notes is noise.
 MAX_NOTES = 2
@@ -53,6 +54,13 @@ def judge(
             found += (replace(finding, ranks=finding.ranks or ranks) for finding in findings)
             checks[rule.name] = max(checks[rule.name], check, key=_weight)
     code = Code(texts)
+    leads = [
+        finding
+        for finding in triage.merge(sorted(filter(is_lead, found), key=lambda f: -f.likelihood))
+        if config.selects(finding.rule) and not config.ignores(finding.rule)
+        if not _hidden_by_comment(finding, code)
+    ]
+    found = [finding for finding in found if not is_lead(finding)]
     shown = [
         finding
         for finding in triage.fold(f for f in found if config.selects(f.rule))
@@ -66,9 +74,13 @@ def judge(
             checks[rule.name] = Check("skipped", "switched off in the settings")
     places = {(finding.rule, finding.span) for finding in shown}
     hidden = sum((finding.rule, finding.span) not in places for finding in triage.fold(found))
-    return Result(
-        tuple(shown), checks, runs, code, hidden, (*_failures(runs), *_absent(runs), *_typos(code))
-    )
+    problems = (*_failures(runs), *_untraced(runs), *_absent(runs), *_typos(code))
+    leads.sort(key=lambda finding: -finding.likelihood)
+    return Result(tuple(shown), checks, runs, code, hidden, problems, leads=tuple(leads))
+
+
+def is_lead(finding: Finding) -> bool:
+    return finding.likelihood < 1 and finding.verdict != "confirmed"
 
 
 def _apply(rule: Rule, run: Run, code: Code) -> tuple[list[Finding], Check]:
@@ -110,6 +122,10 @@ def _ruled(
             kept.append(replace(finding, verdict=ruling.verdict, proof=ruling.proof))
     if findings and not kept:
         return [], Check("passed", "it was suspected, but its remedy did not help")
+    if kept and all(map(is_lead, kept)):
+        if all(finding.verdict == "no-effect" for finding in kept):
+            return kept, Check("passed", "it was suspected, but no edit helped")
+        return kept, Check("skipped", "it was suspected, and that was not settled")
     return kept, check
 
 
@@ -136,6 +152,14 @@ def _failures(runs: Sequence[Run]) -> Iterable[str]:
         yield (
             f"gradsleuth's watch on {name} failed ({error}), so the checks that need it were not "
             "made. The training was not affected."
+        )
+
+
+def _untraced(runs: Sequence[Run]) -> Iterable[str]:
+    for record in dict.fromkeys(record for run in runs for record in run.all(Untraced)):
+        yield (
+            f"{record.path} ran untraced ({record.reason}), so no check followed the data "
+            "through it."
         )
 
 

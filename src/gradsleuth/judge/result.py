@@ -31,6 +31,8 @@ class Result:
     checklist: tuple[Item, ...] = ()
     # What a throwaway execution was kept from publishing.
     held_back: tuple[str, ...] = ()
+    # What may be wrong and has not been proven, the likeliest first. None of it is an alarm.
+    leads: tuple[Finding, ...] = ()
     # What `fix` did, as it goes into the JSON.
     fix: Mapping[str, object] | None = None
 

@@ -5,11 +5,13 @@ import itertools
 import linecache
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
+from msgspec.structs import replace
+
+from gradsleuth.probe.packages import OURS, USER, package_of
 from gradsleuth.probe.torch_api.rewriting import TOKEN
 from gradsleuth.trace.base import Record
 from gradsleuth.trace.process import Site, SourceFile
@@ -21,30 +23,6 @@ MAX_USER_FRAMES = 5
 MAX_SITES = 20_000
 MAX_SOURCE_CHARACTERS = 4 << 20
 
-USER = "<user>"
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_PYTHON = tuple(
-    os.path.join(resolve(sysconfig.get_path(name)), "")
-    for name in ("stdlib", "platstdlib")
-    for resolve in (os.path.abspath, os.path.realpath)
-)
-_SCRIPTS = sysconfig.get_path("scripts")
-
-
-def package_of(path: str) -> str:
-    """`USER`, the name of an installed library, or "" for Python, torch and ourselves."""
-    if path.startswith("<"):
-        return USER if path.startswith(("<ipython-input", "<cell")) else ""
-    parts = path.replace("\\", "/").split("/")
-    for marker in ("site-packages", "dist-packages"):
-        if marker in parts[:-1]:
-            name = parts[parts.index(marker) + 1].removesuffix(".py")
-            return "" if name in ("torch", "gradsleuth", "typing_extensions", "wrapt") else name
-    torch_folder = os.path.dirname(getattr(sys.modules.get("torch"), "__file__", None) or _OURS)
-    if path.startswith((_OURS, torch_folder + os.sep, *_PYTHON)) or "torchinductor_" in path:
-        return ""
-    return "" if os.path.dirname(path) == _SCRIPTS else USER
-
 
 class Sites:
     def __init__(self, write: Callable[[Record], None]) -> None:
@@ -53,6 +31,7 @@ class Sites:
         self._ids: dict[tuple[object, ...], int] = {}
         # Keys hold a code object's address, which is quick to hash. This keeps it from reuse.
         self._codes: list[CodeType] = []
+        self._places: dict[Site, int] = {}
         self._files: set[str] = set()
         self._start_folder = os.getcwd()
         self.records: dict[int, Site] = {}
@@ -114,7 +93,7 @@ class Sites:
         self, file: str, line: int, column: int = 0, end_line: int = 0, end_column: int = 0
     ) -> int:
         """A site for a place that was noted earlier."""
-        site = Site(len(self.records) + 1, self._snapshot(file), line, column, end_line, end_column)
+        site = Site(len(self.records) + 1, self.snapshot(file), line, column, end_line, end_column)
         self.records[site.id] = site
         self._write(site)
         return site.id
@@ -123,7 +102,7 @@ class Sites:
         """Whether the patched function now running was called straight from the user's code."""
         for frame in frames_from(sys._getframe(1)):
             code = frame.f_code
-            if not code.co_filename.startswith((_OURS, "<gradsleuth")):
+            if not code.co_filename.startswith((OURS, "<gradsleuth")):
                 if TOKEN in code.co_varnames and frame.f_back is not None:
                     code = frame.f_back.f_code
                 return self.package(code) is USER
@@ -152,7 +131,7 @@ class Sites:
         line, end_line, column, end_column = position
         site = Site(
             id=len(self.records) + 1,
-            file=self._snapshot(code.co_filename),
+            file=self.snapshot(code.co_filename),
             line=line or code.co_firstlineno,
             column=column or 0,
             end_line=(end_line or 0) if column is not None else 0,
@@ -161,11 +140,14 @@ class Sites:
             caller=caller,
             via=via,
         )
-        self._ids[key], self.records[site.id] = site.id, site
-        self._write(site)
-        return site.id
+        # The value trace compiles each statement twice, and both copies are one place.
+        self._ids[key] = self._places.setdefault(replace(site, id=0), site.id)
+        if self._ids[key] == site.id:
+            self.records[site.id] = site
+            self._write(site)
+        return self._ids[key]
 
-    def _snapshot(self, filename: str) -> str:
+    def snapshot(self, filename: str) -> str:
         """Save a file's text with the run, since the user may edit it while the run goes on."""
         path = filename
         if not filename.startswith("<"):

@@ -54,7 +54,9 @@ _PRELUDES = (
 _FINAL_SCORER = "gradsleuth.rerun.inside.final_score:FinalScorer"
 _INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
-_OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER)
+_TRACER = "gradsleuth.experiments.values.tracer:Tracer"
+_REWRITER = "gradsleuth.experiments.values.loading:prelude"
+_OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER, _TRACER, _REWRITER)
 # How an overlay refuses another user's folder, and a file system that it cannot cover.
 _OVERLAY_REFUSALS = (os.strerror(errno.EOVERFLOW), os.strerror(errno.EROFS))
 
@@ -125,6 +127,8 @@ class Executor:
         self.interrupted = threading.Event()
         # How many executions may run side by side.
         self.workers = 1
+        # False once the script has failed traced, and worked untraced.
+        self.can_trace = True
         self._running, self._slots = 0, threading.Condition()
         self._turns: dict[object, threading.Lock] = {}
         self._network, self._may_queue = network, may_queue
@@ -187,6 +191,7 @@ class Executor:
         *,
         seed: int = 0,
         experiments: bool = False,
+        traced: bool = False,
         deep_steps: tuple[int, ...] = (),
         echo: bool = False,
         steps: int | None = None,
@@ -196,18 +201,20 @@ class Executor:
         """With `echo`, the script's output is passed on as well as kept. Any thread may call it."""
         change = change or Change()
         edits = frozenset(change.edits.items())
+        traced = (traced or experiments) and self.can_trace
         request = (edits, change.arguments, change.intervention, seed, experiments, deep_steps)
-        with self._turns.setdefault(key := (*request, steps), threading.Lock()), self._slot():
+        key = (*request, steps, traced)
+        with self._turns.setdefault(key, threading.Lock()), self._slot():
             first = self._first
             steps = steps or (first.result.steps if first and first.halted else self.steps)
             if key in self._done:
                 return self._done[key]
-            observers = (_FINAL_SCORER, *[_EXPERIMENTER] * experiments)
+            observers = (_FINAL_SCORER, *[_TRACER] * traced, *[_EXPERIMENTER] * experiments)
             plan = Plan(
                 steps=steps,
                 deep_steps=deep_steps,
                 synchronous=True,
-                preludes=_PRELUDES,
+                preludes=(*_PRELUDES, *[_REWRITER] * traced),
                 observers=(*[_INTERVENER] * bool(change.intervention), *observers),
                 experiment_seconds=EXPERIMENT_SHARE * self.budget if experiments else 0.0,
                 seed=seed,

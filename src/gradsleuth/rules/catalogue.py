@@ -16,6 +16,7 @@ _ORDER = (
     "schedule",
     "language",
     "distributed",
+    "flow",
     "experiment",
     "data",
     "signal",

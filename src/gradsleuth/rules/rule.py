@@ -61,6 +61,8 @@ class Mending:
     flatters: bool = False
     # The loss means something else afterwards, so that its values cannot be compared.
     changes_loss: bool = False
+    # The edit may rightly change the held-out inputs or labels, as any to the data does.
+    changes_data: bool = False
     measure: Literal["training", "memory"] = "training"
     # What to try from inside the process, after the edits. Best first.
     interventions: tuple[Intervention, ...] = ()

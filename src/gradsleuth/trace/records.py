@@ -1,9 +1,9 @@
 """Every kind of record. Importing a module here is what makes its records readable."""
 
-from gradsleuth.trace import experiments, loop, measures, models, process, remedies, stacks
+from gradsleuth.trace import experiments, loop, measures, models, process, remedies, stacks, values
 from gradsleuth.trace.base import Record
 
-_MODULES = (experiments, loop, measures, models, process, remedies, stacks)
+_MODULES = (experiments, loop, measures, models, process, remedies, stacks, values)
 
 RECORDS: tuple[type[Record], ...] = tuple(
     kind

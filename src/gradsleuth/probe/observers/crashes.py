@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from gradsleuth.probe.data.loss_facts import describe, is_out_of_domain
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.packages import USER
 from gradsleuth.probe.registry import members
-from gradsleuth.probe.sites import USER
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import dtype_name, tensors_in
 from gradsleuth.probe.torch_api import internals

@@ -17,7 +17,8 @@ from gradsleuth.probe.observers.inputs import Feed, Feeds
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.observers.parameters import Parameters
 from gradsleuth.probe.ops.graph import EXITS, Op
-from gradsleuth.probe.sites import USER, frames_from
+from gradsleuth.probe.packages import USER
+from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.sleep import GROWTH
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import merged, readable, summarise, tensors_in

@@ -13,7 +13,8 @@ import torch
 from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.events import Backward, Call, Forward, Loss
 from gradsleuth.probe.observer import Observer
-from gradsleuth.probe.sites import USER, frames_from
+from gradsleuth.probe.packages import USER
+from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in
 from gradsleuth.trace.stacks import Endings, Tokens

@@ -240,7 +240,7 @@ def _run(words: Sequence[str]) -> int:
             sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(script).update(__file__=path, __cached__=None, __loader__=loader)
-            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(script))
+            exec(loader.source_to_code(loader.get_data(path), path), vars(script))
     except SystemExit as ending:
         if ending.code is None or isinstance(ending.code, int):
             return (ending.code or 0) & 0xFF
