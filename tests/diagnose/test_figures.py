@@ -4,9 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gradsleuth.judge.config import load_config
+from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.metric_names import Metric, higher_is_better
 from gradsleuth.rerun.comparison import T_NEEDED, gain, is_clear_gain, is_worth_having, t_value
 from gradsleuth.rerun.figures import Figure
-from gradsleuth.rerun.printed import printed_scores
+from gradsleuth.rerun.printed import printed_metric, printed_scores, require_printed
 
 
 @pytest.mark.parametrize(
@@ -34,6 +37,46 @@ from gradsleuth.rerun.printed import printed_scores
 )
 def test_only_scores_of_a_known_direction_are_read(output, scores):
     assert {name: score.value for name, score in printed_scores(output).items()} == scores
+
+
+@pytest.mark.parametrize(
+    ("way", "names"),
+    [
+        (True, "recall_at_1 hit_at_10 hits@3 NDCG@10 mrr rank1 rank-5 exact_match line_acc R@1"),
+        (True, "corr kappa mcc auprc success_rate valAcc1 mAP50 top5 elbo neg_mse f1_macro"),
+        (False, "neg_elbo bpc gap dist mmd fid brier regret px_error top1_err dice_loss mean_rank"),
+        (False, "neg_log_likelihood brier_score val_l1 edit_distance hd95_dist"),
+        (None, "epoch lr step rank time accumulation temperature l2 params"),
+    ],
+)
+def test_a_name_says_which_way_is_better(way, names):
+    assert [name for name in names.split() if higher_is_better(name) is not way] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("wobble", "wobble 3\nwobble: 0.5 max_wobble 9"),
+        ("val_acc", "Val acc = 0.5, train acc 0.9"),
+        ("val_acc", "val loss 0.3 acc 0.5"),
+        ("cost (€)", "cost (€): 0.5"),
+    ],
+)
+def test_the_named_metric_is_read(name, output):
+    assert printed_metric(output, Metric(name, False)).value == 0.5
+
+
+def test_a_metric_that_is_never_printed_is_an_error():
+    with pytest.raises(UsageError, match=r"`val_f1`.*are `val_acc`, `epoch`"):
+        require_printed("epoch 3 val_acc 0.9", Metric("val_f1", True))
+
+
+def test_the_flag_replaces_the_configured_metric(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.gradsleuth]\nmetric = "val/f1:max"')
+    assert load_config(tmp_path).metric == Metric("val/f1", True)
+    assert load_config(tmp_path, metric="gap:min").metric == Metric("gap", False)
+    with pytest.raises(UsageError, match="--metric must be NAME:min or NAME:max"):
+        load_config(tmp_path, metric="gap")
 
 
 @settings(derandomize=True, max_examples=200)

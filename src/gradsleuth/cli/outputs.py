@@ -18,8 +18,9 @@ from gradsleuth.rules.catalogue import catalogue
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
-    stop_on = getattr(arguments, "stop_on", None)
-    return load_config(Path.cwd(), arguments.select, arguments.ignore, arguments.fail_on, stop_on)
+    stop_on, metric = (getattr(arguments, name, None) for name in ("stop_on", "metric"))
+    chosen = (arguments.select, arguments.ignore, arguments.fail_on)
+    return load_config(Path.cwd(), *chosen, stop_on, metric)
 
 
 def check_outputs(arguments: argparse.Namespace) -> None:

@@ -86,6 +86,11 @@ def _add_confinement(parser: argparse.ArgumentParser) -> None:
         text = f"{purpose} (default: {default})"
         parser.add_argument(option, type=positive, default=default, metavar=name, help=text)
     parser.add_argument(
+        "--metric",
+        metavar="NAME:min|max",
+        help="judge every change by this figure, which the script prints",
+    )
+    parser.add_argument(
         "--allow-unconfined",
         action="store_true",
         help="do not ask first where the script cannot be confined",

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.metric_names import Metric, parse_metric
 from gradsleuth.rules.catalogue import catalogue, families
 
 LEVELS = ("error", "warning")
 # The largest projects' files are a few hundred kilobytes, and parsing takes a second a megabyte.
 MAX_BYTES = 4_000_000
 _TABLE = ("tool", "gradsleuth")
-_KEYS = ("select", "ignore", "fail-on", "stop-on")
+_KEYS = ("select", "ignore", "fail-on", "stop-on", "metric")
 # A word this close to one of ours has a slip or two of the keyboard in it.
 _ALIKE = 0.8
 _COMMENT = re.compile(r"#\s*gradsleuth\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?", re.IGNORECASE)
@@ -30,6 +31,7 @@ class Config:
     ignore: tuple[str, ...] = ()
     fail_on: str | None = None
     stop_on: str | None = None
+    metric: Metric | None = None
 
     def selects(self, rule: str) -> bool:
         return not self.select or _covers(self.select, rule)
@@ -49,6 +51,7 @@ def load_config(
     ignore: Iterable[str] | None = None,
     fail_on: str | None = None,
     stop_on: str | None = None,
+    metric: str | None = None,
 ) -> Config:
     """The nearest settings at or above a folder. Each argument that is given wins over them."""
     saved = next(
@@ -62,6 +65,7 @@ def load_config(
         ignore=kept if ignore is None else rule_names(ignore, "--ignore"),
         fail_on=fail_on or saved.fail_on,
         stop_on=stop_on or saved.stop_on,
+        metric=saved.metric if metric is None else parse_metric(metric, "--metric"),
     )
 
 
@@ -167,6 +171,8 @@ def _settings(table: Any, where: str) -> Config:
             if not isinstance(values, list) or not all(isinstance(v, str) for v in values):
                 raise UsageError(f"{where}: `{written}` must be a list of rule or family names")
             value = rule_names(values, where)
+        elif key == "metric":
+            value = parse_metric(value, f"{where}: `{written}`")
         elif value not in LEVELS:
             given = f", not {reprlib.repr(value)}" if isinstance(value, str) else ""
             raise UsageError(f'{where}: `{written}` must be "error" or "warning"{given}')

@@ -21,8 +21,10 @@ from gradsleuth.judge.result import Result
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.metric_names import Metric
 from gradsleuth.rerun.capacity import Usage
 from gradsleuth.rerun.follow import Followed, GiveUp, GoesOn, Limits, follow, interruptions
+from gradsleuth.rerun.printed import require_printed
 from gradsleuth.rerun.progress import Progress
 from gradsleuth.rerun.warm import Starter
 from gradsleuth.sandbox import caches
@@ -94,6 +96,12 @@ class Execution:
     seed: int = 0
     # The caller gave up on it.
     abandoned: bool = False
+    # The printed figure by which the user wants it judged.
+    metric: Metric | None = None
+
+    @property
+    def output(self) -> str:
+        return f"{self.stderr}\n{self.stdout}"
 
     @property
     def works(self) -> bool:
@@ -225,6 +233,9 @@ class Executor:
                 deadline, self._time_to_train, plan.experiment_seconds, give_up, goes_on
             )
             execution = self._in_new_shadow(change, plan, limits, echo)
+            execution = replace(execution, metric=self.config.metric)
+            if first is None and execution.metric and execution.works and not execution.halted:
+                require_printed(execution.output, execution.metric)
             if not execution.abandoned:
                 self._done[key] = execution
             return execution

@@ -8,7 +8,7 @@ from typing import Literal
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, is_training_set
 from gradsleuth.rerun.execution import Execution
-from gradsleuth.rerun.printed import printed_scores
+from gradsleuth.rerun.printed import Printed, printed_metric, printed_scores
 from gradsleuth.trace.loop import Retained
 from gradsleuth.trace.measures import Evaluation, Score
 from gradsleuth.trace.remedies import FinalScore
@@ -48,17 +48,27 @@ def figures(execution: Execution, measure: Measure) -> dict[str, Figure]:
         kept = sum(r.unused * r.bytes_each for r in run.all(Retained))
         return {"the memory held by unused graphs, in MB,": Figure("loss", kept / 1e6)}
     same_loss = measure.same_loss
-    found = dict(_held_out(run, measure))
-    scores = [
-        (n, s) for n, s in printed_scores(execution.stdout).items() if same_loss or not s.is_loss
-    ]
-    for name, score in scores[:MAX_PRINTED]:
-        kind: Literal["score", "loss"] = "score" if score.higher_is_better else "loss"
-        found[f"the script's own {name}"] = Figure(kind, score.value)
+    if (metric := execution.metric) is not None:
+        chosen = printed_metric(execution.output, metric)
+        if chosen is not None and (same_loss or not chosen.is_loss):
+            return _printed([(metric.name, chosen)])
+    # `logging` writes to stderr, but so does a progress bar with the training's own figures.
+    printed = printed_scores(execution.stdout) or {
+        name: score for name, score in printed_scores(execution.stderr).items() if score.held_out
+    }
+    scores = [(name, score) for name, score in printed.items() if same_loss or not score.is_loss]
+    found = dict(_held_out(run, measure)) | _printed(scores[:MAX_PRINTED])
     training = run.training(measure.fit) or run.main_training
     if training is not None and (not found or (execution.halted and not _is_validated(found))):
         found |= _in_training(training, same_loss)
     return found
+
+
+def _printed(scores: list[tuple[str, Printed]]) -> dict[str, Figure]:
+    return {
+        f"the script's own {name}": Figure("score" if one.higher_is_better else "loss", one.value)
+        for name, one in scores
+    }
 
 
 def _is_validated(found: dict[str, Figure]) -> bool:

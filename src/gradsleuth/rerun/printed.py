@@ -4,19 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gradsleuth.messages import metric_names as names
+from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.metric_names import HELD_OUT, TRAINING, Metric
+
 # Atomic, or a number that is refused whole would be read in part.
 _NUMBER = r"(?>-?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)\.?\d*|\.\d+)(?:e[-+]?\d+)?|-?nan\b|-?inf\b)"
-_PAIR = re.compile(
-    rf"(?<![\w/@-])([a-z][\w/@-]*+)[\s:='\"]++(?:tensor\(|np\.float\d+\()?({_NUMBER})(?!\w)(/?)",
-    re.IGNORECASE,
-)
-_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])")
-_HIGHER = {"acc", "accuracy", "ap", "auc", "auroc", "bleu", "dice", "f1", "iou", "map", "miou"}
-_HIGHER |= {"precision", "psnr", "r2", "recall", "return", "reward", "ssim", "top1", "top5"}
-_LOWER = {"cer", "err", "error", "mae", "mape", "mse", "rmse", "wer"}
-_LOSSES = {"loss", "nll", "perplexity", "ppl"}
-_HELD_OUT = {"dev", "eval", "holdout", "test", "testing", "val", "valid", "validation"}
-_TRAINING = {"tr", "train", "training", "trn"}
+# `│` parts the cells of Lightning's tables.
+_VALUE = rf"[\s:='\"│]++(?:tensor\(|np\.float\d+\()?({_NUMBER})(?!\w)(/?)"
+_PAIR = re.compile(rf"(?<![\w/@-])([a-z][\w/@²^-]*+){_VALUE}", re.IGNORECASE)
+MAX_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -42,25 +39,57 @@ def printed_scores(output: str) -> dict[str, Printed]:
     return scores
 
 
+def printed_metric(output: str, metric: Metric) -> Printed | None:
+    """The last value under the user's name for it. `val_acc` is also `Val acc`."""
+    words = map(re.escape, re.split(r"[\s_]+", metric.name))
+    pattern = r"(?<![\w/@-])" + r"[\s_]+".join(words) + _VALUE
+    numbers = [_number(found[0]) for found in re.findall(pattern, output, re.IGNORECASE)]
+    scores = [score for line in output.splitlines() for score in _scores_in(line)]
+    numbers = numbers or [s.value for name, s in scores if _is_called(name, metric.name)]
+    if not numbers:
+        return None
+    return Printed(numbers[-1], metric.higher_is_better, names.is_loss(metric.name), True)
+
+
+def require_printed(output: str, metric: Metric) -> None:
+    if printed_metric(output, metric) is not None:
+        return
+    seen = [*dict.fromkeys(found[0] for found in reversed(_PAIR.findall(output)))]
+    listed = ", ".join(f"`{name}`" for name in seen[:MAX_NAMES_SHOWN])
+    raise UsageError(
+        f"the metric `{metric.name}` is to judge each change, but the script's output does not "
+        f"end with a number under that name. "
+        + (f"Its last figures are {listed}." if seen else "It printed no named figure.")
+    )
+
+
+def _is_called(name: str, wanted: str) -> bool:
+    return names.words_of(name) == names.words_of(wanted)
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
 def _scores_in(line: str) -> Iterator[tuple[str, Printed]]:
     """A split's name holds until the next one: `train loss 0.2 acc 0.9, val loss 0.4 acc 0.8`."""
     split, read = "", 0
     for match in _PAIR.finditer(line):
         name, number, slash = match.groups()
-        named = [w for w in _WORD.findall(line, read, match.end(1)) if _is_split(w)]
+        named = [w for w in names.words_in(line[read : match.end(1)]) if _is_split(w)]
         split, read = named[-1] if named else split, match.end()
-        parts = {*re.split(r"[^a-z0-9]+", name.lower()), *map(str.lower, _WORD.findall(name))}
-        higher, lower, loss = (bool(parts & words) for words in (_HIGHER, _LOWER, _LOSSES))
-        held_out = split.lower() in _HELD_OUT
-        if split.lower() in _TRAINING or parts & _TRAINING or higher == (lower or loss):
+        parts, loss = names.words_of(name), names.is_loss(name)
+        higher = names.higher_is_better(re.sub(r"²|\^2", "2", name))
+        held_out = split.lower() in HELD_OUT
+        if split.lower() in TRAINING or parts & TRAINING or higher is None:
             continue
         # `9712/10000` is a count, and in `train/val acc 0.99/0.93` the first is not held out.
         if slash and not (held_out and "." in number and len(named) <= 1):
             continue
-        if held_out or not loss:
-            name = f"{split} {name}" if held_out and not parts & _HELD_OUT else name
-            yield name, Printed(float(number.replace(",", "")), higher, loss, held_out)
+        if held_out or "loss" not in parts:
+            name = f"{split} {name}" if held_out and not parts & HELD_OUT else name
+            yield name, Printed(_number(number), higher, loss, held_out)
 
 
 def _is_split(word: str) -> bool:
-    return word.lower() in _HELD_OUT or word.lower() in _TRAINING
+    return word.lower() in HELD_OUT or word.lower() in TRAINING
