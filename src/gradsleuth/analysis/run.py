@@ -13,6 +13,7 @@ from gradsleuth.analysis.store import SomeRecord, Store
 from gradsleuth.analysis.supervision import why_unsupervised
 from gradsleuth.analysis.training import Training
 from gradsleuth.trace.base import Record
+from gradsleuth.trace.experiments import Reference
 from gradsleuth.trace.loop import Cycle, Tally, Window
 from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
 from gradsleuth.trace.models import Model, Optimizer, Param, Update
@@ -161,6 +162,7 @@ class Run:
             inputs=inputs,
             loader=self.loaders.get(inputs.loader) if inputs else None,
             accumulation=max(cycles, key=lambda s: s.count).event.backwards if cycles else 1,
+            reference=next((found for found in self.all(Reference) if found.fit == fit), None),
         )
 
     @cached_property

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gradsleuth.analysis.skill import Curve
+from gradsleuth.trace.experiments import Reference
 from gradsleuth.trace.loop import Window
 from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
 from gradsleuth.trace.models import Optimizer, Param, Update
@@ -26,6 +27,10 @@ PROPORTIONAL = 1.01
 RANGE_TEST_GROWTH = 100.0
 # A model with less skill than this, in training or in validation, is worth a closer look.
 MODEST_SKILL = 0.5
+# A network loses to the reference by this factor, and by this share of a constant's figure.
+REFERENCE_FACTOR, REFERENCE_SHARE = 1.25, 0.03
+# In standard errors of the difference between the two.
+REFERENCE_SIGNIFICANT = 2.5
 OWN_LOSS = "the loss is not a plain supervised one"
 
 
@@ -44,6 +49,7 @@ class Training:
     accumulation: int
     # Why skill says nothing about this run; empty if it does.
     unsupervised: str = ""
+    reference: Reference | None = None
 
     @property
     def id(self) -> int:
@@ -120,6 +126,27 @@ class Training:
         held_out = validation_skill(last) if last is not None and self.curve else None
         long_enough = self.steps >= MIN_STEPS_TO_JUDGE
         return self.poor(MODEST_SKILL) or (long_enough and (held_out or 1) < MODEST_SKILL)
+
+    @property
+    def held_out_figure(self) -> float | None:
+        """The last validation's, by the reference's measure."""
+        last = self.last_validation
+        if last is None or self.reference is None:
+            return None
+        return last.error if self.reference.measure == "error" else last.loss
+
+    @property
+    def loses_to_reference(self) -> bool:
+        """Whether a cheap learner does clearly better on the held-out rows."""
+        reference, ours, last = self.reference, self.held_out_figure, self.last_validation
+        if reference is None or ours is None or last is None or self.is_range_test:
+            return False
+        # A squared error's spread is about 1.4 times its mean, and an absolute one's is less.
+        variance = ours * (1 - ours) if reference.measure == "error" else 2 * ours * ours
+        noise = math.sqrt(reference.noise**2 + variance / max(last.count, 1))
+        margin = max(REFERENCE_SIGNIFICANT * noise, REFERENCE_SHARE * reference.baseline)
+        learnt = reference.figure + REFERENCE_SIGNIFICANT * reference.noise < reference.baseline
+        return learnt and ours > max(reference.figure + margin, REFERENCE_FACTOR * reference.figure)
 
     @property
     def lost(self) -> bool:

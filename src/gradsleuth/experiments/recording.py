@@ -1,5 +1,6 @@
 """What is gathered about one training while it runs, and the experiments made on it afterwards."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ from gradsleuth.trace.experiments import (
     Overfit,
     Place,
     RateSweep,
+    Reference,
     Result,
 )
 
@@ -83,7 +85,9 @@ class Recording:
         enough = 2 if self.takes_turns else MAX_TAPES
         return len(self.tapes) < enough and len(self.refusals) < MAX_REFUSALS
 
-    def experiments(self, deadline: float, *, only_gradients: bool = False) -> Iterator[Result]:
+    def experiments(
+        self, deadline: float, *, only_gradients: bool = False
+    ) -> Iterator[Result | Reference]:
         """The cheapest first, so that an interrupt loses the least."""
 
         def share() -> float:
@@ -115,6 +119,7 @@ class Recording:
         ]
         if not only_gradients:
             yield replace(self._audit(), fit=self.fit, loss=self.loss)
+            yield from self._reference()
         for blank, run in plans[:1] if only_gradients else plans:
             yield replace(self._attempt(blank, run, deadline), fit=self.fit)
 
@@ -148,6 +153,11 @@ class Recording:
             return self.rows.audit(self.held_out)
         except (Inconclusive, RuntimeError) as why:
             return LabelAudit(status="inconclusive", summary=str(why).partition("\n")[0])
+
+    def _reference(self) -> Iterator[Reference]:
+        with contextlib.suppress(RuntimeError):  # It only adds to the summary.
+            if not self.takes_turns and (found := self.rows.reference(self.held_out)):
+                yield replace(found, fit=self.fit)
 
     def _learner(self) -> TapeLearner:
         if self.takes_turns:

@@ -57,10 +57,30 @@ class Rate:
 
 
 @dataclass(frozen=True)
+class Reference:
+    """A cheap learner's figure on the held-out rows, beside the model's."""
+
+    learner: str
+    measure: str
+    figure: float
+    model: float | None
+    model_is_worse: bool
+
+    def __str__(self) -> str:
+        learner = "a linear model" if self.learner == "linear" else "a nearest-neighbour model"
+        return f"{learner} on the same rows {self.scores(self.figure)}"
+
+    def scores(self, value: float) -> str:
+        wrong = self.measure == "error"
+        return f"gets {percent(value)} wrong" if wrong else f"scores {figure(value)}"
+
+
+@dataclass(frozen=True)
 class Health:
     loss: Loss | None = None
     validation: Validation | None = None
     learning_rate: Rate | None = None
+    reference: Reference | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +94,14 @@ class Trouble:
 def health_of(run: Run, training: Training) -> Health:
     rates = [rate for _, rate in training.rates]
     rate = Rate(rates[0], max(rates), rates[-1], training.optimizer.kind) if rates else None
-    return Health(_loss(training), _validation(run, training), rate)
+    return Health(_loss(training), _validation(run, training), rate, _reference(training))
+
+
+def _reference(training: Training) -> Reference | None:
+    if (found := training.reference) is None:
+        return None
+    ours, worse = training.held_out_figure, training.loses_to_reference
+    return Reference(found.learner, found.measure, found.figure, ours, worse)
 
 
 def loss_points(training: Training) -> list[tuple[int, float]]:
@@ -144,6 +171,8 @@ def trouble_of(run: Run, training: Training) -> Trouble | None:
         return Trouble("the model lost much of what it had learnt", Harm.BLOW_UP)
     if last is not None and last.count >= MIN_LABELS and (text := _bad_validation(curve, last)):
         return Trouble(text, Harm.VALIDATION)
+    if (cheap := _reference(training)) and cheap.model_is_worse and cheap.model is not None:
+        return Trouble(f"{cheap}, and yours {cheap.scores(cheap.model)}", Harm.VALIDATION)
     return None
 
 

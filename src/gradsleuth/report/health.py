@@ -45,6 +45,8 @@ def summary(run: Run, training: Training, blocks: str = "") -> Iterator[Row]:
     if health.validation is not None:
         trained = loss.error if loss and training.modest else None
         yield "validation", ", ".join(_validation(health.validation, trained))
+    if health.reference is not None:
+        yield "reference", str(health.reference)
     if (rate := health.learning_rate) is not None:
         turns = dict.fromkeys(map(figure, (rate.first, rate.peak, rate.last)))
         yield "learning rate", f"{' to '.join(turns)} ({rate.optimizer})"

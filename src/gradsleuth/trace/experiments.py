@@ -138,3 +138,18 @@ class LabelAudit(Result, frozen=True, kw_only=True):
     suspects: tuple[int, ...] = ()
     indexed: bool = False
     loss: Place | None = None
+
+
+class Reference(Record, frozen=True, kw_only=True):
+    """The best of a few cheap learners, fitted on training rows and scored on held-out ones."""
+
+    # "linear" or "neighbours".
+    learner: str
+    # "error" is the share of wrong answers. "squared" and "absolute" are mean distances.
+    measure: str
+    figure: float
+    # The figure's standard error, and the figure of the best constant prediction.
+    noise: float
+    baseline: float
+    rows: int
+    fit: int = 0

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from gradsleuth.experiments.checks.labels import Examples, audit_labels
 from gradsleuth.experiments.checks.masks import audit_masks
+from gradsleuth.experiments.checks.reference import fit_reference
 from gradsleuth.experiments.tape.loss_calls import with_negative_ignored
 from gradsleuth.experiments.tape.sampling import named_tensors
 from gradsleuth.probe.data.rows import row_hashes
 from gradsleuth.probe.data.scoring import CLASSES, DISTANCES, Comparison, hard_labels
-from gradsleuth.trace.experiments import LabelAudit
+from gradsleuth.trace.experiments import LabelAudit, Reference
 
 # The audit compares every pair of rows.
 MAX_ROWS = 3000
@@ -89,20 +90,27 @@ class Collection:
                 values[:, column] > middle if self.kind in DISTANCES else values[:, column]
             ).long()
 
-        unseen = [row for key, row in held_out._rows.items() if key not in self._rows]
-        reference = None
-        if unseen and self._fits((unseen[0][0][None], unseen[0][1][None])):
-            others = (
-                torch.stack([row[0] for row in unseen]),
-                torch.stack([row[1] for row in unseen]),
-            )
-            reference = Examples(others[0], classes(others[1]))
+        unseen = self._unseen(held_out)
+        others = unseen and Examples(unseen.features, classes(unseen.labels))
         train = Examples(features, classes(labels), indices)
-        return audit_labels(train, reference, exact=self.kind not in DISTANCES)
+        return audit_labels(train, others, exact=self.kind not in DISTANCES)
+
+    def reference(self, held_out: "Collection") -> Reference | None:
+        if self._masks or not self._rows or (unseen := self._unseen(held_out)) is None:
+            return None
+        return fit_reference(_stacked(list(self._rows.values())), unseen, self.kind)
+
+    def _unseen(self, held_out: "Collection") -> Examples | None:
+        rows = [row for key, row in held_out._rows.items() if key not in self._rows]
+        return _stacked(rows) if rows and self._fits((rows[0][0][None], rows[0][1][None])) else None
 
     def _fits(self, pair: tuple[Tensor, Tensor]) -> bool:
         first = next(iter(self._rows.values()), None)
         return first is None or (first[0].shape, first[1].shape) == tuple(t.shape[1:] for t in pair)
+
+
+def _stacked(rows: Sequence[tuple[Tensor, Tensor, int | None]]) -> Examples:
+    return Examples(torch.stack([row[0] for row in rows]), torch.stack([row[1] for row in rows]))
 
 
 def data_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:

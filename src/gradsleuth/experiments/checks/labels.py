@@ -96,17 +96,22 @@ class _Found:
     pattern: Pattern = "contradicted"
 
 
-def _projected(train: Examples, held_out: Examples | None) -> tuple[Examples, Examples | None]:
-    features = train.features.float().nan_to_num(0, 0, 0)
-    mean, spread = features.mean(0), features.std(0)
+def standardised(*tables: Tensor) -> list[Tensor]:
+    """Each by the statistics of the first."""
+    finite = [table.float().nan_to_num(0, 0, 0) for table in tables]
+    mean, spread = finite[0].mean(0), finite[0].std(0)
     # A feature that is nearly constant, such as a corner pixel, must not be blown up.
     spread = spread.clamp(min=float(spread[spread > 0].median()) if spread.any() else 1.0)
-    scaled = (features - mean) / spread
+    return [(table - mean) / spread for table in finite]
+
+
+def _projected(train: Examples, held_out: Examples | None) -> tuple[Examples, Examples | None]:
+    if held_out is not None and held_out.features.shape[1] != train.features.shape[1]:
+        held_out = None
+    scaled, others = standardised(train.features, (held_out or train).features)
     axes = torch.linalg.eigh(scaled.T @ scaled).eigenvectors[:, -COMPONENTS:]
-    if held_out is None or held_out.features.shape[1] != features.shape[1]:
-        return replace(train, features=scaled @ axes), None
-    others = (held_out.features.float().nan_to_num(0, 0, 0) - mean) / spread
-    return replace(train, features=scaled @ axes), replace(held_out, features=others @ axes)
+    train = replace(train, features=scaled @ axes)
+    return train, held_out and replace(held_out, features=others @ axes)
 
 
 def _nearest(rows: Tensor, among: Tensor, count: int) -> tuple[Tensor, Tensor]:
