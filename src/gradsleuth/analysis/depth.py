@@ -19,7 +19,7 @@ _INITS = {
 def first_layers(training: Training) -> Sequence[Layer]:
     """The layers at the start of a run from fresh weights, in the order in which they ran."""
     early = [a for a in training.activations if a.layers and a.fit_step <= 2]
-    if not early or training.optimizer.continues or any(p.pretrained for p in training.params):
+    if not early or not training.is_fresh:
         return ()
     return early[0].layers
 

@@ -60,6 +60,19 @@ class Curve:
         """The standard error of `final`."""
         return self._ending[0]
 
+    def below(self, skill: float) -> bool:
+        """Whether it surely ended below a skill."""
+        # A loss far above the baseline is noisy in proportion, and no less a failure for it.
+        hopeless = all(score.loss > score.baseline for score in self.late)
+        return hopeless or self.final + 2 * self.noise < skill
+
+    def decides_better_than(self, skill: float) -> bool:
+        """Whether it puts right this share of what always naming one class gets wrong."""
+        labels = per_class([score.labels for score in self.late])
+        if self.final_error is None or not any(labels):
+            return False
+        return self.final_error < (1 - skill) * (1 - max(labels) / sum(labels))
+
     @cached_property
     def _late_dense(self) -> list[float]:
         start = (1 - LATE_SHARE) * self.dense[-1][0] if self.dense else 0
@@ -117,6 +130,11 @@ class Curve:
 
 def mean(values: Sequence[float]) -> float:
     return sum(values) / len(values) if values else math.nan
+
+
+def per_class(counts: Sequence[Sequence[int]]) -> list[int]:
+    """The sum of several batches' counts."""
+    return [sum(column) for column in zip(*filter(None, counts), strict=False)]
 
 
 def _skill(loss: float, baseline: float) -> float:

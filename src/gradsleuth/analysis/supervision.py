@@ -61,11 +61,9 @@ def _collects_its_data(run: Run, training: Training) -> bool:
     """Whether it runs about as often as it learns, on rows that are never scored."""
     of_tokens = training.inputs is not None and "int" in training.inputs.summary.dtype
     predicts_tokens = of_tokens and any(curve.kind == "classes" for curve in training.curves)
-    if (
-        run.loaders
-        or training.validations
-        or (predicts_tokens and not _has_own_loss(run, training))
-    ):
+    # An agent may put its rollouts into a loader, but it has a loss of its own.
+    plain = (run.loaders or predicts_tokens) and not _has_own_loss(run, training)
+    if plain or training.validations:
         return False
     by_site = defaultdict(list)
     for evaluation in training.evaluations:

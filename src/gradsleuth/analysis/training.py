@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from gradsleuth.analysis.progress import fall, gives_one_output
 from gradsleuth.analysis.skill import Curve
 from gradsleuth.trace.experiments import Reference
 from gradsleuth.trace.loop import Window
-from gradsleuth.trace.measures import Activations, Evaluation, Inputs, Loader, Score
+from gradsleuth.trace.measures import TRAINED_SHARE, Activations, Evaluation, Inputs, Loader, Score
 from gradsleuth.trace.models import Optimizer, Param, Update
 
 # Below this, a run that has learnt nothing yet may merely be short.
@@ -17,8 +18,6 @@ MIN_STEPS_TO_JUDGE = 60
 CHANCE_SKILL = 0.04
 # Constant targets, such as a GAN's, leave a baseline that only rounding keeps above zero.
 MIN_BASELINE = {"classes": 0.02, "binary": 0.005}
-# An evaluation with this share of its rows trained on is scoring the training set.
-TRAINED_SHARE = 0.9
 # A loss this many times the baseline is beyond any slow start.
 RUINED = 100.0
 # Two losses whose ratio stays within this factor are one loss in two units.
@@ -31,6 +30,12 @@ MODEST_SKILL = 0.5
 REFERENCE_FACTOR, REFERENCE_SHARE = 1.25, 0.03
 # In standard errors of the difference between the two.
 REFERENCE_SIGNIFICANT = 2.5
+# A loss of unknown form may have a large floor, so this much of a skill is asked of its fall.
+FALLIBLE = 1 / 3
+# Weights that begin with this many times a constant's loss shed most of it without learning.
+FAR_OFF = 2.0
+# Noise, and finding the best constant, can take this share off a first loss.
+LUCK = 0.25
 OWN_LOSS = "the loss is not a plain supervised one"
 
 
@@ -97,28 +102,50 @@ class Training:
         return tuple((window.start, window.loss * ratios[0]) for window in self.windows)
 
     @cached_property
-    def curve(self) -> Curve | None:
-        """The supervised loss that was learnt best: a run has failed only if all of them have."""
-        if self.unsupervised:
+    def gauge(self) -> Curve | None:
+        """The supervised loss that was learnt best: a run has failed only if all of them have.
+
+        Under a loss of the script's own it is a part of that, or our nearest measure.
+        """
+        if self.unsupervised not in ("", OWN_LOSS):
             return None
         return max(self.curves, key=lambda c: (not math.isnan(c.final), c.final), default=None)
+
+    @property
+    def curve(self) -> Curve | None:
+        """The gauge, where it is the very loss that the script minimises."""
+        return None if self.unsupervised else self.gauge
 
     @property
     def skill(self) -> float | None:
         return self.curve.final if self.curve else None
 
+    @property
+    def is_fresh(self) -> bool:
+        return not (self.optimizer.continues or any(param.pretrained for param in self.params))
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Without a gauge, the first loss of fresh weights stands in for that of a constant."""
+        by_its_fall = self.unsupervised == OWN_LOSS and self.is_fresh and bool(self.windows)
+        return (self.gauge is not None or by_its_fall) and not self.is_range_test
+
     def poor(self, skill: float) -> bool:
         """Whether the run had time to learn, and surely ended below this skill."""
-        curve = self.curve
-        if curve is None or self.steps < MIN_STEPS_TO_JUDGE or self.is_range_test:
+        if self.steps < MIN_STEPS_TO_JUDGE or not self.can_be_judged:
             return False
-        # A loss far above the baseline is noisy in proportion, and no less a failure for it.
-        hopeless = all(score.loss > score.baseline for score in curve.late)
-        return hopeless or curve.final + 2 * curve.noise < skill
+        if (gauge := self.gauge) is None:
+            return gives_one_output(self.activations) or fall(self.windows) < FALLIBLE * skill
+        if not self.unsupervised:
+            return gauge.below(skill)
+        # The script's loss may ask for something else than our measure does, and get it. Its fall
+        # says so unless it began far off, and so do the decisions.
+        fell = gauge.first_loss < FAR_OFF * gauge.baseline and fall(self.windows) > max(skill, LUCK)
+        return gauge.below(skill) and not fell and not gauge.decides_better_than(skill)
 
     @property
     def at_chance(self) -> bool:
-        return self.poor(CHANCE_SKILL)
+        return self.curve is not None and self.poor(CHANCE_SKILL)
 
     @property
     def modest(self) -> bool:

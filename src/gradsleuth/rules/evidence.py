@@ -2,10 +2,18 @@
 
 from collections.abc import Sequence
 
+from gradsleuth.analysis.progress import ends
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.analysis.training import Training
 from gradsleuth.messages.phrases import figure
 from gradsleuth.trace.loop import Cycle
+
+MEASURES = {
+    "classes": "the cross-entropy",
+    "binary": "the cross-entropy",
+    "squared": "the squared error",
+    "absolute": "the absolute error",
+}
 
 
 def cycles(run: Run, training: Training) -> list[Seen[Cycle]]:
@@ -26,10 +34,13 @@ def moment(step: int, batch: int) -> str:
 
 def outcome(training: Training) -> str:
     """How the loss ended, as a clause."""
-    curve = training.curve
-    if training.lost or curve is None:
-        return "the loss ended as NaN" if training.lost else "the loss did not improve"
+    if training.lost:
+        return "the loss ended as NaN"
+    if (curve := training.gauge) is None:
+        start, end = ends(training.windows)
+        return f"the loss went from {figure(start)} to {figure(end)}"
+    measure = "the loss" if training.curve else MEASURES[curve.kind]
     return (
-        f"the loss ended at {figure(curve.final_loss)}, "
+        f"{measure} ended at {figure(curve.final_loss)}, "
         f"where a constant prediction scores {figure(curve.baseline)}"
     )

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from gradsleuth.analysis.progress import fall
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve
-from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
+from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, OWN_LOSS, Training
 from gradsleuth.rules.rule import NotApplicable, NotChecked
 from gradsleuth.trace.loop import Cycle
 from gradsleuth.trace.measures import Evaluation
@@ -82,16 +83,25 @@ def evaluations(run: Run) -> list[Evaluation]:
     return observed(used, "no evaluation was seen")
 
 
-def judged(run: Run) -> list[tuple[Training, Curve]]:
-    """The training runs whose skill means something, each with its loss."""
-    supervised = [(t, t.curve) for t in run.trainings if t.curve and not t.is_range_test]
-    lasting = [pair for pair in supervised if pair[0].steps >= MIN_STEPS_TO_JUDGE]
-    if run.trainings and not supervised:
+def judged_trainings(run: Run) -> list[Training]:
+    """The training runs of which it can be told how well they learnt."""
+    known = [training for training in run.trainings if training.can_be_judged]
+    lasting = [training for training in known if training.steps >= MIN_STEPS_TO_JUDGE]
+    if run.trainings and not known:
         reason = run.trainings[-1].unsupervised or "no supervised loss was recognised"
         raise NotChecked(f"learning cannot be measured: {reason}")
-    if supervised and not lasting:
+    if known and not lasting:
         raise NotChecked(f"a run of under {MIN_STEPS_TO_JUDGE} steps is too short to judge")
-    return [pair for pair in lasting if not lost_search(run, pair[0])]
+    return [training for training in lasting if not lost_search(run, training)]
+
+
+def judged(run: Run) -> list[tuple[Training, Curve]]:
+    """Those that were scored against a constant prediction, each with its scores."""
+    trainings = judged_trainings(run)
+    found = [(training, training.gauge) for training in trainings if training.gauge]
+    if trainings and not found:
+        raise NotChecked(f"learning cannot be measured: {OWN_LOSS}")
+    return found
 
 
 def judged_with(
@@ -100,7 +110,7 @@ def judged_with(
     required: Callable[[Iterable[Training], str], list[Training]] = observed,
 ) -> Callable[[Run], list[Training]]:
     """The judged training runs that have something."""
-    return lambda run: required((t for t, _ in judged(run) if has(t)), otherwise)
+    return lambda run: required(filter(has, judged_trainings(run)), otherwise)
 
 
 with_updates = judged_with(lambda training: training.updates, "no update was measured")
@@ -116,7 +126,7 @@ def harmed(
     short = [t for t in run.trainings if t.ruined] if min_steps < MIN_STEPS_TO_JUDGE else []
     ruined = [*known, *(training for training in short if not lost_search(run, training))]
     try:
-        poor = [training for training, _ in judged(run) if training.poor(skill)]
+        poor = [training for training in judged_trainings(run) if training.poor(skill)]
     except NotChecked:
         if not ruined:
             raise
@@ -136,10 +146,16 @@ def lost_search(run: Run, training: Training) -> bool:
     trials = [t for t in run.trainings if run.place(t.optimizer.site) == place]
     trials = [t for t in trials if not t.optimizer.continues]
     trials = [t for t in trials if _is_loaded(t) == _is_loaded(training)]
-    rivals = [t for t in trials if t.settings != training.settings and t.skill is not None]
+    rivals = [t for t in trials if t.settings != training.settings and t.can_be_judged]
     # A trial that has learnt nothing beats no other. This order makes `max` pass over a NaN.
-    bar = max(0.0, training.skill or 0.0) + BEATEN
-    return not training.optimizer.continues and any((t.skill or 0.0) > bar for t in rivals)
+    bar = max(0.0, _merit(training)) + BEATEN
+    return not training.optimizer.continues and any(_merit(rival) > bar for rival in rivals)
+
+
+def _merit(training: Training) -> float:
+    if training.curve is not None:
+        return training.curve.final
+    return fall(training.windows) if training.can_be_judged else 0.0
 
 
 def _is_loaded(training: Training) -> bool:

@@ -4,6 +4,11 @@ from msgspec import field
 
 from gradsleuth.trace.base import Part, Record
 
+# Counts per class are written only up to this many.
+FEW_CLASSES = 32
+# With this share of some rows trained on, the script is scoring its training set.
+TRAINED_SHARE = 0.9
+
 
 class Summary(Part, frozen=True):
     shape: tuple[int, ...]
@@ -30,6 +35,8 @@ class Origin(Part, frozen=True):
     twice: bool = False
     # Nothing but casts stood between that op and the tensor.
     direct: bool = False
+    # For a softmax or a sigmoid: what made the scores that it was given.
+    scores: "Origin | None" = None
 
 
 class LossSample(Record, frozen=True):
@@ -57,6 +64,11 @@ class LossSample(Record, frozen=True):
     saturated_wrong: float = 0.0
     # The share of targets beyond the range of the op that made the prediction.
     unreachable: float = 0.0
+    # For a broadcast: the prediction is its second operand, and the shape that its result met next.
+    swapped: bool = False
+    met: tuple[int, ...] = ()
+    # The targets were filled with one value in this very step, as by `zeros_like`.
+    filled: bool = False
 
 
 class Score(Record, frozen=True):

@@ -23,15 +23,12 @@ from gradsleuth.probe.data.scoring import (
 )
 from gradsleuth.probe.events import Forward, Loss
 from gradsleuth.probe.tensors import Number
-from gradsleuth.trace.measures import Evaluation, Summary
+from gradsleuth.trace.measures import FEW_CLASSES, TRAINED_SHARE, Evaluation, Summary
 
 # A later use says more about the output than an earlier one.
 USES = ("", "read", "sampled", "scored", "trained on")
 MAX_CONFUSION_CLASSES = 128
-FEW_CLASSES = 32
 MAX_SCRIPT_LOSSES = 4096
-# With this share of some rows trained on, the script is scoring its training set.
-TRAINED_SHARE = 0.98
 
 
 @dataclass(slots=True, eq=False)

@@ -1,6 +1,7 @@
 """The observers, in the order in which they hear each event."""
 
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.observers.all_pairs import AllPairs
 from gradsleuth.probe.observers.by_hand import ByHand
 from gradsleuth.probe.observers.clipping import Clipping
 from gradsleuth.probe.observers.constants import ConstantTerms
@@ -34,6 +35,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Clipping,
     Modes,
     Objectives,
+    AllPairs,
     ConstantTerms,
     Losses,
     Layers,

@@ -1,11 +1,13 @@
 """Evaluations that call no module, as when a recommender multiplies its two tables of weights."""
 
+import torch
+
 from gradsleuth.probe.data.held_out import Sums, best_of_top
 from gradsleuth.probe.events import Call, Forward, Step
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.ops.comparisons import guess_and_truth
 from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.state import Probe
-from gradsleuth.probe.tensors import readable
 from gradsleuth.trace.measures import Evaluation
 
 # After so many calls of `eval()` from one line that led to nothing, its ops are left alone.
@@ -44,13 +46,11 @@ class DirectUse(Observer):
                 seen = Evaluation(model.id, made.site, forward.step, model.fit.id, model.fit.steps)
                 self._sums = Sums(seen, [forward])
             made.source = self._sums.forwards[0]
-        elif op.name == "eq" and self._sums is not None and len(op.inputs) == 2:
-            self._compared(self._sums, op)
+        elif op.name == "eq" and self._sums and (found := guess_and_truth(op, self.probe.flow)):
+            self._add(self._sums, *found[:2])
 
-    def _compared(self, sums: Sums, op: Op) -> None:
-        ours = [getattr(self.probe.flow.made(t), "source", None) is not None for t in op.inputs]
-        guess, truth = map(readable, op.inputs if ours[0] else op.inputs[::-1])
-        if sum(ours) != 1 or guess is None or truth is None or guess.is_floating_point():
+    def _add(self, sums: Sums, guess: torch.Tensor, truth: torch.Tensor) -> None:
+        if guess.is_floating_point():
             return
         sums.add_decisions(*best_of_top(guess, truth, 0), classes=0)
         if sums.judged:

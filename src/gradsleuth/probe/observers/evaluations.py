@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from gradsleuth.probe.data.batches import Batch, derives_from, outputs_of
-from gradsleuth.probe.data.held_out import TRAINED_SHARE, Scoring, Sums, best_of_top
+from gradsleuth.probe.data.held_out import Scoring, Sums, best_of_top
 from gradsleuth.probe.data.look_ahead import comparison_after
 from gradsleuth.probe.data.rows import row_hashes, whole_rows
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
@@ -16,13 +16,14 @@ from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.observers.inputs import Feed, Feeds
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.observers.parameters import Parameters
+from gradsleuth.probe.ops.comparisons import guess_and_truth
 from gradsleuth.probe.ops.graph import EXITS, Op
 from gradsleuth.probe.packages import USER
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.sleep import GROWTH
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import merged, readable, summarise, tensors_in
-from gradsleuth.trace.measures import Evaluation
+from gradsleuth.trace.measures import TRAINED_SHARE, Evaluation
 
 # Of a long evaluation, the first batches are measured and then every eighth, up to a limit.
 DENSE_BATCHES = 32
@@ -208,20 +209,17 @@ class Evaluations(Observer):
                 self._left_torch(scoring, op)
 
     def _compared(self, sums: Sums, scoring: Scoring | None, op: Op) -> None:
-        made = [self.probe.flow.made(tensor) for tensor in op.inputs]
-        ours = [m is not None and m.source is not None for m in made]
-        step = 1 if ours[0] else -1
-        (guess, truth), (origin, other) = map(readable, op.inputs[::step]), made[::step]
         if op.name in _ORDERINGS:
             sums.meet("read")
-        if all(ours) or origin is None or guess is None or truth is None:
+        if (found := guess_and_truth(op, self.probe.flow)) is None:
             return
+        guess, truth, origin = found
         if op.name in ("eq", "ne"):
             guess, truth = best_of_top(guess, truth, scoring.rows if scoring else 0)
         if guess.numel() != truth.numel():
             return
         if op.name in _ORDERINGS:
-            drawn = other is not None and other.name.startswith("rand")
+            drawn = any(parent.name.startswith("rand") for parent in op.made.parents)
             sums.labelled |= guess.shape == truth.shape and guess.numel() > 1 and not drawn
             return
         sums.meet("scored")

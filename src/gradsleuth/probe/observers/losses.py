@@ -21,18 +21,16 @@ from gradsleuth.probe.data.scoring import (
 )
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
-from gradsleuth.probe.ops import autograd
+from gradsleuth.probe.ops import autograd, terms
 from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable, tensors_in
 from gradsleuth.probe.torch_api import internals
-from gradsleuth.trace.measures import LossSample, Score
+from gradsleuth.trace.measures import FEW_CLASSES, LossSample, Score
 
 # An RNN's loss may be called once per time step, and an accumulating loop's once per micro-batch.
 CALLS_PER_STEP = 2
 MAX_SITES_PER_STEP = 8
-# Counts per class are written only up to this many.
-FEW_CLASSES = 32
 # Label agreement within a batch says little below this.
 MIN_AGREEMENT_ROWS = 4
 # What a mask leaves out is this much easier than the rest only if it was chosen for that.
@@ -50,6 +48,7 @@ class _Call:
     sample: LossSample | None = None
     # For a loss that was not reduced: the gradient at its result, which is zero where masked.
     weights: torch.Tensor | None = None
+    filled: bool = False
 
 
 class Losses(Observer):
@@ -95,6 +94,7 @@ class Losses(Observer):
             return
         detached = changed(loss, prediction=loss.prediction.detach(), result=result.detach())
         call = _Call(internals.sequence_nr(result.grad_fn), detached, made)
+        call.filled = terms.is_filled(probe.flow.made(loss.target))
         self._pending.append(call)
         if result.dim():
             internals.lasting_node(result).register_prehook(lambda grads: _keep(call, grads))
@@ -111,7 +111,8 @@ class Losses(Observer):
                 comparison = masked(comparison, counted)
         call.score = self._score(loss.site, comparison, call.made)
         if self.probe.schedule.credit:
-            call.sample = describe(loss, self.probe.step, call.made, counted=comparison.counted)
+            sample = describe(loss, self.probe.step, call.made, counted=comparison.counted)
+            call.sample = sample and replace(sample, filled=call.filled)
 
     def by_hand(
         self, backward: Backward, site: int, comparison: Comparison, made: Made | None

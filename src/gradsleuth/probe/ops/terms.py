@@ -7,32 +7,30 @@ from gradsleuth.probe.ops.graph import BY_INPUT, Made, ancestry
 from gradsleuth.trace.measures import Origin
 
 RESHAPES = frozenset({"view", "reshape"})
-_CASTS = frozenset({"to", "float", "double", "half", "bfloat16", "type", "type_as", "clone"})
-_REARRANGING = (
-    _CASTS
+CASTS = frozenset({"to", "float", "double", "half", "bfloat16", "type", "type_as", "clone"})
+VIEWS = (
+    CASTS
     | RESHAPES
     | {"contiguous", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "movedim"}
     | {"t", "T", "mT", "view_as", "reshape_as", "getitem", "cat", "stack", "split", "chunk"}
 )
-_TRANSPARENT = _REARRANGING | {"dropout", "clamp", "clip"}
+_TRANSPARENT = VIEWS | {"dropout", "clamp", "clip"}
 SUMS = frozenset({"add", "radd", "iadd", "sub", "rsub", "isub", "subtract", "neg"})
 PRODUCTS = frozenset({"mul", "rmul", "imul", "multiply"})
 QUOTIENTS = frozenset({"div", "truediv", "itruediv", "divide", "true_divide"})
 DIFFERENCES = frozenset({"sub", "rsub", "subtract"})
 SQUARES = frozenset({"pow", "square", "norm", "linalg_norm", "linalg_vector_norm"})
 _REDUCTIONS = frozenset({"mean", "sum", "sqrt"})
-# What may stand between an elementwise comparison and the loss. A kernel's exp or a nearest
-# neighbour's min may not: those compare all pairs on purpose.
-ELEMENTWISE = (
-    _REARRANGING
+_RESIDUAL_OPS = (
+    VIEWS
     | SUMS
     | PRODUCTS
     | QUOTIENTS
     | SQUARES
     | _REDUCTIONS
-    | {"abs", "where", "maximum", "max"}
+    | {"abs", "where", "maximum", "max", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 )
-_RESIDUAL_OPS = ELEMENTWISE | {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
+_NORMALISING = ("softmax", "log_softmax", "sigmoid", "log_sigmoid", "logsigmoid")
 _MAX_TERMS = 256
 
 
@@ -55,7 +53,7 @@ def _linear_part(loss: Made) -> Iterator[tuple[Made, float, bool]]:
 
 
 def _factor(made: Made, parents: list[Made]) -> float | None:
-    if made.name in SUMS or made.name in _CASTS or made.name in ("stack", "squeeze", "view"):
+    if made.name in SUMS or made.name in CASTS or made.name in ("stack", "squeeze", "view"):
         return 1.0
     if made.constant and made.name in PRODUCTS:
         return abs(made.constant)
@@ -86,9 +84,36 @@ def plain_paths(term: Made) -> Iterator[tuple[Made, str]]:
         elif made.name in PRODUCTS | QUOTIENTS:
             if made.constant is None:
                 continue
-        elif made.name not in _REARRANGING | _REDUCTIONS | SUMS or (kind and made.name in SUMS):
+        elif made.name not in VIEWS | _REDUCTIONS | SUMS or (kind and made.name in SUMS):
             continue
         pending += [(parent, kind) for parent in dict.fromkeys(parents)]
+
+
+def unweighted(term: Made) -> Iterator[Made]:
+    """Ops whose every element reaches a term, through any function but with no mask or weights."""
+
+    def passes(made: Made) -> bool:
+        graphed = sum(parent.grad for parent in made.parents)
+        if made.name in PRODUCTS | QUOTIENTS:
+            return made.constant is not None or graphed == made.operands
+        if made.name == "where":
+            return graphed == 2
+        return not (made.output or made.params) and (made.name in SUMS or graphed == made.operands)
+
+    seen, pending = {term}, [term]
+    while pending and len(seen) < _MAX_TERMS:
+        yield (made := pending.pop())
+        fresh = [p for p in dict.fromkeys(made.parents) if p.grad and p not in seen]
+        if passes(made):
+            seen.update(fresh)
+            pending += fresh
+
+
+def is_filled(made: Made | None) -> bool:
+    """Whether a tensor was made to hold one value."""
+    while made is not None and made.name in VIEWS and made.parents:
+        made = made.parents[0]
+    return made is not None and any(word in made.name for word in ("zero", "ones", "full", "fill"))
 
 
 def is_penalty(term: Made) -> bool:
@@ -140,14 +165,16 @@ def origin(made: Made | None) -> Origin:
             break
         if made.name in RESHAPES and _scrambles(made):
             scrambled = made.site
-        direct = direct and made.name in _CASTS
+        direct = direct and made.name in CASTS
         made = made.parents[0]
     if made is None:
         return Origin()
     op = prefix + made.name
     if first := _squashed_before(made):
         return Origin(op, first.site, first.layer_site, made.dim, made.shape, scrambled, True)
-    return Origin(op, made.site, made.layer_site, made.dim, made.shape, scrambled, False, direct)
+    scores = origin(made.parents[0]) if made.name in _NORMALISING and made.parents else None
+    site, layer = made.site, made.layer_site
+    return Origin(op, site, layer, made.dim, made.shape, scrambled, False, direct, scores)
 
 
 def _squashed_before(made: Made) -> Made | None:

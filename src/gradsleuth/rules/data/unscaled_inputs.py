@@ -12,7 +12,7 @@ from gradsleuth.rules.names import data_span, one_layer
 from gradsleuth.rules.repairs.data import arrays, model_calls
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.rule import Mending, finding, rule
-from gradsleuth.rules.subjects import harmed, judged, needs_ops, present
+from gradsleuth.rules.subjects import harmed, judged_trainings, needs_ops, present
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Change, Edit, Replace, edit
@@ -32,7 +32,7 @@ STALLED_SKILL = 0.3
 
 
 def _measured_features(run: Run) -> list[Features]:
-    own = {param.id for training, _ in judged(run) for param in training.params}
+    own = {param.id for training in judged_trainings(run) for param in training.params}
     found = (features for features in run.all(Features) if features.param in own)
     return present(found, "no floating-point data was seen to enter a weighted layer")
 

@@ -31,7 +31,7 @@ HARMFUL_ERROR = 0.1
 
 def _agreements(training: Training) -> list[Score]:
     """The batches whose labels could show an order."""
-    every = training.curve.scores if training.curve else ()
+    every = training.gauge.scores if training.gauge else ()
     scores = [score for score in every if score.agreement is not None]
     chance = scores[-1].chance_agreement if scores else None
     whole = training.accumulation >= (training.steps_per_epoch or training.steps)

@@ -7,6 +7,7 @@ from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.loss.samples import (
     BCE,
     BCE_WITH_LOGITS,
+    BINARY_BY_HAND,
     CLASSES_BY_HAND,
     CROSS_ENTROPY,
     always,
@@ -96,8 +97,8 @@ def double_sigmoid(run: Run, code: Code) -> Iterator[Finding]:
     + loss = F.binary_cross_entropy_with_logits(logits, y)
     ```
     """
-    for sample in always(run, _is_sigmoid, BCE_WITH_LOGITS, BCE):
-        if sample.origin.op != "sigmoid" and sample.step < MIN_STEPS_BY_VALUE:
+    for sample in always(run, _is_sigmoid, BCE_WITH_LOGITS, BCE, BINARY_BY_HAND):
+        if not sample.origin.op.endswith("sigmoid") and sample.step < MIN_STEPS_BY_VALUE:
             continue
         fused = sample.name == BCE_WITH_LOGITS
         yield finding(
@@ -113,8 +114,8 @@ def double_sigmoid(run: Run, code: Code) -> Iterator[Finding]:
 
 def _is_sigmoid(sample: LossSample) -> bool:
     origin, values = sample.origin, sample.prediction
-    if sample.name == BCE:
-        return origin.op == "sigmoid" and origin.twice
+    if sample.name != BCE_WITH_LOGITS:
+        return origin.op.endswith("sigmoid") and origin.twice
     unseen = origin.op in ("", "model output", "div", "rdiv", "rtruediv", "reciprocal", "mul")
     # True logits would go negative within a few steps, where targets are.
     return origin.op == "sigmoid" or (

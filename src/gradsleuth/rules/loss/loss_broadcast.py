@@ -22,7 +22,7 @@ _ELEMENTWISE = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "by hand"
 @rule(
     "fact",
     subject=losses("regression loss", *_ELEMENTWISE, "squared by hand", "absolute by hand"),
-    needs=("losses", "objective"),
+    needs=("losses", "objective", "all pairs"),
     harms=Harm.TRAINING,
     explains=("batch-mixing",),
     live=True,
@@ -33,24 +33,30 @@ def loss_broadcast(run: Run, code: Code) -> Iterator[Finding]:
     """An elementwise loss compares every prediction with every target.
 
     Shapes (N, 1) and (N,) broadcast to (N, N). The best answer to that is the targets' mean, so
-    the model collapses to it. torch warns for its own losses, and not for one written by hand.
+    the model collapses to it. torch warns for its own losses, and not for one written by hand. The
+    rule follows any sum, product or quotient of that kind to the loss, as in an advantage, a target
+    value or a weight for each row.
 
-    Silent on pairwise matrices that are meant as such, and on masks.
+    Silent on masks, and on pairwise matrices that are meant as such: `a[:, None] - b`, kernels,
+    ranking losses, and a tensor that is set against itself.
 
     ```diff
     - loss = F.mse_loss(model(x), y)  # (N, 1) against (N,)
     + loss = F.mse_loss(model(x).squeeze(1), y)
     ```
     """
-    for samples in samples_by_site(run, *_ELEMENTWISE):
-        if wrong := [sample for sample in samples if _is_grid(sample)]:
+    groups = samples_by_site(run, *_ELEMENTWISE)
+    # A loss that is given a grid is where a broadcast shows, and not where it happens.
+    followed = any(samples[0].name == "by hand" for samples in groups)
+    for samples in groups:
+        if wrong := [s for s in samples if _is_grid(s) or (not followed and _meets_a_grid(s))]:
             first, second = wrong[0].prediction.shape, wrong[0].target.shape
             yield finding(
                 "error",
                 f"the loss broadcasts shape {shape(first)} against {shape(second)}",
                 code.at(wrong[0].site, "every row is compared with every other"),
                 seen=f"the result has shape {shape(_broadcast(first, second))}, "
-                f"where {math.prod(first):,} comparisons were meant",
+                f"where {min(map(math.prod, (first, second))):,} comparisons were meant",
                 help="give both the same shape: `squeeze` the one, or `unsqueeze` the other",
                 step=wrong[0].step,
                 prediction=list(first),
@@ -68,6 +74,13 @@ def _is_grid(sample: LossSample) -> bool:
     return not sample.raised and size == math.prod(second) < math.prod(_broadcast(first, second))
 
 
+def _meets_a_grid(sample: LossSample) -> bool:
+    """One side has a value for each row, and the other one for each pair of rows."""
+    few, many = sorted((sample.prediction.shape, sample.target.shape), key=math.prod)
+    rows = math.prod(few)
+    return not sample.raised and rows > 1 and many == (rows, rows)
+
+
 @loss_broadcast.remedy
 def _same_shape(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     sample, node = sample_of(run, found), project.node(found.span)
@@ -75,6 +88,10 @@ def _same_shape(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     longer = sample.prediction.shape if ranks[0] > ranks[1] else sample.target.shape
     axis = -1 if longer[-1] == 1 else longer.index(1) if 1 in longer else -1
     description = "give the prediction and the target the same shape"
+    if not _is_grid(sample):
+        return
+    if sample.name == "by hand":
+        yield from (edit(description, change) for change in _reshaped(sample, node, axis))
     pairs = [(given(call, PREDICTION), given(call, TARGET)) for call in uses(project, sample)]
     alike = [
         (a, b) for a, b in pairs if a and b and not tree.calls(a, "squeeze", "flatten", "view")
@@ -87,6 +104,20 @@ def _same_shape(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         yield edit(description, *changes[:1])
     for first, second in () if pairs else _operands(project, sample, node):
         yield edit(description, Replace(first, f"{tree.atom(first)}.view_as({tree.text(second)})"))
+
+
+def _reshaped(sample: LossSample, node: ast.AST | None, axis: int) -> list[Replace]:
+    """For an operator of the script's. First the shape that its result goes on to meet."""
+    if not isinstance(node, ast.BinOp):
+        return []
+    shapes = sample.prediction.shape, sample.target.shape
+    left_is_longer = (len(shapes[0]) > len(shapes[1])) != sample.swapped
+    longer, shorter = (node.left, node.right)[:: 1 if left_is_longer else -1]
+    changes = [
+        Replace(longer, f"{tree.atom(longer)}.squeeze({axis})"),
+        Replace(shorter, f"{tree.atom(shorter)}.unsqueeze({axis})"),
+    ]
+    return changes[::-1] if sample.met == max(shapes, key=len) else changes
 
 
 def _operands(

@@ -11,7 +11,7 @@ from gradsleuth.source.code import Code
 from gradsleuth.trace.measures import LossSample, Summary
 
 CROSS_ENTROPY, NLL = "cross_entropy", "nll_loss"
-CLASSES_BY_HAND = "classes by hand"
+CLASSES_BY_HAND, BINARY_BY_HAND = "classes by hand", "binary by hand"
 BCE, BCE_WITH_LOGITS = "binary_cross_entropy", "binary_cross_entropy_with_logits"
 # A property of the code shows in every batch. This many rule out a coincidence of values.
 MIN_SAMPLES = 3

@@ -2,7 +2,7 @@ import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.training import Training, is_training_set
+from gradsleuth.analysis.training import OWN_LOSS, Training, is_training_set
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import count, listed
 from gradsleuth.rules.names import model_name
@@ -79,7 +79,9 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
 def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> bool:
     if not seen.training or not (seen.dropout or seen.batch_norm) or not seen.fit_step:
         return False
-    if seen.repeated or is_training_set(seen) or not training.curves:
+    # An agent's passes are no evaluation, whatever becomes of them.
+    own_loss = training.unsupervised == OWN_LOSS and seen.rows > 0
+    if seen.repeated or is_training_set(seen) or not (training.curves or own_loss):
         return False
     if any(e.site == seen.site and e.use == "trained on" for e in training.evaluations):
         return False
@@ -89,7 +91,7 @@ def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> boo
     statement = code.statement(code.at(seen.site)) if run.progress.compiled else None
     compared = any(isinstance(n, ast.Compare) for n in (ast.walk(statement) if statement else ()))
     read = seen.use == "read" or (run.progress.compiled and (compared or seen.count > 0))
-    if not read or training.unsupervised:
+    if not read or (training.unsupervised and not own_loss):
         return False
     steps = {e.step for e in training.evaluations if e.site == seen.site}
     passes = sum(s.count for s in run.events(Pass) if s.event.site == seen.site) / seen.batches

@@ -22,7 +22,11 @@ LAYERS = {
     "softplus": "Softplus",
     "tanh": "Tanh",
     "relu": "ReLU",
+    "relu6": "ReLU6",
     "leaky_relu": "LeakyReLU",
+    "gelu": "GELU",
+    "silu": "SiLU",
+    "elu": "ELU",
 }
 
 

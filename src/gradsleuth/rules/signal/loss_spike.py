@@ -10,7 +10,7 @@ from gradsleuth.rules.evidence import moment
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.subjects import judged, judged_with
+from gradsleuth.rules.subjects import judged_trainings, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
@@ -54,7 +54,7 @@ def loss_spike(run: Run, code: Code) -> Iterator[Finding]:
       optimizer.step()
     ```
     """
-    for training, _ in judged(run):
+    for training in judged_trainings(run):
         found = _first_spike(training) if _has_context(training) else None
         if found is None:
             continue
