@@ -30,7 +30,6 @@ CANNOT_PASS = {
     "nll-without-log-softmax/softmax_into_kl_div": "no loss was recognised",
     "overfitting/full_batch_regression": "validations with a loss",
     "overfitting/wide_net_few_rows": "too short",
-    "symmetric-init/zeroed_policy": "not a plain supervised one",
 }
 EXPERIMENTS = SCRIPTS.parent / "experiments" / "scripts"
 FAULTY = [
