@@ -11,7 +11,7 @@ from gradsleuth.rules.repairs.losses import PREDICTION, TARGET, converted, given
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.edits import Before, Change, Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import ingredients
 from gradsleuth.trace.measures import LossSample
@@ -106,18 +106,21 @@ def _same_shape(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         yield edit(description, Replace(first, f"{tree.atom(first)}.view_as({tree.text(second)})"))
 
 
-def _reshaped(sample: LossSample, node: ast.AST | None, axis: int) -> list[Replace]:
+def _reshaped(sample: LossSample, node: ast.AST | None, axis: int) -> Iterator[Change]:
     """For an operator of the script's. First the shape that its result goes on to meet."""
     if not isinstance(node, ast.BinOp):
-        return []
+        return
     shapes = sample.prediction.shape, sample.target.shape
     left_is_longer = (len(shapes[0]) > len(shapes[1])) != sample.swapped
     longer, shorter = (node.left, node.right)[:: 1 if left_is_longer else -1]
-    changes = [
-        Replace(longer, f"{tree.atom(longer)}.squeeze({axis})"),
-        Replace(shorter, f"{tree.atom(shorter)}.unsqueeze({axis})"),
-    ]
-    return changes[::-1] if sample.met == max(shapes, key=len) else changes
+    ways = [(longer, f"squeeze({axis})"), (shorter, f"unsqueeze({axis})")]
+    ways = ways[::-1] if sample.met == max(shapes, key=len) else ways
+    for part, method in ways:
+        # A variable that the statement uses twice broadcasts twice.
+        if isinstance(part, ast.Name) and tree.mentions(tree.statement(node), part)[1:]:
+            yield Before(node, f"{part.id} = {part.id}.{method}")
+    for part, method in ways:
+        yield Replace(part, f"{tree.atom(part)}.{method}")
 
 
 def _operands(
