@@ -111,6 +111,8 @@ class Ruling:
     line: int | None
     verdict: Verdict | Literal["withdrawn"]
     proof: Proof
+    # The other rules whose findings went away with the edit that confirmed it.
+    clears: tuple[str, ...] = ()
 
     def concerns(self, finding: Finding) -> bool:
         return (self.rule, self.file, self.line) == (finding.rule, finding.file, finding.line)

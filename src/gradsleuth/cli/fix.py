@@ -60,7 +60,9 @@ def _saved(executor: Executor, baseline: Execution, outcome: Outcome, folder: Pa
     problems = problems_of(executor, baseline)
     if baseline.result.status and not baseline.result.findings:
         problems += (f"The script failed with {baseline.last_error}",)
-    rulings = tuple(fix_report.rulings(outcome, baseline.result.findings))
+    rulings = tuple(
+        fix_report.rulings(outcome, (*baseline.result.findings, *baseline.result.leads))
+    )
     diagnosis = saved.Diagnosis(rulings=rulings, problems=problems)
     with contextlib.suppress(OSError):
         shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)

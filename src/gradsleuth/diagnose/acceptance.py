@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from gradsleuth.diagnose.curves import curves_of
 from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
-from gradsleuth.rerun.comparison import Outcome
+from gradsleuth.rerun.comparison import Outcome, gain
 from gradsleuth.rerun.execution import Executor
-from gradsleuth.rerun.figures import Measure
+from gradsleuth.rerun.figures import Measure, figures
 from gradsleuth.rerun.trial import Terms, Trial, settled
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import Mending
@@ -20,6 +20,8 @@ class Assessment:
     proof: Proof
     # Why the remedy is not accepted; empty if it is.
     objection: str
+    # The other rules that the edit has silenced, where it is to a line that the data led to.
+    clears: tuple[str, ...] = ()
 
 
 def mending_of(finding: Finding) -> Mending:
@@ -29,8 +31,8 @@ def mending_of(finding: Finding) -> Mending:
 def terms_for(finding: Finding) -> Terms:
     mending = mending_of(finding)
     measure = Measure(finding.fit, not mending.changes_loss, mending.measure == "memory")
-    by_experiment = catalogue()[finding.rule].family == "experiment"
-    return Terms(measure, experiments=by_experiment, purpose=finding.rule)
+    family = catalogue()[finding.rule].family
+    return Terms(measure, family == "experiment", family == "flow", purpose=finding.rule)
 
 
 def assess(
@@ -53,8 +55,20 @@ def assess(
         objection = "training got no better"
     curves = curves_of(finding, made.before.result, after.result)
     change = after.change
-    proof = replace(comparison.proof, change=change.description, diff=change.diff, curves=curves)
-    return Assessment(gone, comparison.outcome, proof, objection)
+    moved = _most_changed(made) if mending_of(finding).flatters else None
+    proof = replace(
+        moved or comparison.proof, change=change.description, diff=change.diff, curves=curves
+    )
+    clears = rules_cleared(found_in, after.result) if terms_for(finding).traced else ()
+    return Assessment(gone, comparison.outcome, proof, objection, clears)
+
+
+def _most_changed(made: Trial) -> Proof | None:
+    """Where the fault is in the figure, the proof shows that figure, whichever way it went."""
+    old, new = figures(made.before, made.terms.measure), made.figures
+    names = [name for name in old if name in new]
+    name = max(names, key=lambda name: abs(gain(old[name], new[name])), default=None)
+    return Proof(name, old[name].value, new[name].value) if name else None
 
 
 def is_gone(finding: Finding, before: Result, after: Result) -> bool:
@@ -63,8 +77,14 @@ def is_gone(finding: Finding, before: Result, after: Result) -> bool:
     def alarms(result: Result) -> int:
         return sum(
             finding.rule in (other.rule, *other.explains)
-            for other in result.findings
+            for other in (*result.findings, *result.leads)
             if other.severity != "note" or finding.severity == "note"
         )
 
     return alarms(after) < max(alarms(before), 1)
+
+
+def rules_cleared(before: Result, after: Result) -> tuple[str, ...]:
+    """Those whose findings an edit took away."""
+    rules = dict.fromkeys(rule for f in before.findings for rule in (f.rule, *f.explains))
+    return tuple(rule for rule in rules if after.checks[rule].status == "passed")

@@ -1,6 +1,7 @@
 """The remedies to try for a finding: its edits, and failing those an intervention."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from gradsleuth.analysis.run import Run
@@ -13,7 +14,7 @@ from gradsleuth.messages.phrases import figure
 from gradsleuth.report.diffs import diff_text
 from gradsleuth.rerun.execution import Change
 from gradsleuth.rules.catalogue import catalogue
-from gradsleuth.rules.remedies import patches_for
+from gradsleuth.rules.remedies import each_patch
 from gradsleuth.source.files import encode_like
 from gradsleuth.source.patch import Patch
 from gradsleuth.source.project import Project
@@ -33,16 +34,22 @@ _DESCRIPTIONS = {
 }
 
 
-def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
+def edits_for(finding: Finding, result: Result) -> Iterator[tuple[Patch, Change]]:
     if (run := result.main_run) is None:
         return
-    patches = patches_for(finding, run, Project(code_of(run), command=result.command))
-    for patch in [patch for patch in patches if patch.texts][:MAX_EDITS]:
+    for patch in each_patch(finding, run, Project(code_of(run), command=result.command)):
         try:
             edits = edited_files(patch)
         except (OSError, UnicodeError, UsageError):
             continue
-        yield Change(patch.description, edits, diff=diff_text(patch, result.root))
+        if edits:
+            yield patch, Change(patch.description, edits, diff=diff_text(patch, result.root))
+
+
+def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
+    if (run := result.main_run) is None:
+        return
+    yield from (change for _, change in islice(edits_for(finding, result), MAX_EDITS))
     for intervention in dict.fromkeys(_interventions(finding, run)):
         description = _DESCRIPTIONS[intervention.kind].format(figure(intervention.factor))
         yield Change(description, intervention=intervention)

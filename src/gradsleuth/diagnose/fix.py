@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gradsleuth.diagnose.acceptance import Assessment, assess, is_gone, mending_of, terms_for
 from gradsleuth.diagnose.changes import edited_files
+from gradsleuth.diagnose.search import floor_beside, search
 from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
 from gradsleuth.messages.errors import UsageError
@@ -55,7 +56,26 @@ class Outcome:
 
 
 def fix(executor: Executor, baseline: Execution) -> Outcome:
-    version = Version(baseline)
+    """A cause that the data leads to comes first, since tuning could hide it."""
+    floor = floor_beside(baseline.result.findings)
+    outcome = _mended(executor, _searched(executor, baseline, floor))
+    if outcome.version.repairs or not floor:
+        return outcome
+    searched = _searched(executor, baseline, 0.0)
+    return _mended(executor, searched) if searched.repairs else outcome
+
+
+def _searched(executor: Executor, baseline: Execution, floor: float) -> Version:
+    for one in search(executor, baseline, floor)[-1:]:
+        attempt, proof = one.attempt, one.ruling.proof
+        if one.ruling.verdict == "confirmed" and not attempt.patch.declined:
+            assessment = Assessment(True, one.outcome, proof, "", one.ruling.clears)
+            after = executor.execute(attempt.change, experiments=True)
+            return Version(after, (Repair(attempt.lead, attempt.patch, assessment),), attempt.patch)
+    return Version(baseline)
+
+
+def _mended(executor: Executor, version: Version) -> Outcome:
     while True:
         left = []
         for finding in version.findings:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from gradsleuth.diagnose.acceptance import mending_of
 from gradsleuth.diagnose.fix import Outcome, Repair
 from gradsleuth.findings import Finding, Proof, Ruling, Verdict
 from gradsleuth.messages.phrases import count
@@ -49,12 +50,15 @@ def rulings(outcome: Outcome, findings: tuple[Finding, ...]) -> Iterator[Ruling]
     """For the first execution's findings, whose lines the earlier edits may have moved."""
     waiting = list(findings)
     for repair in outcome.version.repairs:
-        first = next((f for f in waiting if f.rule == repair.finding.rule), None)
+        alike = [f for f in waiting if f.rule == repair.finding.rule]
+        first = min(alike, key=lambda f: f.span != repair.finding.span, default=None)
         if first is not None and repair.assessment is not None:
             waiting.remove(first)
             verdict = _VERDICTS.get(repair.assessment.outcome, "inconclusive")
+            verdict = "confirmed" if mending_of(first).flatters else verdict
             if first.verdict != "confirmed":
-                yield Ruling(first.rule, first.file, first.line, verdict, repair.assessment.proof)
+                proof, clears = repair.assessment.proof, repair.assessment.clears
+                yield Ruling(first.rule, first.file, first.line, verdict, proof, clears)
 
 
 def _proof(repair: Repair) -> Proof:

@@ -9,12 +9,14 @@ from pathlib import Path
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.analysis.run import Run
 from gradsleuth.diagnose.checklist import checklist
+from gradsleuth.diagnose.search import floor_beside, search
 from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, figure
 from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.follow import GoesOn
 from gradsleuth.store import saved
 from gradsleuth.trace.loop import Cycle, NonFinite
 
@@ -31,6 +33,8 @@ def first_execution(executor: Executor, *, echo: bool = False, searches: bool = 
         return searches and not any(map(is_open, judge(runs, executor.config).findings))
 
     execution = executor.execute(experiments=True, echo=echo, goes_on=nothing_to_test)
+    if execution.result.status and not executor.interrupted.is_set():
+        execution = _without_tracing(executor, execution, nothing_to_test)
     vague = _unplaced_nans(execution)
     if vague and executor.can_afford():
         executor.progress.say(f"re-running to find the op behind the NaN at step {vague[0] + 1:,}")
@@ -40,6 +44,19 @@ def first_execution(executor: Executor, *, echo: bool = False, searches: bool = 
         if same_course and not _unplaced_nans(armed):
             return armed
     return execution
+
+
+def _without_tracing(executor: Executor, traced: Execution, goes_on: GoesOn) -> Execution:
+    """The script has failed. If it does not fail untraced, nothing is traced from here on."""
+    if not executor.can_afford():
+        return traced
+    executor.can_trace = False
+    plain = executor.execute(experiments=True, goes_on=goes_on)
+    if plain.result.status and plain.last_error == traced.last_error:
+        executor.can_trace = True
+        return traced
+    executor.progress.say("the script failed only with its values traced, so it ran again without")
+    return plain
 
 
 def _unplaced_nans(execution: Execution) -> list[int]:
@@ -76,6 +93,11 @@ def diagnose(executor: Executor, folder: Path) -> Result:
         result = saved.result_of(traces, manifest, executor.config, so_far)
         if ruling.verdict == "withdrawn":
             executor.progress.say(f"{finding.rule} is withdrawn, since its remedy did not help")
+    causes = [f for f in result.findings if f.verdict == "confirmed" or f.severity == "error"]
+    if searched := search(executor, replace(baseline, result=result), floor_beside(causes)):
+        rulings += (one.ruling for one in searched)
+        so_far = saved.Diagnosis(rulings=tuple(rulings))
+        result = saved.result_of(traces, manifest, executor.config, so_far)
     diagnosis = saved.Diagnosis(
         rulings=tuple(rulings),
         checklist=checklist(result),
@@ -90,6 +112,10 @@ def diagnose(executor: Executor, folder: Path) -> Result:
 def problems_of(executor: Executor, baseline: Execution) -> tuple[str, ...]:
     if executor.interrupted.is_set():
         return ("The diagnosis was interrupted, so this is only what had been found by then.",)
+    if not executor.can_trace:
+        return (
+            "The script could not be traced, so no check followed its data or tried its lines.",
+        )
     if baseline.result.status and any(word in baseline.last_error for word in _REFUSALS):
         return (
             f"The script may have failed only because it was confined ({baseline.last_error}). "

@@ -14,7 +14,8 @@ from gradsleuth.rerun.trial import OutOfBudget, trials
 def is_open(finding: Finding) -> bool:
     """A note is not worth an execution, and an experiment may have proved the fault already."""
     untested = finding.severity != "note" and finding.verdict == "untested"
-    return untested and not mending_of(finding).flatters
+    # The value trace can tell that a fact holds again, where no score could judge.
+    return untested and (terms_for(finding).traced or not mending_of(finding).flatters)
 
 
 def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling | None:
@@ -24,7 +25,7 @@ def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling
         return None
     place = (finding.rule, finding.file, finding.line)
     if not tried[-1].objection:
-        return Ruling(*place, "confirmed", tried[-1].proof)
+        return Ruling(*place, "confirmed", tried[-1].proof, tried[-1].clears)
     if helped := [one for one in tried if one.outcome == "better"]:
         return Ruling(*place, "inconclusive", helped[0].proof)
     useless = [one for one in tried if one.gone and one.outcome in ("same", "worse")]
@@ -41,13 +42,13 @@ def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling
 def _remedies_tried(
     executor: Executor, baseline: Execution, finding: Finding
 ) -> Iterator[Assessment]:
-    changes = changes_for(finding, baseline.result)
+    changes, must_gain = changes_for(finding, baseline.result), not mending_of(finding).flatters
     # Another way to remove a plain fault would only give the same training again.
     plain = finding.severity == "error" and mending_of(finding).safe
     try:
         with closing(trials(executor, baseline, changes, terms_for(finding))) as each:
             for made in each:
-                yield (one := assess(executor, made, finding, baseline.result, must_gain=True))
+                yield (one := assess(executor, made, finding, baseline.result, must_gain=must_gain))
                 if not one.objection or (plain and one.gone and one.outcome == "same"):
                     return
     except OutOfBudget as why:
@@ -56,7 +57,7 @@ def _remedies_tried(
 
 def _explained(one: Assessment) -> Assessment:
     """Figures that look like a proof, and are none, say why not."""
-    if one.proof.before is None or (one.gone and one.outcome != "unsettled"):
+    if one.proof.before is None or not one.objection or (one.gone and one.outcome != "unsettled"):
         return one
     why = "the gain may be seed noise:" if one.gone else "the fault is still reported, and"
     return replace(one, proof=replace(one.proof, measure=f"{why} {one.proof.measure}"))

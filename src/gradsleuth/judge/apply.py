@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gradsleuth.analysis.ranks import jobs, missing_ranks
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Check, Finding, Ruling, Span
+from gradsleuth.findings import Check, Finding, Ruling, Span, Verdict
 from gradsleuth.judge import triage
 from gradsleuth.judge.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.judge.result import Result
@@ -119,7 +119,7 @@ def _ruled(
         if ruling is None:
             kept.append(finding)
         elif ruling.verdict != "withdrawn":
-            kept.append(replace(finding, verdict=ruling.verdict, proof=ruling.proof))
+            kept.append(_with_verdict(finding, ruling.verdict, ruling))
     if findings and not kept:
         return [], Check("passed", "it was suspected, but its remedy did not help")
     if kept and all(map(is_lead, kept)):
@@ -127,6 +127,18 @@ def _ruled(
             return kept, Check("passed", "it was suspected, but no edit helped")
         return kept, Check("skipped", "it was suspected, and that was not settled")
     return kept, check
+
+
+def _with_verdict(finding: Finding, verdict: Verdict, ruling: Ruling) -> Finding:
+    is_proven_lead = verdict == "confirmed" and finding.likelihood < 1
+    cleared = (rule for rule in ruling.clears if rule != finding.rule)
+    return replace(
+        finding,
+        severity="error" if is_proven_lead else finding.severity,
+        verdict=verdict,
+        proof=ruling.proof,
+        explains=(*finding.explains, *cleared),
+    )
 
 
 def _hidden_by_comment(finding: Finding, code: Code) -> bool:

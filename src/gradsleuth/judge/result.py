@@ -4,11 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.standing import standing_of
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import SEVERITIES, Check, Finding, Item
 from gradsleuth.judge.health import Health, health_of, trouble_of
 from gradsleuth.judge.triage import accounts_for
+from gradsleuth.rules.catalogue import catalogue
+from gradsleuth.rules.flow.leads import UNLIKELY
 from gradsleuth.source.code import Code
+
+MAX_SUSPICIONS = 3
+# An edit that helped a little points somewhere, and one that did nothing points away.
+_DOUBT = ("inconclusive", "untested", "no-effect")
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,25 @@ class Result:
         if trouble is None or any(accounts_for(rule, trouble.harm) for rule in alarms):
             return ""
         return trouble.text
+
+    @property
+    def suspicions(self) -> tuple[Finding, ...]:
+        """Where to look, if the run is poor or may flatter itself, and no cause has been proven."""
+        rules, run = catalogue(), self.main_run
+        alarms = (rules[f.rule] for f in self.findings if f.severity != "note")
+        if run is None or any(
+            rule.stage == "fact" and rule.family != "experiment" for rule in alarms
+        ):
+            return ()
+        is_poor = bool(self.unexplained) or standing_of(run) in ("lost", "poor")
+        open_ = [
+            lead
+            for lead in self.leads
+            if lead.verdict == "inconclusive" or lead.likelihood >= UNLIKELY
+            if is_poor or (rules[lead.rule].mending.flatters and lead.verdict != "no-effect")
+        ]
+        open_.sort(key=lambda lead: _DOUBT.index(lead.verdict))
+        return tuple(open_[:MAX_SUSPICIONS])
 
     def reaches(self, level: str) -> bool:
         """Whether there is a finding of this severity or a worse one."""

@@ -67,6 +67,11 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:
+    if cause.verdict == "confirmed" and effect.rule in cause.explains:
+        # Its edit took the other away. Of two names for one fault, one stays.
+        return cause.rule not in effect.explains or cause.rule < effect.rule
+    if effect.verdict == "confirmed" and cause.rule in effect.explains:
+        return False
     rules = catalogue()
     spilt = rules[cause.rule].spills_over and rules[effect.rule].stage == "symptom"
     return (

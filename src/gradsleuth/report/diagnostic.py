@@ -61,6 +61,21 @@ def diagnostic(
             yield line
 
 
+def suspicion(number: int, lead: Finding, result: Result, width: int) -> Iterator[str]:
+    place = f"{location(lead.span, result)}: " if lead.span else ""
+    for index, text in enumerate([f"{number}. {place}{lead.message}", *why_suspected(lead)]):
+        indent = "   " if index else ""
+        yield from textwrap.wrap(
+            printable(text), width, initial_indent=indent, subsequent_indent="   "
+        )
+
+
+def why_suspected(lead: Finding) -> Iterator[str]:
+    yield lead.seen
+    if lead.proof is not None and lead.proof.change:
+        yield f"tried: {lead.proof.change}; {proof_text(lead.proof)}"
+
+
 def remarks(finding: Finding) -> Iterator[tuple[str, str]]:
     yield "seen", finding.seen
     if finding.ranks:

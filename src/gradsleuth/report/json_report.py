@@ -11,12 +11,15 @@ from gradsleuth.judge.result import Result
 from gradsleuth.report.places import place_of
 from gradsleuth.trace.base import FORMAT
 
+_UNPROVEN = {"severity": "note"}
+
 
 def render_json(result: Result) -> str:
     document = {
         "format": FORMAT,
         "steps": result.steps,
         "findings": [_finding(finding, result) for finding in result.findings],
+        "suspicions": [_finding(lead, result) | _UNPROVEN for lead in result.suspicions],
         "health": {**asdict(result.health), "unexplained": result.unexplained or None},
         "checks": {name: check.status for name, check in result.checks.items()},
         "skipped": {n: c.reason for n, c in result.checks.items() if c.status == "skipped"},

@@ -15,7 +15,7 @@ from gradsleuth.findings import SEVERITIES, Finding
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, listed
 from gradsleuth.report import health
-from gradsleuth.report.diagnostic import diagnostic
+from gradsleuth.report.diagnostic import diagnostic, suspicion
 from gradsleuth.report.excerpt import MAX_LINE, Screen
 from gradsleuth.report.text import inert, printable
 
@@ -118,6 +118,11 @@ class Terminal:
         if verbose:
             yield ""
             yield from table([(name, c.outcome, c.reason) for name, c in result.checks.items()])
+        if result.suspicions:
+            yield ""
+            yield Text("Nothing was proven. Where to look, the likeliest first:", "bold")
+            for number, lead in enumerate(result.suspicions, 1):
+                yield from suspicion(number, lead, result, self._width)
         yield ""
         if result.held_back:
             held = (

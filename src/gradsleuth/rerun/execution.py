@@ -109,6 +109,11 @@ class Execution:
         return self.result.steps > 0 and not self.result.status and not self.abandoned
 
     @property
+    def training_seconds(self) -> float:
+        ends = (record.time for run in self.result.runs for record in run.all(TrainingEnded))
+        return max(ends, default=0.0) - _began(self)
+
+    @property
     def last_error(self) -> str:
         lines = [line for line in self.stderr.splitlines() if line.strip()]
         errors = [line for line in lines if "Error" in line.partition(":")[0]]
@@ -203,6 +208,7 @@ class Executor:
         deep_steps: tuple[int, ...] = (),
         echo: bool = False,
         steps: int | None = None,
+        seconds: float | None = None,
         give_up: GiveUp | None = None,
         goes_on: GoesOn | None = None,
     ) -> Execution:
@@ -228,7 +234,7 @@ class Executor:
                 seed=seed,
                 intervention=change.intervention,
             )
-            deadline = self._started + self.budget
+            deadline = min(self._started + self.budget, time.monotonic() + (seconds or math.inf))
             limits = Limits(
                 deadline, self._time_to_train, plan.experiment_seconds, give_up, goes_on
             )
@@ -236,7 +242,7 @@ class Executor:
             execution = replace(execution, metric=self.config.metric)
             if first is None and execution.metric and execution.works and not execution.halted:
                 require_printed(execution.output, execution.metric)
-            if not execution.abandoned:
+            if not (execution.abandoned or (seconds and execution.cut_off)):
                 self._done[key] = execution
             return execution
 

@@ -59,7 +59,9 @@ def figures(execution: Execution, measure: Measure) -> dict[str, Figure]:
     scores = [(name, score) for name, score in printed.items() if same_loss or not score.is_loss]
     found = dict(_held_out(run, measure)) | _printed(scores[:MAX_PRINTED])
     training = run.training(measure.fit) or run.main_training
-    if training is not None and (not found or (execution.halted and not _is_validated(found))):
+    if training is not None and (
+        not found or (execution.halted and not any(map(is_validation, found)))
+    ):
         found |= _in_training(training, same_loss)
     return found
 
@@ -71,8 +73,12 @@ def _printed(scores: list[tuple[str, Printed]]) -> dict[str, Figure]:
     }
 
 
-def _is_validated(found: dict[str, Figure]) -> bool:
-    return any(name.startswith("the validation") for name in found)
+def is_validation(name: str) -> bool:
+    return name.startswith("the validation")
+
+
+def is_of_training(name: str) -> bool:
+    return name.startswith("the late training")
 
 
 def _held_out(run: Run, measure: Measure) -> Iterator[tuple[str, Figure]]:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MODEST_SKILL
@@ -26,6 +26,11 @@ class Terms:
     measure: Measure = field(default_factory=Measure)
     # Both sides end with the experiments, for a caller that needs their findings.
     experiments: bool = False
+    # The changed run has the value trace, which alters no figure.
+    traced: bool = False
+    # Both sides halt after so many weight updates, and the changed one after so many seconds.
+    steps: int | None = None
+    seconds: float | None = None
     # The changed run goes on to its end, however badly it does.
     patient: bool = False
     # What the user is told that it is for.
@@ -73,13 +78,14 @@ def trials(
     # no time for a second baseline, the first execution must serve.
     has_time = executor.has_executed(known.change) or executor.can_afford(2)
     experiments, unwanted = terms.experiments or not has_time, threading.Event()
+    execute = partial(executor.execute, experiments=experiments, steps=terms.steps)
 
     def give_up(runs: Sequence[Run]) -> bool:
         return unwanted.is_set() or (not terms.patient and is_hopeless(runs, known))
 
     def changed(change: Change) -> Execution:
         executor.progress.say(f"re-running for {terms.purpose}: {change.description}")
-        return executor.execute(change, experiments=experiments, give_up=give_up)
+        return execute(change, traced=terms.traced, seconds=terms.seconds, give_up=give_up)
 
     waiting, at_once = iter(changes), 1
     with ThreadPoolExecutor(executor.workers + 1) as pool:
@@ -87,7 +93,7 @@ def trials(
             while batch := list(itertools.islice(waiting, at_once)):
                 if not executor.can_afford():
                     raise OutOfBudget(executor.why_spent)
-                before = pool.submit(executor.execute, known.change, experiments=experiments)
+                before = pool.submit(execute, known.change)
                 for after in [pool.submit(changed, change) for change in batch]:
                     yield Trial(terms, ((before.result(), after.result()),))
                 at_once = executor.workers
@@ -97,13 +103,16 @@ def trials(
 
 def settled(executor: Executor, made: Trial) -> Trial:
     """The same trial, on as many further seeds as a small gain needs and the budget allows."""
-    changes = made.before.change, made.after.change
-    with ThreadPoolExecutor(2) as pool:
-        while made.comparison.wants_seeds and executor.can_afford(2):
-            seed = len(made.pairs)
-            before, after = [pool.submit(executor.execute, c, seed=seed) for c in changes]
-            made = replace(made, pairs=(*made.pairs, (before.result(), after.result())))
+    while made.comparison.wants_seeds and executor.can_afford(2):
+        made = with_another_seed(executor, made)
     return made
+
+
+def with_another_seed(executor: Executor, made: Trial) -> Trial:
+    execute = partial(executor.execute, seed=len(made.pairs))
+    with ThreadPoolExecutor(2) as pool:
+        before, after = pool.map(execute, (made.before.change, made.after.change))
+    return replace(made, pairs=(*made.pairs, (before, after)))
 
 
 def is_hopeless(runs: Sequence[Run], known: Execution) -> bool:

@@ -4,6 +4,7 @@ import ast
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
@@ -21,14 +22,13 @@ MAX_CANDIDATES = 6
 
 def patches_for(finding: Finding, run: Run, project: Project) -> list[Patch]:
     """Untested candidates, best first."""
-    patches: list[Patch] = []
+    return list(each_patch(finding, run, project))
+
+
+def each_patch(finding: Finding, run: Run, project: Project) -> Iterator[Patch]:
     # Source can take any form, and one that trips an edit up must not cost the user the diagnosis.
     with contextlib.suppress(Exception):
-        for patch in propose(finding, run, project):
-            patches.append(patch)
-            if len(patches) == MAX_CANDIDATES:
-                break
-    return patches
+        yield from islice(propose(finding, run, project), MAX_CANDIDATES)
 
 
 def propose(finding: Finding, run: Run, project: Project) -> Iterator[Patch]:

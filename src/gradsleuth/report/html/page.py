@@ -16,6 +16,7 @@ from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count
 from gradsleuth.report import health
+from gradsleuth.report.diagnostic import location, why_suspected
 from gradsleuth.report.html.figures import Figure
 from gradsleuth.report.html.layer_charts import layer_charts
 from gradsleuth.report.html.overview import overview
@@ -63,6 +64,10 @@ def render_page(result: Result, suggestions: Sequence[str]) -> str:
         result=result,
         overview=overview(result),
         cards=cards,
+        suspicions=[
+            (location(lead.span, result) if lead.span else "", lead.message, why_suspected(lead))
+            for lead in result.suspicions
+        ],
         sections=sections,
         left_out=len(run.trainings) - len(sections) if run else 0,
         figures=figures,

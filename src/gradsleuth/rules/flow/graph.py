@@ -142,8 +142,17 @@ class Flow:
         return ancestors(self.used_as("loss") or [*self.used_as("input"), *self.used_as("labels")])
 
     @cached_property
+    def behind_scores(self) -> set[Value]:
+        """All that the model was given, and held against, outside the training."""
+        return ancestors([*self.used_as("input", True), *self.used_as("labels", True)])
+
+    @cached_property
     def nodes_behind_loss(self) -> set[ast.AST]:
         return {value.node for value in self.behind_loss}
+
+    def matters(self, node: ast.AST) -> bool:
+        """Whether what it makes reaches a loss, or the rows that are scored."""
+        return node in self.nodes_behind_loss or not self.behind_scores.isdisjoint(self.at(node))
 
     def trained(self, node: ast.AST) -> list[Value]:
         """What a node made on the way to a loss."""

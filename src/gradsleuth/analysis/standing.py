@@ -1,0 +1,34 @@
+"""How much room a run has to be better, which decides how hard a cause is looked for."""
+
+from typing import Literal
+
+from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.training import validation_skill
+
+# "lost" is no better than a constant, or worse than a cheap learner.
+Standing = Literal["lost", "poor", "fair", "excellent", "unknown"]
+# The share of a constant prediction's error that remains. Below the first no gain could be proven,
+# and above the second there is room for one far beyond any tuning.
+EXCELLENT, POOR, LOST = 0.03, 0.25, 0.9
+
+
+def standing_of(run: Run) -> Standing:
+    training = run.final_training
+    if training is None:
+        return "unknown"
+    if training.ruined or training.at_chance or training.loses_to_reference:
+        return "lost"
+    last = training.last_validation
+    skill = training.skill if last is None else validation_skill(last)
+    if skill is None:
+        return "unknown"
+    remaining = 1 - skill
+    if last is not None and last.error is not None:
+        blind = 1 - max(last.labels) / sum(last.labels) if any(last.labels) else 0.5
+        remaining = last.error / blind if blind else 0.0
+    if last is None and not remaining > POOR:
+        # A training loss can fall on the wrong task.
+        return "unknown"
+    if not remaining < LOST:
+        return "lost"
+    return "poor" if remaining > POOR else "fair" if remaining > EXCELLENT else "excellent"

@@ -1,0 +1,127 @@
+"""Whether an edit's gain is too large, and too steady, to be luck or tuning."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gradsleuth.findings import Proof
+from gradsleuth.rerun.comparison import T_NEEDED, Pair, gain, is_clear_gain, t_value
+from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.figures import Figure, Measure, course, figures, is_of_training, is_validation
+from gradsleuth.rerun.trial import Trial, with_another_seed
+from gradsleuth.trace.measures import Evaluation
+from gradsleuth.trace.plan import Intervention
+
+# A share or a bounded score must move by this much, however large the ratio.
+MIN_GAP = 0.04
+# From near chance, the ratio of the right answers tells more than that of the wrong ones.
+GAP_FROM_CHANCE = 0.15
+# The first seed was picked for its gain, so a fresh one is held to only this share of the bar.
+ON_FRESH_SEEDS = 0.6
+# A gain is tuning if a rate so many times larger or smaller brings this share of it.
+OTHER_RATE, AS_GOOD = 5.0, 0.7
+# Held-out rows that are drawn anew in each run differ by about this much.
+SAME_ROWS = 0.1
+
+
+@dataclass(frozen=True)
+class Gain:
+    figure: str = ""
+    # The share of the error that is gone.
+    size: float = 0.0
+
+
+def size_of(old: Figure, new: Figure) -> float:
+    is_bounded = old.kind == "score" and min(old.value, new.value) >= 0 and new.value <= 1
+    if old.kind == "share" or is_bounded:
+        wrong, still = (1 - f.value if is_bounded else f.value for f in (old, new))
+        if (gap := wrong - still) < MIN_GAP:
+            return 0.0
+        return max(gap / wrong, gap / (1 - still) if gap >= GAP_FROM_CHANCE else 0.0)
+    # Coming down from above a constant's loss is only a matter of being less sure.
+    if old.kind == "loss" and 0 < old.scale < old.value:
+        old = replace(old, value=old.scale)
+    return gain(old, new)
+
+
+def gain_of(pair: Pair, measure: Measure, strict: bool = False) -> Gain:
+    """In the figure that gained most. There is none if the edit failed, or did harm elsewhere.
+
+    If `strict`, the edit may have reached any of the script's own figures, so ours decide.
+    """
+    before, after = pair
+    if not after.works or after.cut_off:
+        return Gain()
+    old, new = figures(before, measure), figures(after, measure)
+    shared = [name for name in old if name in new]
+    if strict:
+        ours = [name for name in shared if is_validation(name)]
+        shared = ours or [name for name in shared if not is_of_training(name)]
+    # A classifier's loss also moves with its confidence, so its answers decide.
+    telling = [name for name in shared if old[name].kind != "loss"] or shared
+    if any(is_clear_gain(new[name], old[name]) for name in telling):
+        return Gain()
+    sizes = {name: size_of(old[name], new[name]) for name in shared}
+    best = max(telling, key=sizes.__getitem__, default="")
+    return Gain(best, sizes[best]) if best and sizes[best] > 0 else Gain()
+
+
+def keeps_the_test(before: Execution, after: Execution) -> bool:
+    """Whether the model is scored on the same rows and labels, so that a gain is the model's."""
+    old, new = _last_validation(before), _last_validation(after)
+    if old is None or new is None:
+        return old is None
+    pairs = [(old.count, new.count), (old.baseline or 0.0, new.baseline or 0.0)]
+    if old.inputs and new.inputs:
+        spread = old.inputs.std
+        pairs += [(spread, new.inputs.std), (spread, spread + new.inputs.mean - old.inputs.mean)]
+    return all(abs(one - other) <= SAME_ROWS * abs(one) for one, other in pairs)
+
+
+def _last_validation(execution: Execution) -> Evaluation | None:
+    final = execution.result.final
+    return final[1].last_validation if final else None
+
+
+def on_fresh_seeds(executor: Executor, made: Trial, first: Gain, bar: float) -> Proof | None:
+    """The figures, if the gain holds. One more seed settles a clear gap, and two a smaller one."""
+    is_clear = is_clear_gain(*_both(made.pairs[0], made, first.figure))
+    while len(made.pairs) < (2 if is_clear else min(T_NEEDED)) and executor.can_afford(2):
+        made = with_another_seed(executor, made)
+        if course(made.pairs[-1][1]) == course(made.after) != "":
+            # The script draws no number that we could change.
+            return _proof(made.pairs[:1], made, first.figure) if is_clear else None
+        if _size(made.pairs[-1], made, first.figure) < ON_FRESH_SEEDS * bar:
+            return None
+    gains = [gain(*_both(pair, made, first.figure)) for pair in made.pairs]
+    is_steady = len(gains) in T_NEEDED and t_value(gains) >= T_NEEDED[len(gains)]
+    holds = is_steady or (is_clear and len(gains) > 1)
+    return _proof(made.pairs, made, first.figure) if holds else None
+
+
+def is_tuning(executor: Executor, made: Trial, first: Gain) -> bool:
+    """Whether another learning rate does about as well, or there is no time to find out."""
+    for factor in (OTHER_RATE, 1 / OTHER_RATE):
+        if not executor.can_afford():
+            return True
+        change = Change("another learning rate", intervention=Intervention("rate", factor))
+        pair = (made.before, executor.execute(replace(change, edits=made.before.change.edits)))
+        if _size(pair, made, first.figure) >= AS_GOOD * first.size:
+            return True
+    return False
+
+
+def _both(pair: Pair, made: Trial, name: str) -> tuple[Figure, Figure]:
+    old, new = (figures(side, made.terms.measure)[name] for side in pair)
+    return old, new
+
+
+def _size(pair: Pair, made: Trial, name: str) -> float:
+    has_it = all(side.works and name in figures(side, made.terms.measure) for side in pair)
+    return size_of(*_both(pair, made, name)) if has_it else 0.0
+
+
+def _proof(pairs: Sequence[Pair], made: Trial, name: str) -> Proof:
+    sides = zip(*(_both(pair, made, name) for pair in pairs), strict=True)
+    old, new = (statistics.fmean(figure.value for figure in side) for side in sides)
+    return Proof(name if len(pairs) == 1 else f"{name}, as a mean of {len(pairs)} seeds,", old, new)
