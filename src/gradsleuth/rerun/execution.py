@@ -239,7 +239,6 @@ class Executor:
                 deadline, self._time_to_train, plan.experiment_seconds, give_up, goes_on
             )
             execution = self._in_new_shadow(change, plan, limits, echo)
-            execution = replace(execution, metric=self.config.metric)
             if first is None and execution.metric and execution.works and not execution.halted:
                 require_printed(execution.output, execution.metric)
             if not (execution.abandoned or (seconds and execution.cut_off)):
@@ -384,6 +383,7 @@ class Executor:
             cut_off,
             seed,
             ending.abandoned,
+            metric=self.config.metric,
         )
 
 
