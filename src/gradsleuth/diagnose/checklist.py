@@ -133,9 +133,15 @@ LINES: dict[str, _Figure] = {
 }
 
 
+_RATES = ("a smaller rate", "a larger rate")
+
+
 def checklist(result: Result) -> tuple[Item, ...]:
     alarms = [f for f in result.findings if f.severity != "note"]
     faults = [rule for finding in alarms for rule in (finding.rule, *finding.explains)]
+    # Steps that another fault has made too large or too small say nothing against the rate.
+    causes = {finding.rule for finding in alarms}
+    faults = [f for f in faults if f in causes or catalogue()[f].checklist not in _RATES]
     return tuple(
         _item(result, name, describe, [f for f in faults if catalogue()[f].checklist == name])
         for name, describe in LINES.items()
@@ -155,6 +161,8 @@ def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -
     if describe is _overfit and run.all(Overfit)[0].failed:
         return Item(name, "failed", text)
     own = [check for rule, check in result.checks.items() if catalogue()[rule].checklist == name]
+    if name in _RATES and any(check.status == "failed" for check in own):
+        return Item(name, "skipped", f"{text}; not judged: another fault upsets the steps")
     if all(check.status == "skipped" for check in own):
         return Item(name, "skipped", f"{text}; not judged: {own[0].reason}")
     return Item(name, "passed", text)

@@ -30,8 +30,9 @@ def accounts_for(name: str, harm: Harm) -> bool:
     """Whether a finding of this rule says why a run came to this harm."""
     rules = [catalogue()[rule] for rule in (name, *effects_of(name))]
     if harm is Harm.VALIDATION:
-        # Whatever spoils the training spoils the validation too.
-        return any(rule.harms for rule in rules)
+        # Whatever spoils the training spoils the validation too. To say that it is bad is no cause.
+        restates = rules[0].stage == "symptom" and rules[0].harms is harm and not rules[0].explains
+        return any(rule.harms for rule in rules) and not restates
     return rules[0].stage != "symptom" and any(harm in rule.harms for rule in rules)
 
 

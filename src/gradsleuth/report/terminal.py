@@ -179,7 +179,7 @@ def next_step(result: Result) -> str:
 
 
 def findings_line(result: Result) -> str:
-    found = tally(result) or "No findings"
+    found = tally(result) or ("No cause found" if result.unexplained else "No findings")
     unfinished = not result.ending and result.status is None and result.command
     ending = " so far" if unfinished else _ENDINGS.get(result.ending, "")
     line = f"{found} in {count(result.steps, 'step')}{ending}."

@@ -99,6 +99,16 @@ class Traversal(Record, frozen=True):
     model: int
 
 
+class LearntFrom(Record, frozen=True):
+    """A watched step learnt from the pass at a site, on a loader's batch or on none."""
+
+    fit: int
+    site: int
+    loader: int
+    step_site: int
+    backward_site: int
+
+
 class Softmax(Record, frozen=True):
     site: int
     layer_site: int
@@ -108,9 +118,11 @@ class Softmax(Record, frozen=True):
 
 
 class AttentionDropout(Record, frozen=True):
-    """`scaled_dot_product_attention` was given a dropout rate in training."""
+    """In training, units were dropped by something that cannot be watched in eval mode."""
 
     site: int
+    # By a mask that the script draws or by `torch.dropout`, and not inside attention.
+    by_hand: bool = False
 
 
 class BuiltInForward(Record, frozen=True):
@@ -141,6 +153,7 @@ Event = (
     | RawDivergence
     | Pass
     | Traversal
+    | LearntFrom
     | Softmax
     | AttentionDropout
     | BuiltInForward

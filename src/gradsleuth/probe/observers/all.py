@@ -23,6 +23,7 @@ from gradsleuth.probe.observers.replicas import Replicas
 from gradsleuth.probe.observers.schedulers import Schedulers
 from gradsleuth.probe.observers.series import Series
 from gradsleuth.probe.observers.shards import Shards
+from gradsleuth.probe.observers.sources import Sources
 from gradsleuth.probe.observers.tokens import TokenLabels
 from gradsleuth.probe.observers.updates import Updates
 
@@ -45,6 +46,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Feeds,
     Evaluations,
     DirectUse,
+    Sources,
     Series,
     Schedulers,
     TokenLabels,

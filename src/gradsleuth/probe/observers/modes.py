@@ -4,10 +4,13 @@ import torch
 
 from gradsleuth.probe.events import Call, Forward, Step
 from gradsleuth.probe.observer import Observer
-from gradsleuth.probe.ops.graph import Op
+from gradsleuth.probe.ops import terms
+from gradsleuth.probe.ops.graph import Op, ancestry
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.trace.loop import AttentionDropout, Autocast, EvalModeStep, Traversal
+
+_DRAWS = ("rand", "rand_like", "bernoulli", "uniform")
 
 
 class Modes(Observer):
@@ -30,6 +33,8 @@ class Modes(Observer):
             self._note_autocast(op.made.site, op.output.device)
         elif op.name == "scaled_dot_product_attention" and op.argument(4, "dropout_p", 0) > 0:
             self.probe.count(AttentionDropout(op.made.site))
+        elif self.probe.local.forward is not None and not op.made.layer_site and _drops_units(op):
+            self.probe.count(AttentionDropout(op.made.site, by_hand=True))
 
     def _note_autocast(self, site: int, device: torch.device) -> None:
         kind = device.type
@@ -70,3 +75,11 @@ class Modes(Observer):
                         after_evaluation=info.evaluated,
                     ),
                 )
+
+
+def _drops_units(op: Op) -> bool:
+    if op.name == "dropout":
+        return bool(op.argument(1, "p", 0.5)) and op.argument(2, "train") is True
+    masks = [p for p in op.made.parents if not p.grad and p.shape == op.made.shape]
+    behind = ancestry(*masks, follow=lambda made: not made.grad)
+    return op.name in terms.PRODUCTS and any(made.name in _DRAWS for made in behind)

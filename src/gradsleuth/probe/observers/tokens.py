@@ -13,6 +13,7 @@ import torch
 from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.events import Backward, Call, Forward, Loss
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.packages import USER
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
@@ -22,6 +23,8 @@ from gradsleuth.trace.stacks import Endings, Tokens
 # A data pipeline treats all batches alike, so this many settle it.
 MAX_BATCHES = 48
 MAX_SITES = 16
+# An encoder and a decoder each embed tokens and positions.
+MAX_EMBEDDED = 4
 MIN_LENGTH = 4
 # Labels that match the following tokens this often are those tokens.
 ALIGNED = 0.95
@@ -51,12 +54,22 @@ class _Fit:
     one_ahead: int
     two_ahead: int
 
+    @property
+    def matches(self) -> int:
+        return max(self.one_ahead, self.two_ahead)
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.matches >= ALIGNED * self.compared > 0
+
 
 @dataclass(slots=True, eq=False)
 class _Counts:
     site: int
     call_site: int
     declared: frozenset[int]
+    # The tokens are not the model's main input, but what one of its embeddings was given.
+    inner: bool = False
     sums: Counter[str] = field(default_factory=Counter)
     # Per token: it followed a run of counted labels; and was attended to; it ended such a run.
     following: Counter[int] = field(default_factory=Counter)
@@ -89,6 +102,7 @@ class TokenLabels(Observer):
     def __init__(self, probe: Probe) -> None:
         super().__init__(probe)
         self._given: _Given | None = None
+        self._embedded: list[_Given] = []
         self._counts: dict[int, _Counts] = {}
 
     def before_forward(self, forward: Forward, call: Call) -> None:
@@ -100,23 +114,36 @@ class TokenLabels(Observer):
             self._given = _Given(forward.site, call.module, tokens, _attention_mask(call), others)
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
-        self._given = None
+        self._given, self._embedded = None, []
+
+    def on_op(self, op: Op) -> None:
+        """A decoder's tokens may be a second argument, or be made inside the model."""
+        module = self.probe.local.module
+        if op.name == "embedding" and op.made.grad and module is not None:
+            tokens = _integers(op.inputs[0])
+            if tokens is not None and tokens.dim() == 2:
+                given = _Given(op.made.site, module, tokens, None, [])
+                self._embedded = [*self._embedded[1 - MAX_EMBEDDED :], given]
 
     def on_loss(self, loss: Loss) -> None:
-        given = self._given
-        if given is None or loss.name not in CLASS_LOSSES or not loss.prediction.requires_grad:
+        if (
+            not (self._given or self._embedded)
+            or loss.name not in CLASS_LOSSES
+            or not loss.prediction.requires_grad
+        ):
             return
         counts, labels = self._counts.get(loss.site), _integers(loss.target)
         if counts.sums["batches"] >= MAX_BATCHES if counts else len(self._counts) >= MAX_SITES:
             return
         ignored = loss.options.get("ignore_index", -100)
-        fits = _fits(given.tokens, labels, ignored) if labels is not None else ()
-        fit = max(fits, key=lambda f: max(f.one_ahead, f.two_ahead), default=None)
-        if fit is None:
+        found = None if labels is None else self._best_fit(counts, labels, ignored)
+        if found is None:
             return
+        given, fit = found
         if counts is None:
             ends = frozenset(self._end_tokens(given.module))
             counts = self._counts[loss.site] = _Counts(loss.site, given.site, ends)
+            counts.inner = given is not self._given
         counts.sums.update(
             batches=1,
             compared=fit.compared,
@@ -124,9 +151,28 @@ class TokenLabels(Observer):
             two_ahead=fit.two_ahead,
             moved=int(fit.two_ahead > fit.one_ahead and _was_moved(given, fit, ignored)),
         )
-        if fit.one_ahead >= ALIGNED * fit.compared > 0:
+        if fit.one_ahead >= ALIGNED * fit.compared > 0 and not counts.inner:
             _count_endings(counts, fit, given.mask, ignored)
         self.probe.recorder.update(counts, counts.record)
+
+    def _best_fit(
+        self, counts: _Counts | None, labels: torch.Tensor, ignored: int
+    ) -> tuple[_Given, _Fit] | None:
+        """The main input, unless the first batch's labels follow other tokens and not those."""
+
+        def best(givens: list[_Given]) -> tuple[_Given, _Fit] | None:
+            fits = (
+                (given, fit) for given in givens for fit in _fits(given.tokens, labels, ignored)
+            )
+            return max(fits, key=lambda pair: pair[1].matches, default=None)
+
+        if counts is not None and counts.inner:
+            return best(self._embedded)
+        main = best([self._given] if self._given else [])
+        if counts is not None or (main is not None and main[1].is_aligned):
+            return main
+        inner = best(self._embedded)
+        return inner if inner is not None and inner[1].is_aligned else main
 
     def _end_tokens(self, model: torch.nn.Module) -> Iterator[int]:
         """As Hugging Face's configs name them, or else the script's constants."""

@@ -2,6 +2,7 @@ import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.analysis.skill import per_class
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import count, listed, percent
@@ -25,6 +26,8 @@ MIN_MISSES = 8
 GUESSED_SHARE = 0.1
 # With more classes than this, a long tail is the nature of the task, as in text.
 MAX_CLASSES = 20
+# A model of tokens with more outputs than this may be predicting the next of a small vocabulary.
+MAX_TEXT_CLASSES = 3
 _RANKING_METRIC = re.compile(r"roc_auc|average_precision|auroc", re.IGNORECASE)
 
 
@@ -34,7 +37,7 @@ def _late_labels(training: Training) -> list[Score]:
     if not scores or scores[0].weighted or scores[0].classes > MAX_CLASSES:
         return []
     of_tokens = training.inputs is not None and "float" not in training.inputs.summary.dtype
-    return [] if of_tokens else scores
+    return [] if of_tokens and scores[0].classes > MAX_TEXT_CLASSES else scores
 
 
 @rule(
@@ -62,8 +65,8 @@ def class_imbalance(run: Run, code: Code) -> Iterator[Finding]:
     for training, curve in judged(run):
         if not (scores := _late_labels(training)):
             continue
-        labels = [sum(column) for column in zip(*(s.labels for s in scores), strict=False)]
-        guesses = [sum(column) for column in zip(*(s.predicted for s in scores), strict=False)]
+        labels = per_class([score.labels for score in scores])
+        guesses = per_class([score.predicted for score in scores])
         ignored = [
             index
             for index, (rows, guessed) in enumerate(zip(labels, guesses, strict=True))
@@ -95,9 +98,7 @@ def _weigh_the_classes(found: Finding, run: Run, project: Project) -> Iterator[E
     call = project.call(sample.built_site or sample.site)
     if training is None or training.curve is None or call is None:
         return
-    rows = [
-        sum(c) for c in zip(*(s.labels for s in training.curve.scores if s.labels), strict=False)
-    ]
+    rows = per_class([score.labels for score in training.curve.scores])
     weights = [round(max(rows) / max(own, 1), 1) for own in rows]
     tensor, scores = spell(call, "torch.tensor"), tree.argument(call, 0)
     place = f", device={tree.atom(scores)}.device" if scores and not sample.built_site else ""

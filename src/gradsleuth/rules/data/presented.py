@@ -25,13 +25,42 @@ def as_held_out(code: Code, site: int, training_site: int, loader_site: int = 0)
     So `test(train_loader)` is honest whatever `test` prints, and `val_acc = score(train_loader)`
     is not. Calls that also lead to the training say nothing of this one evaluation.
     """
-    shared = set(code.stack(training_site))
-    nodes = [code.node(span) for span in code.stack(site) if span not in shared]
-    for node in filter(None, reversed(nodes)):
+    for node in _own_calls(code, site, training_site):
         if sides := set(_result_sides(node)) or _sides(_data_names(node)):
             return sides == {HELD_OUT}
-    loader = tree.target(code.node(code.at(loader_site)))
-    return _sides([tree.last_name(loader)]) == {HELD_OUT}
+    built = code.node(code.at(loader_site))
+    entry = tree.parent(built)
+    keys = zip(entry.keys, entry.values, strict=True) if isinstance(entry, ast.Dict) else ()
+    names = [word for key, value in keys if value is built for word in _words_in(key)]
+    return _sides(names or [tree.last_name(tree.target(built))]) == {HELD_OUT}
+
+
+def mistaken_data(code: Code, site: int, training_site: int) -> list[ast.expr]:
+    """The names of training data that go into a call whose result is presented as held out."""
+    for node in _own_calls(code, site, training_site):
+        names = (part for part in _given(node) if isinstance(part, ast.Name | ast.Attribute))
+        if found := [name for name in names if _sides([tree.last_name(name)]) == {TRAINED}]:
+            return list(found)
+    return []
+
+
+def names_held_out(built: ast.AST | None, second: bool) -> bool:
+    """For what a comprehension builds for two phases: whether the first or second is held out."""
+    for holder in tree.ancestors(built):
+        for loop in getattr(holder, "generators", ()):
+            texts = [
+                c.value for c in tree.find(loop.iter, ast.Constant) if isinstance(c.value, str)
+            ]
+            sides = [_sides([text]) for text in texts]
+            return sides[:2] == [{TRAINED}, {HELD_OUT}] and second
+    return False
+
+
+def _own_calls(code: Code, site: int, training_site: int) -> list[ast.AST]:
+    """The outermost first."""
+    shared = set(code.stack(training_site))
+    nodes = [code.node(span) for span in code.stack(site) if span not in shared]
+    return list(filter(None, reversed(nodes)))
 
 
 def _sides(texts: Iterable[str], of_figure: bool = False) -> set[str]:
@@ -49,21 +78,30 @@ def _sides(texts: Iterable[str], of_figure: bool = False) -> set[str]:
 
 
 def _words_in(node: ast.AST | None) -> Iterator[str]:
-    for part in tree.find(node, ast.expr):
-        is_text = isinstance(part, ast.Constant) and isinstance(part.value, str)
-        yield getattr(part, "value", "") if is_text else tree.last_name(part)
+    return map(_word, tree.find(node, ast.expr))
 
 
-def _data_names(call: ast.AST) -> list[str]:
-    """The names of what a call is given, and of the loops that give it."""
+def _word(part: ast.expr) -> str:
+    is_text = isinstance(part, ast.Constant) and isinstance(part.value, str)
+    return getattr(part, "value", "") if is_text else tree.last_name(part)
+
+
+def _given(call: ast.AST) -> list[ast.expr]:
+    """The parts of what a call is given, and of the loops that give it."""
     given = [*getattr(call, "args", ()), *(k.value for k in getattr(call, "keywords", ()))]
-    names = [name for argument in given for name in _words_in(argument)]
+    parts = [part for argument in given for part in tree.find(argument, ast.expr)]
     for holder in tree.ancestors(call):
         for loop in getattr(holder, "generators", [holder]):
             is_loop = isinstance(loop, ast.For | ast.comprehension)
-            if is_loop and not set(names).isdisjoint(_words_in(loop.target)):
-                names += _words_in(loop.iter)
-    return [name for name in names if name not in _UNCLEAR]
+            if is_loop and not set(map(_word, parts)).isdisjoint(
+                filter(None, _words_in(loop.target))
+            ):
+                parts += tree.find(loop.iter, ast.expr)
+    return parts
+
+
+def _data_names(call: ast.AST) -> list[str]:
+    return [name for name in map(_word, _given(call)) if name not in _UNCLEAR]
 
 
 def _result_sides(call: ast.AST) -> Iterator[str]:

@@ -13,6 +13,7 @@ from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.search import binding
+from gradsleuth.source.values import ingredients
 from gradsleuth.trace.stacks import Tokens
 
 # Fewer could match by chance in a small vocabulary.
@@ -97,3 +98,17 @@ def _shift_once(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         inputs, labels = tree.argument(call, 0, "input_ids"), tree.argument(call, None, "labels")
         if inputs is not None and labels is not None:
             yield edit(description, Replace(labels, tree.text(inputs)))
+    for tokens in run.all(Tokens):
+        yield edit("do not shift again for the loss", *_unshifted(project, tokens.site))
+
+
+def _unshifted(project: Project, site: int) -> list[Replace]:
+    """The scores without their `:-1`, and the labels without their `1:`."""
+    call, changes = project.call(site), []
+    for position, shift in enumerate((":-1", "1:")):
+        parts = ingredients(project, tree.argument(call, position))
+        for part in (p for p in parts if isinstance(p, ast.Subscript)):
+            if shift in map(ast.unparse, getattr(part.slice, "elts", [part.slice])):
+                changes.append(Replace(part, tree.text(part.value)))
+                break
+    return changes if len(changes) == 2 else []

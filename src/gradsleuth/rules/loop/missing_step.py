@@ -17,14 +17,15 @@ from gradsleuth.rules.repairs.loop import (
 from gradsleuth.rules.rule import Harm, finding, rule
 from gradsleuth.rules.subjects import observed
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
-from gradsleuth.source.edits import After, Change, Edit, Replace, edit
+from gradsleuth.source.code import Code, span_of
+from gradsleuth.source.edits import After, Change, Edit, Remove, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.trace.loop import Objective, Pass
 from gradsleuth.trace.models import Optimizer, Param
 
 # Fewer passes may be a dry run, or the first group of an accumulation.
 MIN_PASSES = 16
+_JUMPS = (ast.Break, ast.Continue, ast.Return)
 
 
 def _moved(run: Run) -> list[Param]:
@@ -98,6 +99,7 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
     reached = any(param.reached for param in params)
     passes = [s for s in run.events(Pass) if s.event.model in models]
     forwards = sum(seen.count for seen in passes)
+    meant = forwards >= MIN_PASSES and _meant_to_train(params, optimizer)
     if optimizer.steps >= MIN_PASSES and reached and not any(g.lr for g in optimizer.groups):
         spans = [code.at(optimizer.site, "its learning rate is 0")]
         seen, remedy = f"{optimizer.steps:,} steps changed no weight", "set a rate above 0"
@@ -118,9 +120,11 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
             f"and were unchanged after {run.progress.backwards:,} backward passes"
         )
         remedy = f"call `{name}.step()` after the backward pass"
-    elif (
-        forwards >= MIN_PASSES and not run.progress.backwards and _meant_to_train(params, optimizer)
-    ):
+    elif not run.progress.backwards and (jump := _jump_past_backward(code, meant)):
+        spans = [span_of(tree.file_of(jump).path, jump, "this comes before `backward`"), built]
+        seen = "the script ran to its end, and backward was never called"
+        remedy = f"make sure that the loop gets past this line, to `backward()` and `{name}.step()`"
+    elif meant and not run.progress.backwards:
         spans = [built, code.at(passes[0].event.site, "the model runs here")]
         seen = f"the model ran {count(forwards, 'time')}, and backward was never called"
         remedy = f"make sure that the loop reaches `backward()` and `{name}.step()`"
@@ -136,6 +140,21 @@ def _idle(run: Run, code: Code, optimizer: Optimizer, params: list[Param]) -> It
     )
 
 
+def _jump_past_backward(code: Code, guarded_too: bool) -> ast.stmt | None:
+    """The one `break`, `continue` or `return` that can keep a loop from its backward pass."""
+    earlier = [
+        line
+        for call in code.calls(*BACKWARD)
+        for holder in tree.ancestors(call)
+        if isinstance(holder, ast.stmt) and tree.loops(holder)
+        for line in tree.block(holder)[: tree.block(holder).index(holder)]
+    ]
+    jumps = [line for line in earlier if isinstance(line, _JUMPS)]
+    if not jumps and guarded_too:
+        jumps = [g for g in earlier if isinstance(g, ast.If) and isinstance(g.body[-1], _JUMPS)]
+    return jumps[0] if len(set(jumps)) == 1 else None
+
+
 def _meant_to_train(params: list[Param], optimizer: Optimizer) -> bool:
     return bool(optimizer.zero_grad_site) or not any(param.pretrained for param in params)
 
@@ -146,6 +165,8 @@ def _take_the_step(found: Finding, run: Run, project: Project) -> Iterator[Edit]
     if optimizer is None:
         yield edit("update the weights in place", *_in_place(project))
         return
+    if isinstance(jump := project.node(found.span), _JUMPS):
+        yield edit(f"remove the `{tree.text(jump)}`", Remove(jump))
     yield from with_parentheses(project, "step")
     clear = own_call(project, optimizer.zero_grad_site, "zero_grad")
     names = [tree.target(node) for node in project.call_stack(optimizer.site)] + [

@@ -1,19 +1,21 @@
 import ast
 from collections.abc import Iterator
+from itertools import pairwise
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import OWN_LOSS, Training, is_training_set
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import count, listed
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.repairs.loop import BACKWARD, model_called, with_parentheses
 from gradsleuth.rules.rule import Harm, NotChecked, finding, rule
 from gradsleuth.rules.subjects import evaluations, models_with_modes, observed
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, labelled
 from gradsleuth.source.edits import After, Before, Change, Edit, Replace, edit
 from gradsleuth.source.names import fresh
 from gradsleuth.source.project import Project
+from gradsleuth.source.search import binding
 from gradsleuth.trace.loop import Pass
 from gradsleuth.trace.measures import Evaluation
 
@@ -65,7 +67,8 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
             yield finding(
                 "error",
                 f"the model is evaluated in train mode, with {layers} active",
-                code.at(seen.active_site, "this runs in train mode"),
+                _flag_set(code) if not seen.training else None,
+                labelled(_call_from_outside(code, seen.active_site), "this runs in train mode"),
                 seen=f"{count(seen.batches, 'batch', 'batches')} of held-out rows "
                 f"went through it after step {seen.step:,}{again}{absorbed}",
                 help=f"call `{name}.eval()` before evaluating, "
@@ -76,8 +79,30 @@ def validating_in_train_mode(run: Run, code: Code) -> Iterator[Finding]:
             )
 
 
+def _flag_set(code: Code) -> Span | None:
+    label = "this does not reach the layers inside"
+    return binding(
+        code, lambda name, v: name == "training" and tree.text(v) == "False", label, True
+    )
+
+
+def _call_from_outside(code: Code, site: int) -> Span | None:
+    """A model's method that calls its layers one by one also serves the training."""
+    stack = list(code.stack(site))
+    for inner, outer in pairwise(stack):
+        method, call = code.function(inner), code.call(outer)
+        owner = tree.parent(method)
+        is_model = isinstance(owner, ast.ClassDef) and "Module" in map(tree.last_name, owner.bases)
+        if not is_model or tree.called(call) != getattr(method, "name", ""):
+            return inner
+    return stack[-1] if stack else None
+
+
 def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> bool:
-    if not seen.training or not (seen.dropout or seen.batch_norm) or not seen.fit_step:
+    if not (seen.dropout or seen.batch_norm) or not seen.fit_step:
+        return False
+    # Single layers are put into train mode on purpose, for sampling or to adapt to new data.
+    if not seen.training and _flag_set(code) is None:
         return False
     # An agent's passes are no evaluation, whatever becomes of them.
     own_loss = training.unsupervised == OWN_LOSS and seen.rows > 0
@@ -102,9 +127,14 @@ def _held_out(run: Run, code: Code, training: Training, seen: Evaluation) -> boo
 @validating_in_train_mode.remedy
 def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     here = project.node(found.span)
-    seen = [e for e in run.all(Evaluation) if e.training and project.node(e.active_site) is here]
+    seen = [
+        e for e in run.all(Evaluation) if e.training and here in project.call_stack(e.active_site)
+    ]
     yield from with_parentheses(project, "eval")
-    for node in project.call_stack(seen[0].active_site)[:2] if seen else ():
+    if isinstance(here, ast.Constant):
+        yield edit("call `eval()` and `train()`, and do not set the flag", *_by_method(project))
+    stack = project.call_stack(seen[0].active_site) if seen else []
+    for node in stack[stack.index(here) :][:2] if here in stack else ():
         model = model_called(node)
         if model is None or tree.called(node) in (f.name for f in project.find(ast.FunctionDef)):
             model = tree.receiver(node) or tree.argument(node, 0)
@@ -121,6 +151,16 @@ def _eval_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         if trains_on:
             description = f"call `{name}.eval()` before evaluating, and `{name}.train()` after"
             yield edit(description, evaluate, *_restored(block, f"{name}.train()"))
+
+
+def _by_method(project: Project) -> Iterator[Change]:
+    for line in project.find(ast.Assign):
+        flag = line.targets[0]
+        if isinstance(flag, ast.Attribute) and flag.attr == "training":
+            method = {"False": "eval()"}.get(
+                tree.text(line.value), f"train({tree.text(line.value)})"
+            )
+            yield Replace(line, f"{tree.text(flag.value)}.{method}")
 
 
 def _evaluation(node: ast.AST) -> ast.stmt:

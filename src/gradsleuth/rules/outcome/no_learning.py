@@ -1,10 +1,11 @@
 from collections.abc import Iterator, Sequence
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.skill import Curve
-from gradsleuth.analysis.training import OWN_LOSS, Training
+from gradsleuth.analysis.skill import Curve, per_class
+from gradsleuth.analysis.training import CHANCE_SKILL, OWN_LOSS, Training, no_better_than_constant
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import figure, percent
+from gradsleuth.rules.evidence import MEASURES
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import judged, judged_with, observed
 from gradsleuth.source.code import Code
@@ -28,8 +29,12 @@ _NEXT = (
 def _stuck(training: Training, curve: Curve) -> bool:
     half = training.steps / 2
     gain = curve.between(1.5 * half, 2 * half) - curve.between(half / 2, half)
+    last = training.last_validation
+    # Under a loss of the script's own, our measure needs the validation to bear it out.
+    borne_out = training.curve is not None or (last is not None and no_better_than_constant(last))
     return (
-        training.at_chance
+        training.poor(CHANCE_SKILL)
+        and borne_out
         and training.steps >= MIN_STEPS
         and not gain > STILL_IMPROVING + 2 * curve.noise
     )
@@ -51,6 +56,7 @@ def _with_spread(run: Run) -> list[Training]:
     subject=_long_runs,
     needs=("losses", "objective"),
     harms=Harm.STALL,
+    explains=("validation-at-chance",),
     mending=Mending(safe=False),
 )
 def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
@@ -60,7 +66,8 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
     This is a symptom: it stands alone only where no cause was found. Under a loss of the script's
     own, such as a focal loss, it goes by the errors in training and in validation.
 
-    Silent on GANs and reinforcement learning, whose losses mean something else, and on short runs.
+    It is a note for a run that is short or still improving. Silent on GANs and reinforcement
+    learning, whose losses mean something else.
 
     ```diff
     - x, y = x[torch.randperm(len(x))], y[torch.randperm(len(y))]
@@ -72,14 +79,18 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
         yield from guessing
         return
     for training, curve in judged(run):
-        if _stuck(training, curve) and not training.lost:
+        stuck = _stuck(training, curve)
+        ended_so = training.poor(CHANCE_SKILL) and training is run.final_training and run.complete
+        if (stuck or ended_so) and not training.lost:
             yield finding(
-                "warning",
+                "warning" if stuck else "note",
                 "the loss is no better than that of a constant prediction",
                 code.at(curve.site, "this loss"),
-                seen=f"after {training.steps:,} steps it is {figure(curve.final_loss)}, "
+                seen=f"after {training.steps:,} steps "
+                f"{'it' if training.curve else MEASURES[curve.kind]} is {figure(curve.final_loss)}, "
                 f"and the best constant scores {figure(curve.baseline)}",
-                help=f"check that each input is paired with its own target; then {_NEXT}",
+                help=("" if stuck else "train for longer, or ")
+                + f"check that each input is paired with its own target; then {_NEXT}",
                 step=training.optimizer.last_step,
                 fit=training.id,
                 loss=curve.final_loss,
@@ -111,8 +122,8 @@ def _guessing(run: Run, code: Code) -> Iterator[Finding]:
 
 def _blind_error(batches: Sequence[Score | Evaluation]) -> float | None:
     """The error of guesses that ignore the input, if these batches do no better."""
-    labels = [sum(column) for column in zip(*(b.labels for b in batches), strict=False)]
-    guesses = [sum(column) for column in zip(*(b.predicted for b in batches), strict=False)]
+    labels = per_class([batch.labels for batch in batches])
+    guesses = per_class([batch.predicted for batch in batches])
     if (rows := sum(labels)) < MIN_ROWS:
         return None
     blind = 1 - sum(a * b for a, b in zip(labels, guesses, strict=True)) / rows**2

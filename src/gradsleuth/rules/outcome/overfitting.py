@@ -49,6 +49,7 @@ _often_validated = judged_with(_validated, f"it needs {MIN_VALIDATIONS} validati
     subject=_often_validated,
     needs=("evaluations", "losses", "provenance"),
     harms=Harm.VALIDATION,
+    explains=("validation-at-chance",),
     whole_run=True,
     mending=Mending(safe=False),
     advice=(

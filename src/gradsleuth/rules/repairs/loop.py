@@ -9,6 +9,7 @@ from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.rules.evidence import commonest, cycles
 from gradsleuth.source import tree
+from gradsleuth.source.code import Code
 from gradsleuth.source.edits import After, Change, Edit, Move, Remove, Replace, edit
 from gradsleuth.source.names import visible
 from gradsleuth.source.project import Project
@@ -43,10 +44,10 @@ def with_parentheses(project: Project, method: str) -> Iterator[Edit]:
             yield edit(f"call `{method}`, with parentheses", Replace(bare, f"{tree.text(bare)}()"))
 
 
-def meeting(project: Project, one: int, other: int) -> tuple[ast.AST, ast.AST] | None:
+def meeting(code: Code, one: int, other: int) -> tuple[ast.AST, ast.AST] | None:
     """The lines that lead to two sites, in the innermost function that leads to both."""
-    for first in project.call_stack(one):
-        for second in project.call_stack(other):
+    for first in code.call_stack(one):
+        for second in code.call_stack(other):
             if tree.scope(first) is tree.scope(second):
                 return first, second
     return None

@@ -7,6 +7,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.names import rate_written
+from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.loop import (
     CLIPPING,
     model_called,
@@ -28,6 +29,8 @@ from gradsleuth.trace.loop import Scheduler
 USUAL_RATES = {True: 1e-3, False: 0.03}
 # A smaller change than this would not mend a rate that is plainly wrong.
 MIN_FACTOR = 2.5
+# A decay up to this is usual under AdamW.
+USUAL_DECOUPLED = 0.3
 _ARGUMENTS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig")
 
 
@@ -108,6 +111,8 @@ def decay_edits(project: Project, training: Training, old: float) -> Iterator[Ed
     spelt = any(tree.argument(call, None, "weight_decay") for call in calls)
     names = () if spelt else ("weight_decay",)
     decoupled = any(group.decoupled for group in training.optimizer.groups)
+    if calls and tree.called(calls[0]) == "Adam" and not decoupled and old <= USUAL_DECOUPLED:
+        yield edit("decouple the decay, with AdamW", renamed(calls[0], "torch.optim.AdamW"))
     for new in (0.01 if decoupled else 1e-4, 0.0):
         if new < old and (change := next(changes_to(project, nodes, old, new, names=names), None)):
             yield edit(f"set the weight decay to {figure(new)}", change)

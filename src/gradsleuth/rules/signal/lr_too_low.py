@@ -1,9 +1,9 @@
 import statistics
 from collections.abc import Iterator
 
-from gradsleuth.analysis.depth import relative
+from gradsleuth.analysis.depth import gradient_norm, relative
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.training import Training
+from gradsleuth.analysis.training import CHANCE_SKILL, Training
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import SKORCH, STABLE_BASELINES, TRAINER, Advice
@@ -11,12 +11,13 @@ from gradsleuth.rules.evidence import outcome
 from gradsleuth.rules.experiment import sweeps
 from gradsleuth.rules.names import rate_span
 from gradsleuth.rules.repairs.loop import training_of
-from gradsleuth.rules.repairs.tuning import rate_edits
+from gradsleuth.rules.repairs.tuning import clipping_edits, rate_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
-from gradsleuth.rules.subjects import harmed, judged_with
+from gradsleuth.rules.subjects import harmed, judged_with, lost_search
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.loop import Clip
 from gradsleuth.trace.models import Update
 from gradsleuth.trace.plan import Intervention
 
@@ -39,11 +40,15 @@ AMPLE_RATE = 2e-3
 LONG_RUN = 150
 # With so few steps, a large batch is as much to blame.
 FEW_STEPS = 100
+# At this share per step, even the quickest weights would need 100,000 steps to get anywhere.
+FROZEN_STEP = 5e-6
+MIN_FROZEN_STEPS = 20
+# Norms within this factor were all set by a limit, and the usual limits lie above the second.
+SAME_NORM, TINY_NORM = 1.1, 0.05
 
 
 def _starts_afresh(training: Training) -> bool:
-    loaded = training.optimizer.continues or any(param.pretrained for param in training.params)
-    return bool(training.updates) and not loaded
+    return bool(training.updates) and training.is_fresh
 
 
 @rule(
@@ -71,7 +76,8 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
     Too few updates, from a very large batch, have the same effect. `gradsleuth diagnose` settles it
     with a sweep.
 
-    Silent on a warm-up, on fine-tuning, and on a run too short to judge.
+    Silent on a warm-up, on fine-tuning, and on a run too short to judge, unless the weights stand
+    all but still: that is a fault under any loss.
 
     ```diff
     - optimizer = SGD(model.parameters(), lr=1e-6)
@@ -90,22 +96,19 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             lr=training.peak_rate,
         )
-    for training in (t for t in harmed(run, UNFINISHED_SKILL) if t.id not in swept):
-        if not _starts_afresh(training):
+    frozen = [training for training in run.trainings if _is_frozen(run, training)]
+    for training in (t for t in harmed(run, UNFINISHED_SKILL, known=frozen) if t.id not in swept):
+        if not any(training is other for other in frozen) and not _crawls(run, training):
             continue
         last = training.updates[-1]
-        share, steady = _moved(run, last), _keeps_its_speed(run, training)
-        leeway = STEADY_LEEWAY if steady else 1
-        if not 0 < share < leeway * BARELY_MOVED or not (steady or training.poor(POOR_SKILL)):
-            continue
-        if training.steps < LONG_RUN and not training.at_chance:
-            continue
+        share = _moved(run, last)
         rate, warming = training.peak_rate, [r for _, r in training.rates[-2:]]
-        if share / (last.fit_step + 1) > leeway * SLOW_STEP:
-            continue
         if warming != sorted(warming, reverse=True):
             continue
         if training.optimizer.adaptive and rate > AMPLE_RATE * max(last.weight):
+            continue
+        if clip := _throttled_by(run, training):
+            yield _throttled(run, code, training, clip)
             continue
         remedy = (
             f"try {figure(10 * rate)} or {figure(100 * rate)}"
@@ -129,6 +132,53 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
+def _throttled_by(run: Run, training: Training) -> int:
+    """The site of a clipping that has cut every measured gradient down to one tiny norm."""
+    norms = [gradient_norm(run, update) for update in training.updates]
+    pinned = max(norms) < min(SAME_NORM * min(norms), TINY_NORM)
+    clips = (seen.event.site for seen in run.events(Clip) if seen.event.timing == "on time")
+    return next(clips, 0) if pinned and not training.optimizer.adaptive else 0
+
+
+def _throttled(run: Run, code: Code, training: Training, clip: int) -> Finding:
+    norm = gradient_norm(run, training.updates[-1])
+    return finding(
+        "warning",
+        "the gradients are clipped so hard that the steps are too small",
+        code.at(clip, "this limit sets the size of every step"),
+        rate_span(run, code, training),
+        seen=f"every gradient had a norm of {figure(norm)}; {outcome(training)}",
+        help="clip to a norm of about 1",
+        step=training.optimizer.last_step,
+        fit=training.id,
+        lr=training.peak_rate,
+        clipped=True,
+    )
+
+
+def _crawls(run: Run, training: Training) -> bool:
+    if not _starts_afresh(training) or (
+        training.steps < LONG_RUN and not training.poor(CHANCE_SKILL)
+    ):
+        return False
+    last, steady = training.updates[-1], _keeps_its_speed(run, training)
+    leeway = STEADY_LEEWAY if steady else 1
+    limit = leeway * min(BARELY_MOVED, SLOW_STEP * (last.fit_step + 1))
+    return 0 < _moved(run, last) < limit and (steady or training.poor(POOR_SKILL))
+
+
+def _is_frozen(run: Run, training: Training) -> bool:
+    """Whether weights that had all to learn took steps too small for any loss, or any length."""
+    if not training.updates or training.steps < MIN_FROZEN_STEPS or training.is_range_test:
+        return False
+    if not (training.is_fresh or training.at_chance) or len({r for _, r in training.rates}) > 1:
+        return False
+    last = training.updates[-1]
+    # A matrix that no gradient reaches stands still at any rate.
+    fastest = max(relative(last, last.moved, run), default=0.0)
+    return 0 < fastest < FROZEN_STEP * (last.fit_step + 1) and not lost_search(run, training)
+
+
 def _moved(run: Run, update: Update) -> float:
     """How far the weights have come, as a share of their size."""
     moved = relative(update, update.moved, run) or [
@@ -150,4 +200,6 @@ def _keeps_its_speed(run: Run, training: Training) -> bool:
 @lr_too_low.remedy
 def _raise(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     if training := training_of(run, found):
+        if found.evidence.get("clipped"):
+            yield from clipping_edits(run, project, training)
         yield from rate_edits(run, project, training, (100, 10, 1000))
