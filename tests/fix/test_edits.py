@@ -11,14 +11,17 @@ from gradsleuth.source.project import Project
 
 # Only the author can say what these meant, so the rule's advice stands alone.
 ADVICE_ONLY = {
+    "constant-labels/wrong_name",
     "detached-graph/argmax",
     "evaluating-untrained-model/initial_weights_restored",
     "future-leak/centred_convolution",
     "label-mapping-mismatch/flipped_binary",
-    "labels-shifted-twice/time_major",
     "non-finite-data/infinite_target",
     "plateau-on-train-loss/swapped_results",
     "target-format/crash_labels_from_one",
+    "train-val-overlap/overlapping_slices",
+    "train-val-overlap/oversampled_before_split",
+    "train-val-overlap/validation_built_from_training_rows",
     "unused-parameter/raw_bias",
 }
 # Here the edit ends the finding and the model still does not learn, so `fix` would refuse it.

@@ -69,9 +69,23 @@ def test_a_run_that_learns_is_not_sent_to_diagnose(summary):
 def test_a_model_that_fails_only_in_validation_is_sent_to_diagnose(summary):
     text = summary(f"{SETUP}y[600:] = torch.randint(4, (300,))\n{MODEL}{LOOP}")
     *_, counts, last = text.splitlines()
-    assert counts.startswith("No findings") and last.startswith(BAD)
+    assert "warning[validation-at-chance]" in text and last.startswith(BAD)
+    assert counts.startswith("1 warning")
     assert "`gradsleuth diagnose train.py`" in last
     assert summary.health["unexplained"] in last
+
+
+def test_bad_figures_never_read_as_no_findings(summary):
+    source = f"{SETUP}y[600:] = torch.randint(4, (300,))\n{MODEL}{LOOP}"
+    text = summary(source, select=["overfitting"])
+    assert "No cause found" in text and "No findings" not in text
+
+
+def test_a_short_run_at_chance_gets_a_note(summary):
+    text = summary(
+        f"{SETUP}y = torch.randint(4, (900,))\n{MODEL}{UNVALIDATED}".replace("0.1", "0.02")
+    )
+    assert "note[loss-at-chance]" in text and "warning" not in text
 
 
 def test_a_modest_run_gets_a_hint_and_is_not_called_bad(summary):
@@ -93,7 +107,7 @@ def test_classes_that_were_never_trained_on_are_not_called_overfitting(summary):
     ordered = "order = y.argsort()[[*range(300), *range(300), *range(600, 900)]]\n"
     ordered += "x, y = x[order], y[order]\n"
     text = summary(f"{SETUP}{ordered}{MODEL}{LOOP.replace('range(6)', 'range(20)')}")
-    assert "overfitting" not in text and BAD in text
+    assert "overfitting]" not in text and "warning[unseen-classes]" in text
 
 
 def test_the_json_has_the_figures_of_the_summary(summary):

@@ -18,7 +18,11 @@ def test_no_rule_explains_itself():
 def test_a_cause_explains_later_stages_only_by_the_harm_that_it_does():
     assert {"lr-too-low", "loss-at-chance"} <= effects_of("lr-collapsed")
     assert effects_of("lr-collapsed").isdisjoint({"non-finite", "overfitting", "unscaled-inputs"})
-    assert effects_of("validating-in-train-mode") == {"batchnorm-stats-mismatch", "overfitting"}
+    assert effects_of("validating-in-train-mode") == {
+        "batchnorm-stats-mismatch",
+        "overfitting",
+        "validation-at-chance",
+    }
 
 
 def test_a_cause_takes_the_worst_severity_of_what_it_explains():

@@ -107,6 +107,8 @@ class LearntFrom(Record, frozen=True):
     loader: int
     step_site: int
     backward_site: int
+    # Loaders that one line builds and one loop reads share a record. This counts those before it.
+    sibling: int = 0
 
 
 class Softmax(Record, frozen=True):

@@ -77,14 +77,15 @@ def constant_labels(run: Run, code: Code) -> Iterator[Finding]:
 def _only_loss(run: Run, training: Training) -> list[LossSample]:
     """The samples of its one loss, if it has no other aim and no other model judges it."""
     sites = {score.site for score in training.scores}
-    ran = {param.model for param in run.params.values() if param.ran}
     alone = not any(other.overlaps(training) for other in run.trainings if other is not training)
     if training.steps < MIN_STEPS or training.unsupervised or len(sites) != 1 or not alone:
         return []
-    if not training.models or (len(run.trainings) > 1 and not ran <= training.models):
-        return []
     first, last = training.optimizer.first_step, training.optimizer.last_step
-    return [s for s in run.all(LossSample) if s.site in sites and first <= s.step < last]
+    samples = [s for s in run.all(LossSample) if s.site in sites and first <= s.step < last]
+    # A last layer that does not learn is a critic's, or that of a model under attack.
+    learning = {param.site for param in training.params if param.trainable and param.model}
+    layers = {(sample.origin.scores or sample.origin).layer_site for sample in samples}
+    return samples if layers <= learning else []
 
 
 def _is_classifier(sample: LossSample) -> bool:

@@ -44,15 +44,26 @@ def mistaken_data(code: Code, site: int, training_site: int) -> list[ast.expr]:
     return []
 
 
-def names_held_out(built: ast.AST | None, second: bool) -> bool:
-    """For what a comprehension builds for two phases: whether the first or second is held out."""
+def held_out_twins(name: ast.AST | None) -> Iterator[dict[ast.expr, str]]:
+    """Ways to put held-out data in the place of the training data in a name's statement."""
+    if not isinstance(name, ast.Name | ast.Attribute):
+        return
+    line = tree.statement(name)
+    parts = tree.find(line.iter if isinstance(line, ast.For) else line, ast.expr)
+    given = [p for p in parts if isinstance(p, type(name)) and isinstance(p.ctx, ast.Load)]
+    trained = [part for part in given if "train" in tree.last_name(part)]
+    known = set(_words_in(tree.file_of(name).tree))
+    for side in ("val", "valid", "validation", "dev", "test"):
+        if trained and all(tree.last_name(p).replace("train", side) in known for p in trained):
+            yield {part: side.join(tree.text(part).rsplit("train", 1)) for part in trained}
+
+
+def built_for_phases(built: ast.AST | None) -> bool:
+    """Whether a comprehension builds it for a training phase, and then for a held-out one."""
     for holder in tree.ancestors(built):
         for loop in getattr(holder, "generators", ()):
-            texts = [
-                c.value for c in tree.find(loop.iter, ast.Constant) if isinstance(c.value, str)
-            ]
-            sides = [_sides([text]) for text in texts]
-            return sides[:2] == [{TRAINED}, {HELD_OUT}] and second
+            sides = [_sides([word]) for word in _words_in(loop.iter) if word]
+            return sides[:2] == [{TRAINED}, {HELD_OUT}]
     return False
 
 

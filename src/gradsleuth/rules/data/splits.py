@@ -8,7 +8,7 @@ from gradsleuth.analysis.training import OWN_LOSS, Training, is_training_set, va
 from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import TRAINER, Advice
-from gradsleuth.rules.data.presented import as_held_out
+from gradsleuth.rules.data.presented import as_held_out, held_out_twins, mistaken_data
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.data import holders
 from gradsleuth.rules.repairs.loop import training_of
@@ -16,7 +16,7 @@ from gradsleuth.rules.repairs.pipelines import missing_scaling
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import judged, observed, present
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
@@ -30,6 +30,8 @@ MIN_SHARED_ROWS = 8
 SPARE_BITS = 16
 # Padded token sequences mix short ones, which often coincide, with long ones, which never do.
 SPARE_BITS_OF_TOKENS = 48
+# An epoch's last batch may be short, so it takes this many to show that nearly all rows differ.
+MIN_DISTINCT_BATCHES = 25
 # Inputs differ if their mean is this many deviations away, or their deviation this many times.
 SHIFT = 0.5
 STRETCH = 1.6
@@ -66,6 +68,10 @@ def _can_tell_rows(training: Training, seen: Evaluation) -> bool:
     inputs = training.inputs
     if inputs is None or not seen.rows:
         return False
+    # Where no two rows of an epoch are alike, no held-out row is like one by chance.
+    batches = training.loader.length if training.loader else 0
+    if batches >= MIN_DISTINCT_BATCHES and inputs.distinct_rows > (batches - 1) * inputs.batch_rows:
+        return True
     spare = SPARE_BITS if "float" in inputs.summary.dtype else SPARE_BITS_OF_TOKENS
     return inputs.bits >= math.log2(max(inputs.distinct_rows, 1)) + spare
 
@@ -145,7 +151,7 @@ def _compared_classes(run: Run) -> list[Evaluation]:
     "fact",
     subject=_compared_rows,
     needs=("evaluations", "inputs"),
-    mending=Mending(safe=False, flatters=True),
+    mending=Mending(safe=False, flatters=True, changes_data=True),
     advice=(Advice(TRAINER, at=("eval_dataset",)),),
     checklist="training against validation",
 )
@@ -178,11 +184,13 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
         everything = share * seen.batches * seen.inputs.shape[0] >= 0.9 * inputs.distinct_rows
         if (everything or is_training_set(seen)) and not _passed_off(run, code, training, seen):
             continue
+        mistaken = mistaken_data(code, seen.site, inputs.site) if is_training_set(seen) else []
         yield finding(
             "warning",
             "a figure that is presented as held out comes from the training rows"
             if is_training_set(seen)
             else "the validation set overlaps the training set",
+            *(span_of(tree.file_of(n).path, n, "this is the training data") for n in mistaken[:1]),
             *_source(run, code, seen, "this data holds training rows"),
             seen=f"{seen.trained_rows:,} of {seen.rows:,} held-out rows ({percent(share)}) "
             "are identical to rows that were trained on",
@@ -287,6 +295,12 @@ def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:
                 "and use it for every split",
                 fit=training.id,
             )
+
+
+@train_val_overlap.remedy
+def _score_held_out_rows(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    for twins in held_out_twins(project.node(found.span)):
+        yield edit("score the held-out data", *(Replace(*pair) for pair in twins.items()))
 
 
 @train_val_mismatch.remedy

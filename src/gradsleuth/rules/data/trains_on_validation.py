@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.findings import Finding
-from gradsleuth.rules.data.presented import as_held_out, names_held_out
+from gradsleuth.rules.data.presented import as_held_out, built_for_phases
 from gradsleuth.rules.repairs.loop import BACKWARD, own_call
 from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.rules.subjects import MIN_REPEATS, observed
@@ -78,7 +78,8 @@ def _takes_turns(one: Seen[LearntFrom], other: Seen[LearntFrom]) -> bool:
     """Whether two different sources fed one optimizer by turns."""
     first, second = one.event, other.event
     loaders = {first.loader, second.loader}
-    apart = len(loaders - {0}) == 2 or (len(loaders) == 1 and first.site != second.site)
+    elsewhere = (first.site, first.sibling) != (second.site, second.sibling)
+    apart = len(loaders - {0}) == 2 or (len(loaders) == 1 and elsewhere)
     return apart and first.fit == second.fit and one.first < other.last and other.first < one.last
 
 
@@ -89,9 +90,8 @@ def _is_held_out(run: Run, code: Code, source: LearntFrom, other: LearntFrom) ->
     if loader is None or rival is None or source.site != other.site:
         return False
     # One loop over `{phase: DataLoader(...) for phase in ("train", "val")}`, in the order of use.
-    return loader.site == rival.site and names_held_out(
-        code.node(loader.site), loader.id > rival.id
-    )
+    later = (loader.id, source.sibling) > (rival.id, other.sibling)
+    return loader.site == rival.site and later and built_for_phases(code.node(loader.site))
 
 
 @trains_on_validation.remedy

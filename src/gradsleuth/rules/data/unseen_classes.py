@@ -79,8 +79,8 @@ def unseen_classes(run: Run, code: Code) -> Iterator[Finding]:
             cut and span_of(tree.file_of(cut).path, cut, "this split keeps the data's order"),
             code.at(loader.site if loader else 0, "this data holds other classes"),
             code.at(last.site, "they are scored here"),
-            seen=f"{percent(share)} of the held-out labels are {listed(map(str, classes))}, "
-            f"and none of {sum(taught):,} training labels that were read",
+            seen=f"{percent(share)} of the held-out rows are of class {listed(map(str, classes))}, "
+            f"against none of the {sum(taught):,} training rows whose labels were read",
             help="shuffle before splitting, or split each class by itself, as `stratify=` does",
             step=training.optimizer.first_step,
             fit=training.id,

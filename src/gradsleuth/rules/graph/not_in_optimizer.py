@@ -13,7 +13,7 @@ from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import MIN_REPEATS, present, weights
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import After, Before, Edit, Remove, Replace, edit
+from gradsleuth.source.edits import After, Before, Edit, Move, Remove, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import assignments, origins
 from gradsleuth.trace.models import Param
@@ -176,6 +176,13 @@ def _hold_them(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
         elif tree.holds(line, last):
             yield edit(description, Replace(held, code))
         elif tree.parent(built) is line:
+            # Its groups name the new layer already, and have rates of their own.
+            if (
+                (layer := tree.target(last))
+                and tree.find(held, ast.Dict)
+                and tree.mentions(held, layer)
+            ):
+                yield edit("build the optimizer once the model is final", Move(line, last))
             yield edit(f"{description}, once it is final", Remove(line), After(last, rebuilt))
     yield from _rebuilt_for_use(run, project, built, called)
 

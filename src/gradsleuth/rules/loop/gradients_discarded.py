@@ -7,7 +7,13 @@ from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import count
 from gradsleuth.rules.evidence import commonest, cycles, total
 from gradsleuth.rules.loop.step_without_gradients import comes_after_step
-from gradsleuth.rules.repairs.loop import end_of_step, meeting, training_of, usual_cycle
+from gradsleuth.rules.repairs.loop import (
+    differentiated,
+    end_of_step,
+    meeting,
+    training_of,
+    usual_cycle,
+)
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import MIN_REPEATS, stepped_gradients
 from gradsleuth.source import tree
@@ -83,14 +89,15 @@ def _only_last_batch(run: Run, code: Code, training: Training) -> Iterator[Findi
     if pair is None or unused < max(2 * training.steps, MIN_REPEATS) or training.unsupervised:
         return
     loops = [loop for loop in tree.loops(pair[0]) if not tree.holds(loop, pair[1])]
-    losses = [node for score in training.scores[:1] for node in code.call_stack(score.site)]
-    if loops and any(tree.holds(loops[0], node) for node in losses):
+    loss = differentiated(pair[1]) if isinstance(pair[1], ast.Call) else None
+    lines = tree.find(loops[0], ast.Assign) if loops else []
+    if any(tree.same(line.targets[0], loss) for line in lines):
         yield finding(
             "error",
             "only the last batch of each pass is learnt from",
             code.at(cycle.backward_site, "this runs after the loop over the batches"),
             code.at(site, "and this runs for each"),
-            seen=f"{unused:,} losses were computed and dropped, beside {count(training.steps, 'step')}",
+            seen=f"{unused:,} losses were dropped, beside {count(training.steps, 'step')}",
             help="indent the backward pass and the step, so that they run for each batch",
             step=training.optimizer.first_step,
             fit=training.id,

@@ -82,12 +82,12 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
         stuck = _stuck(training, curve)
         ended_so = training.poor(CHANCE_SKILL) and training is run.final_training and run.complete
         if (stuck or ended_so) and not training.lost:
+            measure = "it" if training.curve else MEASURES[curve.kind]
             yield finding(
                 "warning" if stuck else "note",
                 "the loss is no better than that of a constant prediction",
                 code.at(curve.site, "this loss"),
-                seen=f"after {training.steps:,} steps "
-                f"{'it' if training.curve else MEASURES[curve.kind]} is {figure(curve.final_loss)}, "
+                seen=f"after {training.steps:,} steps {measure} is {figure(curve.final_loss)}, "
                 f"and the best constant scores {figure(curve.baseline)}",
                 help=("" if stuck else "train for longer, or ")
                 + f"check that each input is paired with its own target; then {_NEXT}",

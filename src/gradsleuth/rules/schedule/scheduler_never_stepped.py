@@ -110,7 +110,7 @@ def _without_effect(run: Run, code: Code, every: list[Schedule]) -> Iterator[Fin
                     f"{scheduler.kind} {fault}",
                     code.at(scheduler.site, "this has no effect"),
                     code.at(training.optimizer.site, "on this optimizer"),
-                    seen=f"the rate stayed at {figure(rates.pop())} for all {training.steps:,} steps",
+                    seen=f"the rate stayed at {figure(rates.pop())} for {training.steps:,} steps",
                     help=f"build the scheduler {remedy}",
                     step=training.optimizer.first_step,
                     fit=training.id,
