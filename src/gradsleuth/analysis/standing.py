@@ -19,16 +19,16 @@ def standing_of(run: Run) -> Standing:
     if training.ruined or training.at_chance or training.loses_to_reference:
         return "lost"
     last = training.last_validation
-    skill = training.skill if last is None else validation_skill(last)
-    if skill is None:
-        return "unknown"
-    remaining = 1 - skill
-    if last is not None and last.error is not None:
-        blind = 1 - max(last.labels) / sum(last.labels) if any(last.labels) else 0.5
-        remaining = last.error / blind if blind else 0.0
-    if last is None and not remaining > POOR:
+    if last is None or (skill := validation_skill(last)) is None:
         # A training loss can fall on the wrong task.
         return "unknown"
-    if not remaining < LOST:
+    if last.error is None:
+        return by_remaining(1 - skill)
+    blind = 1 - max(last.labels) / sum(last.labels) if any(last.labels) else 0.5
+    return by_remaining(last.error / blind if blind else 0.0)
+
+
+def by_remaining(share: float) -> Standing:
+    if not share < LOST:
         return "lost"
-    return "poor" if remaining > POOR else "fair" if remaining > EXCELLENT else "excellent"
+    return "poor" if share > POOR else "fair" if share > EXCELLENT else "excellent"

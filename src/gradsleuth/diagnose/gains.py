@@ -1,9 +1,11 @@
 """Whether an edit's gain is too large, and too steady, to be luck or tuning."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gradsleuth.analysis.standing import Standing, by_remaining
 from gradsleuth.findings import Proof
 from gradsleuth.rerun.comparison import T_NEEDED, Pair, gain, is_clear_gain, t_value
 from gradsleuth.rerun.execution import Change, Execution, Executor
@@ -31,8 +33,12 @@ class Gain:
     size: float = 0.0
 
 
+def _is_bounded(*values: Figure) -> bool:
+    return all(figure.kind == "score" and 0 <= figure.value <= 1 for figure in values)
+
+
 def size_of(old: Figure, new: Figure) -> float:
-    is_bounded = old.kind == "score" and min(old.value, new.value) >= 0 and new.value <= 1
+    is_bounded = _is_bounded(old, new)
     if old.kind == "share" or is_bounded:
         wrong, still = (1 - f.value if is_bounded else f.value for f in (old, new))
         if (gap := wrong - still) < MIN_GAP:
@@ -66,6 +72,14 @@ def gain_of(pair: Pair, measure: Measure, strict: bool = False) -> Gain:
     return Gain(best, sizes[best]) if best and sizes[best] > 0 else Gain()
 
 
+def standing_by_own_figures(execution: Execution) -> Standing | None:
+    """For a run on which we have no measure. None if the script prints no score either."""
+    own = figures(execution, Measure(same_loss=False))
+    scores = [figure for name, figure in own.items() if not is_of_training(name)]
+    bounded = [1 - figure.value for figure in scores if _is_bounded(figure)]
+    return by_remaining(max(bounded)) if bounded else "unknown" if scores else None
+
+
 def keeps_the_test(before: Execution, after: Execution) -> bool:
     """Whether the model is scored on the same rows and labels, so that a gain is the model's."""
     old, new = _last_validation(before), _last_validation(after)
@@ -84,19 +98,25 @@ def _last_validation(execution: Execution) -> Evaluation | None:
 
 
 def on_fresh_seeds(executor: Executor, made: Trial, first: Gain, bar: float) -> Proof | None:
-    """The figures, if the gain holds. One more seed settles a clear gap, and two a smaller one."""
-    is_clear = is_clear_gain(*_both(made.pairs[0], made, first.figure))
-    while len(made.pairs) < (2 if is_clear else min(T_NEEDED)) and executor.can_afford(2):
+    """The figures, if the gain holds. One more seed settles a clear gap, and a few a smaller one."""
+    name, (old, new) = first.figure, _both(made.pairs[0], made, first.figure)
+    # A figure such as a reward can double by chance.
+    is_clear = is_clear_gain(old, new) and (is_validation(name) or _is_bounded(old, new))
+    while len(made.pairs) < max(T_NEEDED) and executor.can_afford(2):
         made = with_another_seed(executor, made)
         if course(made.pairs[-1][1]) == course(made.after) != "":
             # The script draws no number that we could change.
-            return _proof(made.pairs[:1], made, first.figure) if is_clear else None
-        if _size(made.pairs[-1], made, first.figure) < ON_FRESH_SEEDS * bar:
+            return _proof(made.pairs[:1], made, name) if is_clear else None
+        if not all(_has(pair, made, name) for pair in made.pairs):
             return None
-    gains = [gain(*_both(pair, made, first.figure)) for pair in made.pairs]
-    is_steady = len(gains) in T_NEEDED and t_value(gains) >= T_NEEDED[len(gains)]
-    holds = is_steady or (is_clear and len(gains) > 1)
-    return _proof(made.pairs, made, first.figure) if holds else None
+        sizes = [_size(pair, made, name) for pair in made.pairs]
+        if is_clear and min(sizes) >= ON_FRESH_SEEDS * bar:
+            return _proof(made.pairs, made, name)
+        if min(sizes) <= 0 or statistics.fmean(sizes) < ON_FRESH_SEEDS * bar:
+            return None
+        if t_value(sizes) >= T_NEEDED.get(len(sizes), math.inf):
+            return _proof(made.pairs, made, name)
+    return None
 
 
 def is_tuning(executor: Executor, made: Trial, first: Gain) -> bool:
@@ -116,9 +136,12 @@ def _both(pair: Pair, made: Trial, name: str) -> tuple[Figure, Figure]:
     return old, new
 
 
+def _has(pair: Pair, made: Trial, name: str) -> bool:
+    return all(side.works and name in figures(side, made.terms.measure) for side in pair)
+
+
 def _size(pair: Pair, made: Trial, name: str) -> float:
-    has_it = all(side.works and name in figures(side, made.terms.measure) for side in pair)
-    return size_of(*_both(pair, made, name)) if has_it else 0.0
+    return size_of(*_both(pair, made, name)) if _has(pair, made, name) else 0.0
 
 
 def _proof(pairs: Sequence[Pair], made: Trial, name: str) -> Proof:

@@ -9,7 +9,14 @@ from gradsleuth.analysis.standing import Standing, standing_of
 from gradsleuth.diagnose.acceptance import is_gone, mending_of, rules_cleared, terms_for
 from gradsleuth.diagnose.changes import edits_for
 from gradsleuth.diagnose.curves import curves_of
-from gradsleuth.diagnose.gains import Gain, gain_of, is_tuning, keeps_the_test, on_fresh_seeds
+from gradsleuth.diagnose.gains import (
+    Gain,
+    gain_of,
+    is_tuning,
+    keeps_the_test,
+    on_fresh_seeds,
+    standing_by_own_figures,
+)
 from gradsleuth.findings import Finding, Proof, Ruling, Verdict
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count
@@ -24,7 +31,7 @@ from gradsleuth.source.patch import Patch
 _FLOORS: dict[Standing, float] = {
     "lost": 0.0,
     "poor": 0.0,
-    "unknown": UNLIKELY,
+    "unknown": 0.75 * UNLIKELY,
     "fair": POSSIBLE,
     "excellent": LIKELY,
 }
@@ -61,6 +68,9 @@ def search(executor: Executor, baseline: Execution, floor: float = 0.0) -> list[
     if result.main_run is None or not baseline.works:
         return []
     standing = standing_of(result.main_run)
+    if standing == "unknown":
+        # With nothing but the training loss to judge by, only a plain fault is worth a trial.
+        standing = standing_by_own_figures(baseline) or "excellent"
     leads = [
         lead
         for lead in result.leads
