@@ -1,4 +1,4 @@
-"""unused-value, stale-value and idle-loop: each slip is marked, and its first edit is the repair."""
+"""unused-value, stale-value and idle-loop: each slip is marked, and its first edit mends it."""
 
 import re
 import textwrap

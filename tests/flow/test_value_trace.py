@@ -156,9 +156,8 @@ STATEMENTS = st.recursive(
 @settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(st.lists(STATEMENTS, min_size=6, max_size=6))
 def test_any_program_does_the_same_things_in_the_same_order(tmp_path_factory, statements):
-    head = (
-        "def said(it, key=0):\n    print(it, key)\n    return it\na, b, c, box = 1, 2, 0, [0, 0]\n"
-    )
+    head = "def said(it, key=0):\n    print(it, key)\n    return it\n"
+    head += "a, b, c, box = 1, 2, 0, [0, 0]\n"
     source = head + "".join(f"{one}\nprint(a, b, c, box)\n" for one in statements) + TRAIN
     traced = trace_source(tmp_path_factory.mktemp("program"), source)
 

@@ -98,7 +98,7 @@ def _last_validation(execution: Execution) -> Evaluation | None:
 
 
 def on_fresh_seeds(executor: Executor, made: Trial, first: Gain, bar: float) -> Proof | None:
-    """The figures, if the gain holds. One more seed settles a clear gap, and a few a smaller one."""
+    """The figures, if the gain holds. One more seed settles a clear gap, a few a smaller one."""
     name, (old, new) = first.figure, _both(made.pairs[0], made, first.figure)
     # A figure such as a reward can double by chance.
     is_clear = is_clear_gain(old, new) and (is_validation(name) or _is_bounded(old, new))

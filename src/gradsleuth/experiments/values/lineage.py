@@ -132,8 +132,11 @@ class Lineage:
     def _made(
         self, spot: Spot, value: Any, kind: Kind, operands: tuple[Seen, ...], callee: Any
     ) -> tuple[Seen, Made]:
-        numbers = looks.numbers_of(value)
-        digest, shape = looks.digest_of(value, numbers), looks.shape_of(value, kind)
+        try:
+            numbers = looks.numbers_of(value)
+            digest, shape = looks.digest_of(value, numbers), looks.shape_of(value, kind)
+        except Exception:  # A subclass can do anything, and must not end the whole trace.
+            kind, numbers, digest, shape = "object", None, 0, ()
         earlier, is_same = self._earlier(spot, value, kind)
         received = self._received(spot, operands, is_new=earlier is None)
         if earlier is not None and is_same and not isinstance(spot.node, ast.stmt):

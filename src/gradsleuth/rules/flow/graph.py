@@ -152,7 +152,30 @@ class Flow:
 
     def matters(self, node: ast.AST) -> bool:
         """Whether what it makes reaches a loss, or the rows that are scored."""
-        return node in self.nodes_behind_loss or not self.behind_scores.isdisjoint(self.at(node))
+        if node in self.nodes_behind_loss or not self.behind_scores.isdisjoint(self.at(node)):
+            return True
+        # Whoever receives a value that is only handed on reads it from where it was made.
+        holder = tree.parent(node)
+        holder = tree.parent(holder) if isinstance(holder, ast.keyword) else holder
+        is_handed = isinstance(holder, ast.Return | ast.Yield | ast.Tuple) or self.calls_user(
+            holder
+        )
+        return is_handed and any(map(self.reaches, self.at(node)))
+
+    def reaches(self, value: Value) -> bool:
+        """Whether it reaches a loss or the rows that are scored, under any name."""
+        return value.origin in self.behind_loss or value.origin in self.behind_scores
+
+    def calls_user(self, call: ast.AST | None) -> bool:
+        """Whether a call runs a function, or a model, of the user's."""
+        callee = next((value.made.callee for value in self.at(call)), "")
+        return callee.rpartition(".")[2] in self._defined
+
+    @cached_property
+    def _defined(self) -> set[str]:
+        return {
+            node.name for node in (*self.code.find(ast.FunctionDef), *self.code.find(ast.ClassDef))
+        }
 
     def trained(self, node: ast.AST) -> list[Value]:
         """What a node made on the way to a loss."""

@@ -57,7 +57,7 @@ def _spent(variables: Variables, one: Pass) -> Iterator[Lead]:
         if values[-1].look.kind == "iterator"
         if sum(value.origin is values[-1].origin for value in values) > 1
     ]
-    works = any(flow.matters(binding.first.node) for binding in one.bindings)
+    works = any(flow.reaches(binding.first) for binding in one.bindings)
     if not (idle and spent and works):
         return
     made, empty = spent[0].origin.node, flow.runs(loop) - idle + 1
@@ -85,7 +85,7 @@ def _spent(variables: Variables, one: Pass) -> Iterator[Lead]:
 def _left_at_once(flow: Flow, one: Pass) -> Iterator[Lead]:
     """A `break` or a `return` that stands in the loop's own body."""
     last = one.loop.body[-1]
-    works = one.trains or any(flow.matters(binding.first.node) for binding in one.bindings)
+    works = one.trains or any(flow.reaches(binding.first) for binding in one.bindings)
     if not (isinstance(last, ast.Break | ast.Return) and flow.runs(last) and works):
         return
     word = type(last).__name__.lower()

@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from gradsleuth.rules.flow.graph import Flow, Value, ancestors
+from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.flow.passes import Pass, passes_of
 from gradsleuth.rules.flow.variables import (
@@ -21,6 +21,7 @@ _DRAWS = frozenset(
     {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "multinomial", "bernoulli"}
     | {"choice", "integers", "normal", "uniform", "permutation", "standard_normal", "sample"}
 )
+_NOISE = frozenset({"noise", "z", "eps", "epsilon", "latent", "mask", "negatives", "neg", "t"})
 _RECURRENT = ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell")
 
 
@@ -175,11 +176,9 @@ def _drawn_once(variables: Variables, one: Pass) -> Iterator[Lead]:
         seen.add(binding)
         own, inner = binding.statement, one.statement_of(read.node)
         draws = tree.calls(own, *_DRAWS) if isinstance(own, ast.Assign) else []
-        if (
-            not draws
-            or binding.scope is not tree.scope(one.loop)
-            or _is_dataset(flow, one, binding)
-        ):
+        if not draws or binding.scope is not tree.scope(one.loop) or _is_dataset(binding):
+            continue
+        if any(not tree.holds(one.loop, node) for node in loads(binding.scope, binding.name)):
             continue
         found = finding(
             "warning",
@@ -206,15 +205,9 @@ def _for_each_row(binding: Binding, draw: ast.Call, before: ast.stmt) -> Iterato
         )
 
 
-def _is_dataset(flow: Flow, one: Pass, binding: Binding) -> bool:
-    """Drawing the data anew would help too, and be no repair."""
-    if tree.loops(binding.statement):
-        return False
-    later = [n for n in loads(binding.scope, binding.name) if not tree.holds(one.loop, n)]
-    is_indexed = (isinstance(tree.parent(n), ast.Subscript) for n in loads(one.loop, binding.name))
-    is_input = binding.first.origin in {value.origin for value in flow.used_as("input")}
-    is_labelled = is_input and binding.first in ancestors(flow.used_as("labels"))
-    return bool(later) or any(is_indexed) or is_labelled
+def _is_dataset(binding: Binding) -> bool:
+    """Drawing the data anew would help too, and be no repair. Only a name tells it from noise."""
+    return not tree.loops(binding.statement) and _NOISE.isdisjoint(binding.name.lower().split("_"))
 
 
 def _wrong_index(variables: Variables, one: Pass) -> Iterator[Lead]:

@@ -1,6 +1,7 @@
 """The user's variables: where each is given a value, and which reads get that value."""
 
 import ast
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from functools import cached_property
 
 from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.source import tree
+
+_SHARING = (ast.Global, ast.Nonlocal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +46,29 @@ def is_read(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
 
 
+@functools.lru_cache(maxsize=4096)
+def _mentions(root: ast.AST) -> dict[str, list[ast.Name]]:
+    """Without those in a function within it that has a variable of its own by that name."""
+    found: dict[str, list[ast.Name]] = defaultdict(list)
+    for child in ast.iter_child_nodes(root):
+        own: set[str] = set()
+        if isinstance(child, ast.FunctionDef | ast.Lambda):
+            bound = (node for node in ast.walk(child) if not is_read(node))
+            shared = (node.names for node in ast.walk(child) if isinstance(node, _SHARING))
+            own = set(map(name_of, bound)).difference(*shared)
+        for name, nodes in _mentions(child).items():
+            found[name] += [] if name in own else nodes
+    if isinstance(root, ast.Name):
+        found[root.id].append(root)
+    return {name: sorted(nodes, key=tree.start) for name, nodes in found.items()}
+
+
 def stores(root: ast.AST, name: str) -> list[ast.Name]:
-    found = (node for node in tree.find(root, ast.Name) if node.id == name)
-    return [node for node in found if isinstance(node.ctx, ast.Store)]
+    return [node for node in _mentions(root).get(name, ()) if isinstance(node.ctx, ast.Store)]
 
 
 def loads(root: ast.AST, name: str) -> list[ast.Name]:
-    return [node for node in tree.find(root, ast.Name) if node.id == name and is_read(node)]
+    return [node for node in _mentions(root).get(name, ()) if is_read(node)]
 
 
 def are_alike(one: Value, other: Value) -> bool:
