@@ -209,6 +209,9 @@ def parsed_options():
     for pattern in patterns:
         if not any(fnmatch(row, pattern) for row in ROWS):
             parser.error(f"no row is named {pattern}: see --list")
+    for peer in options.peers:
+        if find_spec(peer.replace("-", "_")) is None:
+            parser.error(f"{peer} is not installed: pip install it, or give --peers with no name")
     options.rows = [row for row in ROWS if any(fnmatch(row, pattern) for pattern in patterns)]
     return options
 
