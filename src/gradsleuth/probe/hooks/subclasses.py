@@ -32,7 +32,7 @@ class SubclassBuilt(Hook):
                 self._patched.add((owner, method))
                 self._patches.wrap(owner, method, hook(self.outlet))
 
-    def listen_to_all(self, base: type) -> None:
+    def listen_to_all(self, base: type[object]) -> None:
         """For objects that were built before the probe came."""
         self.listen_to(base)
         for subclass in base.__subclasses__():
