@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from gradsleuth.messages.errors import UsageError
 
 
-def _set(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 _WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])")
-_HIGHER = _set(
+_HIGHER = word_set(
     "acc accuracy agreement ami ap ari auc aucpr aupr auprc auroc bacc bleu chrf cider cindex "
     "concordance corr correlation cosine dice dsc elbo em exactmatch f1 fbeta fmeasure fscore "
     "hit hitrate hits hr iou jaccard kappa kendall likelihood ll loglik logp logprob map "
@@ -22,18 +22,31 @@ _HIGHER = _set(
 )
 # `top5` and `rank1` are shares of hits, where `mean_rank` is a place in a list.
 _HITS_AMONG = re.compile(r"(top|rank|cmc|pass)_?(at_?)?(\d+|k)(?![a-z0-9])|(?<![a-z])[rp]_at_\d")
-_LOWER = _set(
+_LOWER = word_set(
     "ade brier cer chamfer crps deviance dist distance distortion drift ece eer emd epe err error "
     "errors fde fid fnr fpr gap hamming hausdorff kid levenshtein lpips mae mape mase medae "
     "misclassification misclassified mismatch mmd mpjpe mse msle nmae nmse nrmse pinball regret "
     "residual rms rmsd rmse rmsle rmspe smape swd violation violations wape wasserstein wer wrong"
 )
-_LOSSES = _set(
+_LOSSES = word_set(
     "bce bpb bpc bpd bits ce crossentropy kl kld logloss loss nats nelbo nll perplexity ppl xent"
 )
-_NEGATIONS = _set("neg negative")
-HELD_OUT = _set("cv dev eval held heldout holdout oof te test testing va val valid validation")
-TRAINING = _set("tr train training trn")
+_NEGATIONS = word_set("neg negative")
+_ERRORS = word_set("err error")
+# The first that fits counts.
+_FORMULAS = {
+    "ap": word_set("ap auprc aupr aucpr prauc pr"),
+    "auc": word_set("auc auroc rocauc"),
+    "precision": word_set("precision prec ppv"),
+    "recall": word_set("recall sensitivity"),
+    "iou": word_set("iou miou jaccard"),
+    "perplexity": word_set("perplexity ppl"),
+    "accuracy": word_set("acc accuracy"),
+    **{word: word_set(word) for word in ("f1", "dice", "rmse", "mse", "mae", "r2")},
+    "error": _ERRORS,
+}
+HELD_OUT = word_set("cv dev eval held heldout holdout oof te test testing va val valid validation")
+TRAINING = word_set("tr train training trn")
 
 
 @dataclass(frozen=True)
@@ -79,3 +92,17 @@ def higher_is_better(name: str) -> bool | None:
     else:
         return None
     return way != bool(words & _NEGATIONS)
+
+
+def formula_of(name: str) -> str:
+    """The formula that a name stands for, if it is one that we compute too."""
+    words, lower = words_of(name), name.lower()
+    if "loss" in words and not words & {"mse", "mae", "rmse"}:
+        return "loss"
+    if among := re.search(r"(?:top|acc@|acc)[_-]?(\d+)", lower):
+        if words & _ERRORS:
+            return ""
+        return "accuracy" if among[1] == "1" else f"top{among[1]}"
+    if "@" in name or "at" in words:
+        return ""
+    return next((formula for formula, known in _FORMULAS.items() if words & known), "")

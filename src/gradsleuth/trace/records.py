@@ -1,9 +1,19 @@
 """Every kind of record. Importing a module here is what makes its records readable."""
 
-from gradsleuth.trace import experiments, loop, measures, models, process, remedies, stacks, values
+from gradsleuth.trace import (
+    experiments,
+    figures,
+    loop,
+    measures,
+    models,
+    process,
+    remedies,
+    stacks,
+    values,
+)
 from gradsleuth.trace.base import Record
 
-_MODULES = (experiments, loop, measures, models, process, remedies, stacks, values)
+_MODULES = (figures, experiments, loop, measures, models, process, remedies, stacks, values)
 
 RECORDS: tuple[type[Record], ...] = tuple(
     kind

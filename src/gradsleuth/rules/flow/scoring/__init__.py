@@ -1,0 +1,1 @@
+"""The way from a held-out output to a printed figure, and what can go wrong on it."""

@@ -1,0 +1,330 @@
+import textwrap
+
+import pytest
+from tracing import assert_found_and_mended, trace_source
+
+SCRIPT = """
+import math
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sklearn.metrics import f1_score, r2_score, roc_auc_score
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+torch.manual_seed(0)
+x = torch.randn(192, 4)
+{task}
+x_train, y_train, x_val, y_val = x[:128], y[:128], x[128:], y[128:]
+val_loader = DataLoader(TensorDataset(x_val, y_val), batch_size=8)
+optimizer = torch.optim.Adam(model.parameters(), lr={rate})
+{before}
+for epoch in range(3):
+    for rows in torch.randperm(128).split(32):
+        optimizer.zero_grad()
+        criterion(model(x_train[rows]), y_train[rows]).backward()
+        optimizer.step()
+    with torch.no_grad():
+{scoring}
+"""
+TASKS = {
+    "classes": "y, model, criterion = x[:, :3].argmax(1), nn.Linear(4, 3), F.cross_entropy",
+    "binary": "y, model = (x[:, :1] + x[:, 1:2] ** 2 > 1).float(), nn.Linear(4, 1)\n"
+    "criterion = F.binary_cross_entropy_with_logits",
+    "rare": "y, model = (x[:, :1] > 1).float(), nn.Linear(4, 1)\nmodel.bias.data.fill_(-1)\n"
+    "criterion = F.binary_cross_entropy_with_logits",
+    "values": "y, model, criterion = x[:, :1] * 3 + x[:, 1:2] ** 2, nn.Linear(4, 1), F.mse_loss",
+    "padded": "x = torch.randint(5, (192, 6)) * (torch.arange(6) < 3)\n"
+    "y, model = x, nn.Sequential(nn.Embedding(5, 5))\n"
+    "criterion = lambda out, y: F.cross_entropy(out.transpose(1, 2), y, ignore_index=0)",
+}
+METER = """
+class Meter:
+    def __init__(self):
+        self.reset()
+    def reset(self):
+        self.total, self.count = 0, 0
+    def update(self, value, n):
+        self.total += value * n
+        self.count += n
+"""
+# Each is a task, what stands before the training, and the scoring. The line that ends in `# here`
+# is at fault.
+FAULTS = {
+    "all pairs": (
+        "classes",
+        "",
+        """
+        best = model(x_val).argmax(1, keepdim=True)
+        acc = (best == y_val).float().mean()  # here
+        print(f"val_acc {acc:.3f}")
+        """,
+    ),
+    "logits at a half": (
+        "binary",
+        "",
+        """
+        said = model(x_val) > 0.5  # here
+        print("val acc", (said == y_val).float().mean().item())
+        """,
+    ),
+    "probabilities at zero": (
+        "binary",
+        "",
+        """
+        said = torch.sigmoid(model(x_val)) > 0  # here
+        print("val acc %.3f" % (said == y_val).float().mean())
+        """,
+    ),
+    "the best of one score": (
+        "binary",
+        "",
+        """
+        said = model(x_val).argmax(1)  # here
+        print("val acc {:.3f}".format((said == y_val[:, 0]).float().mean()))
+        """,
+    ),
+    "swapped": (
+        "values",
+        "",
+        """
+        r2 = r2_score(model(x_val).numpy(), y_val.numpy())  # here
+        print({"val_r2": r2})
+        """,
+    ),
+    "area of decisions": (
+        "binary",
+        "",
+        """
+        scores = model(x_val).sigmoid()
+        said = (scores > 0.5).long()
+        print(f"val_f1 {f1_score(y_val, said):.3f}")
+        print(f"val_auc {roc_auc_score(y_val, said):.3f}")  # here
+        """,
+    ),
+    "mean of batches": (
+        "rare",
+        "",
+        """
+        each = []
+        for xb, yb in val_loader:
+            each.append(f1_score(yb, model(xb) > 0, zero_division=0))  # here
+        print(f"val_f1 {np.mean(each):.3f}")
+        """,
+    ),
+    "mean of roots": (
+        "values",
+        "y_val[:8] += 40",
+        """
+        total = 0
+        for xb, yb in val_loader:
+            total += F.mse_loss(model(xb), yb).sqrt().item()  # here
+        print(f"val_rmse {total / len(val_loader):.3f}")
+        """,
+    ),
+    "no root": (
+        "values",
+        "",
+        """
+        rmse = ((model(x_val) - y_val) ** 2).mean()  # here
+        print(f"val_rmse {rmse:.3f}")
+        """,
+    ),
+    "counts never reset": (
+        "classes",
+        "hits, seen = 0, 0  # here",
+        """
+        for xb, yb in val_loader:
+            hits += (model(xb).argmax(1) == yb).sum().item()
+            seen += len(yb)
+        print(f"val_acc {100 * hits / seen:.1f}")
+        """,
+    ),
+    "meter never reset": (
+        "values",
+        METER + "meter = Meter()  # here",
+        """
+        for xb, yb in val_loader:
+            meter.update(F.mse_loss(model(xb), yb).item(), len(yb))
+        print(f"val_loss {meter.total / meter.count:.3f}")
+        """,
+    ),
+    "a default that is kept": (
+        "values",
+        """
+model.weight.data -= 1
+def score(errors=[]):  # here
+    for xb, yb in val_loader:
+        errors.append((model(xb) - yb).abs())
+    return torch.cat(errors).mean()
+""",
+        """
+        print(f"val_mae {score():.3f}")
+        """,
+    ),
+    "reset for each batch": (
+        "values",
+        "",
+        """
+        for xb, yb in val_loader:
+            total = 0  # here
+            total += (model(xb) - yb).abs().sum()
+        print(f"val_mae {total / len(y_val):.3f}")
+        """,
+    ),
+    "overwritten": (
+        "classes",
+        "",
+        """
+        hits = 0
+        for xb, yb in val_loader:
+            hits = (model(xb).argmax(1) == yb).sum().item()  # here
+        print(f"val_acc {hits / len(y_val):.3f}")
+        """,
+    ),
+    "denominator": (
+        "classes",
+        "",
+        """
+        hits = 0
+        for xb, yb in val_loader:
+            hits += (model(xb).argmax(1) == yb).float().mean().item()
+        print(f"val_acc {hits / len(val_loader.dataset):.3f}")  # here
+        """,
+    ),
+    "padding": (
+        "padded",
+        "",
+        """
+        hits = model(x_val).argmax(-1) == y_val  # here
+        print(f"val_acc {hits.float().mean():.3f}")
+        """,
+    ),
+    "shuffled predictions": (
+        "classes",
+        "loader = DataLoader(x_val, batch_size=16, shuffle=True)  # here",
+        """
+        said = torch.cat([model(xb).argmax(1) for xb in loader])
+        print(f"val_acc {(said == y_val).float().mean():.3f}")
+        """,
+    ),
+}
+LOOK_ALIKES = {
+    "meters that are reset, and the best and the mean so far": (
+        "classes",
+        METER + "meter, history = Meter(), []",
+        """
+        meter.reset()
+        for xb, yb in val_loader:
+            meter.update((model(xb).argmax(1) == yb).float().mean().item(), len(yb))
+        history.append(meter.total / meter.count)
+        print(f"val_acc {history[-1]:.3f} best {max(history):.3f} mean acc {np.mean(history):.3f}")
+        """,
+    ),
+    "pooled figures, with a tuned threshold": (
+        "binary",
+        "",
+        """
+        scores = torch.cat([model(xb).sigmoid() for xb, _ in val_loader])
+        f1 = max(f1_score(y_val, scores > cut) for cut in (0.3, 0.5, 0.7))
+        print(f"val_f1 {f1:.3f} val_auc {roc_auc_score(y_val, scores):.3f}")
+        """,
+    ),
+    "an error in other units, and a summed loss": (
+        "values",
+        "",
+        """
+        total = 0
+        for xb, yb in val_loader:
+            total += F.mse_loss(model(xb), yb).item()
+        print(f"val_rmse {(total / len(val_loader)) ** 0.5 * 12.5:.3f} val_loss {total / 64:.3f}")
+        """,
+    ),
+    "masked padding": (
+        "padded",
+        "",
+        """
+        counts = y_val != 0
+        hits = (model(x_val).argmax(-1) == y_val) & counts
+        print(f"val_acc {hits.sum() / counts.sum():.3f}")
+        """,
+    ),
+    "the top two": (
+        "classes",
+        "",
+        """
+        hits = (model(x_val).topk(2).indices == y_val[:, None]).any(1)
+        print(f"val_acc {hits.float().mean():.3f}")
+        """,
+    ),
+}
+
+
+def script(task, before, scoring):
+    scoring = textwrap.indent(textwrap.dedent(scoring), " " * 8)
+    rate = 0.1 if task == "classes" else 0.2
+    return SCRIPT.format(task=TASKS[task], before=before, scoring=scoring, rate=rate)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_step_that_went_wrong_is_marked_and_mended(tmp_path, fault):
+    before, after = assert_found_and_mended(tmp_path, script(*FAULTS[fault]), "wrong-figure")
+    assert before.found("wrong-figure")[0].likelihood == 1
+    assert not after.found("wrong-figure")
+    assert before.stdout != after.stdout
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_a_legitimate_variant_is_left_alone(tmp_path, name):
+    traced = trace_source(tmp_path, script(*LOOK_ALIKES[name]))
+    assert traced.result.checks["wrong-figure"].status == "passed"
+
+
+def test_both_figures_are_the_proof(tmp_path):
+    before, after = assert_found_and_mended(tmp_path, script(*FAULTS["no root"]), "wrong-figure")
+    [found] = before.found("wrong-figure")
+    printed, mended = (float(t.stdout.split()[-1]) for t in (before, after))
+    assert found.verdict == "confirmed"
+    assert found.evidence["printed"] == pytest.approx(printed, abs=1e-3)
+    assert found.proof.value == pytest.approx(mended, abs=1e-3)
+
+
+RETRIEVAL = """
+        z = F.normalize(model(x_val), dim=1)
+        near = z @ z.T  # here
+        {ranking}
+        print(f"rank1 {{(y_val[nearest] == y_val).float().mean():.3f}}")
+"""
+
+
+def test_a_query_in_its_own_gallery(tmp_path):
+    source = script("classes", "", RETRIEVAL.format(ranking="nearest = near.argmax(1)"))
+    before, after = assert_found_and_mended(tmp_path, source, "figure-sees-answer")
+    assert before.stdout.endswith("1.000\n")
+    assert 0.5 < float(after.stdout.split()[-1]) < 1
+
+
+@pytest.mark.parametrize(
+    "ranking",
+    ["nearest = near.topk(2).indices[:, 1]", "nearest = (near - 9 * torch.eye(64)).argmax(1)"],
+)
+def test_a_query_that_is_left_out(tmp_path, ranking):
+    traced = trace_source(tmp_path, script("classes", "", RETRIEVAL.format(ranking=ranking)))
+    assert traced.result.checks["figure-sees-answer"].status == "passed"
+
+
+DECODER = """
+class Decoder(nn.Linear):
+    def forward(self, x, truth=None, teacher_forcing=1):
+        is_forced = truth is not None and teacher_forcing
+        return super().forward(x) + (9 * F.one_hot(truth, 3) if is_forced else 0)
+model.__class__ = Decoder
+"""
+
+
+def test_teacher_forcing_in_a_figure_for_generation(tmp_path):
+    scoring = """
+        said = model(x_val, y_val).argmax(1)  # here
+        print(f"exact_match {(said == y_val).float().mean():.3f}")
+    """
+    assert_found_and_mended(tmp_path, script("classes", DECODER, scoring), "figure-sees-answer")
