@@ -109,7 +109,7 @@ class Figure:
             return False
         factors = [o for v in self.made_by("Mult") for o in v.operands if o not in self.derived]
         literal = any(len(value.operands) == 1 for value in self.made_by("Mult"))
-        is_count = all(operation(factor.origin.node) in _COUNTS for factor in factors)
+        is_count = all(_is_count(factor.origin) for factor in factors)
         return literal or not is_count or bool(self.made_by("exp", "expm1", "inverse_transform"))
 
     @cached_property
@@ -143,6 +143,10 @@ class Figure:
         return high > low * CLEAR_RATIO**times
 
 
+def _is_count(value: Value) -> bool:
+    return value.look.type == "int" and operation(value.node) in _COUNTS
+
+
 def figures_of(flow: Flow) -> list[Figure]:
     """Those that come from a held-out output. Every rule reads the same ones."""
     if "figures" not in vars(flow):
@@ -160,9 +164,11 @@ def figures_of(flow: Flow) -> list[Figure]:
 def held_out_outputs(flow: Flow) -> set[Value]:
     """Also those of a model's other methods, and the predictions that Trainer hands over."""
     marked, found = {value.origin for value in flow.used_as("output", held_out=True)}, set()
+    models = {value.look.type for value in flow.values if value.look.kind == "module"}
     for value in flow.values:
-        if _is_model_call(value) and (value.made.no_grad or value.origin in marked):
-            found.add(value.origin)
+        if _is_model_call(value, models) and (value.made.no_grad or value.origin in marked):
+            parts = value.origin.operands if isinstance(value.origin.node, ast.Tuple) else []
+            found |= {value.origin, *(part.origin for part in parts)}
         elif value.look.dtype.startswith("float") and len(value.shape) > 1 and not value.is_read:
             is_handed = operation(value.node) in ("Name", "Attribute", "Subscript")
             if is_handed and getattr(tree.scope(value.node), "name", "") == "compute_metrics":
@@ -170,13 +176,15 @@ def held_out_outputs(flow: Flow) -> set[Value]:
     return found - flow.behind_loss
 
 
-def _is_model_call(value: Value) -> bool:
-    if not isinstance(value.node, ast.Call) or len(value.operands) < 2:
+def _is_model_call(value: Value, models: set[str]) -> bool:
+    if not isinstance(value.node, ast.Call) or not value.operands or not value.shape:
         return False
-    is_data = value.look.kind in ("tensor", "list", "dict") and value.shape
+    callee = value.made.callee
+    is_called = callee.rpartition(".")[2] in models
+    is_method = value.operands[0].look.kind == "module" and not callee.endswith("state_dict")
     return (
-        value.operands[0].look.kind == "module"
-        and bool(is_data)
-        and not value.made.callee.startswith(_NOT_MODELS)
+        (is_called or is_method)
+        and value.look.kind in ("tensor", "list", "dict")
+        and not callee.startswith(_NOT_MODELS)
         and getattr(tree.scope(value.node), "name", "") != "forward"
     )
