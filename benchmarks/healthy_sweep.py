@@ -1,16 +1,22 @@
 """Train many healthy models under gradsleuth, and fail if it reports an error or a warning.
 
 Every run is correct by construction, so each such finding is a false alarm. A run depends only on
-the seed and its index: repeat one with `--only INDEX`.
+the seed and its index: repeat one with `--only INDEX`. With `--diagnose`, each is a script of its own
+under `gradsleuth diagnose`.
 """
 
 import argparse
+import json
 import math
 import random
+import shutil
+import subprocess
 import sys
+import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 from healthy_models import ARCHITECTURES
@@ -38,6 +44,7 @@ LENGTHS = (5, 10, 20, 50, 100, 100, 200, 200, 400, 400, 1000, 1000)
 MAX_EPOCHS = {"easy": 12, "medium": 6, "hard": 3, "noisy": 2}
 # Schedules are for runs long enough to have phases.
 MIN_SCHEDULED_STEPS = 50
+GRADSLEUTH = (sys.executable, "-m", "gradsleuth")
 FACTORS = 6
 VALIDATION_ROWS = 256
 
@@ -192,11 +199,34 @@ def train(settings: Settings) -> None:
                     schedule.step(val_loss)
 
 
+def watched(settings: Settings) -> list[dict]:
+    with gradsleuth.watch(quiet=True) as run:
+        train(settings)
+    return [asdict(finding) for finding in run.findings]
+
+
+def diagnosed(seed: int, index: int) -> list[dict]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("healthy_sweep.py", "healthy_models.py"):
+            shutil.copy(Path(__file__).with_name(name), folder)
+        call = f"sweep.train(sweep.draw_settings({seed}, {index}))"
+        Path(folder, "train.py").write_text(
+            f"import torch\nimport healthy_sweep as sweep\n{call}\n"
+        )
+        command = [*GRADSLEUTH, "diagnose", "--allow-unconfined", "--json", "out.json", "train.py"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        result = json.loads(Path(folder, "out.json").read_text())
+    if not result["steps"]:
+        raise RuntimeError(f"no training was seen in run {index}")
+    return result["findings"]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=360, metavar="N", help="how many runs to make")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="which sweep to draw")
     parser.add_argument("--only", type=int, metavar="INDEX", help="make this one run")
+    parser.add_argument("--diagnose", action="store_true", help="use diagnose, and not watch()")
     args = parser.parse_args()
     if args.runs < 1:
         parser.error("--runs must be at least 1")
@@ -205,12 +235,10 @@ def main() -> int:
     counts: Counter[str] = Counter()
     for index in indices:
         settings = draw_settings(args.seed, index)
-        with gradsleuth.watch(quiet=True) as run:
-            train(settings)
-        for finding in run.findings:
-            counts[finding.severity] += 1
-            print(f"{finding.severity}[{finding.rule}]: {finding.message}")
-            print(f"  {finding.seen}\n  {settings}", flush=True)
+        for finding in diagnosed(args.seed, index) if args.diagnose else watched(settings):
+            counts[finding["severity"]] += 1
+            print("{severity}[{rule}]: {message}\n  {seen}".format_map(finding))
+            print(f"  {settings}", flush=True)
     errors, warnings, notes = counts["error"], counts["warning"], counts["note"]
     print(f"{len(indices)} runs, {errors} errors, {warnings} warnings, {notes} notes")
     return 1 if errors or warnings else 0

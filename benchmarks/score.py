@@ -10,6 +10,8 @@ Run it with the Python that has gradsleuth installed. cases/README.md defines th
 """
 
 import argparse
+import ast
+import difflib
 import hashlib
 import json
 import math
@@ -186,6 +188,37 @@ def judge_fault(command: str, case: dict, source: str) -> tuple[dict[str, bool],
     return marks, outcome
 
 
+def statement_lines(source: str, marked: list[int]) -> set[int]:
+    """The marked lines, with the rest of each simple statement that they lie in."""
+    simple = (n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.stmt))
+    spans = (range(n.lineno, n.end_lineno + 1) for n in simple if not hasattr(n, "body"))
+    return set(marked).union(*(span for span in spans if any(line in span for line in marked)))
+
+
+def touches(source: str, patched: str, lines: set[int]) -> bool:
+    """An insertion counts for the lines on both sides of it."""
+    matcher = difflib.SequenceMatcher(None, source.splitlines(), patched.splitlines(), False)
+    changes = [(start, end) for tag, start, end, *_ in matcher.get_opcodes() if tag != "equal"]
+    spans = (range(start + (end > start), max(end, start + 1) + 1) for start, end in changes)
+    return any(line in span for span in spans for line in lines)
+
+
+def judge_by_place(command: str, case: dict, source: str) -> tuple[dict[str, bool], Outcome]:
+    """For a case that names no rule."""
+    outcome, right = sleuth(command, case, source), statement_lines(source, case["lines"])
+    if command == "fix":
+        after = touches(source, outcome.source_after, right) and plain(case, outcome.source_after)
+        return {"repaired": bool(after) and after.code == 0 and recovered(case, after)}, outcome
+    raised = alarms(case, outcome)
+    placed = [f for f in raised if f["line"] in right and Path(f["file"]).name == SCRIPT]
+    marks = unchanged(command, case, source, outcome)
+    marks |= {"noticed": bool(raised), "located": bool(raised) and raised[0] in placed}
+    if command == "diagnose":
+        marks["confirmed"] = any(f["verdict"] == "confirmed" for f in placed)
+        marks["unmisled"] = marks["confirmed"] or all(f["verdict"] != "confirmed" for f in raised)
+    return marks, outcome
+
+
 def judge_control(command: str, case: dict, source: str) -> tuple[dict[str, bool], Outcome]:
     outcome = sleuth(command, case, source)
     few_notes = outcome.saw_training and len(reported(case, outcome)) <= MAX_NOTES
@@ -205,11 +238,12 @@ def label(script: Path) -> str:
 
 def judge(command: str, script: Path) -> dict:
     case = load_case(script)
-    rate = judge_fault if script.name == "broken.py" else judge_control
+    by_rule = judge_fault if "rules" in case else judge_by_place
+    rate = by_rule if script.name == "broken.py" else judge_control
     marks, outcome = rate(command, case, script.read_text())
     row = {
         "script": label(script),
-        "expected": case["rules"] if script.name == "broken.py" else [],
+        "expected": case.get("rules", case["lines"]) if script.name == "broken.py" else [],
         "reported": [f"{f['rule']}:{f['line']}" for f in reported(case, outcome)],
         "seconds": round(outcome.seconds, 1),
         "last_line": outcome.last_line,
