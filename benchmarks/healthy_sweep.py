@@ -1,8 +1,8 @@
 """Train many healthy models under gradsleuth, and fail if it reports an error or a warning.
 
 Every run is correct by construction, so each such finding is a false alarm. A run depends only on
-the seed and its index: repeat one with `--only INDEX`. With `--diagnose`, each is a script of its own
-under `gradsleuth diagnose`.
+the seed and its index: repeat one with `--only INDEX`. With `--diagnose`, each is a script of its
+own under `gradsleuth diagnose`.
 """
 
 import argparse
