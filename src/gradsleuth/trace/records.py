@@ -1,6 +1,7 @@
 """Every kind of record. Importing a module here is what makes its records readable."""
 
 from gradsleuth.trace import (
+    contents,
     experiments,
     figures,
     loop,
@@ -13,7 +14,7 @@ from gradsleuth.trace import (
 )
 from gradsleuth.trace.base import Record
 
-_MODULES = (figures, experiments, loop, measures, models, process, remedies, stacks, values)
+_MODULES = (contents, figures, experiments, loop, measures, models, process, remedies, stacks, values)
 
 RECORDS: tuple[type[Record], ...] = tuple(
     kind

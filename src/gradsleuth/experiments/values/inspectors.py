@@ -1,6 +1,9 @@
 """Every inspector of live values."""
 
 from gradsleuth.experiments.values.inspector import Inspector
+from gradsleuth.experiments.values.padding import Padding
+from gradsleuth.experiments.values.wrapping import Wrapping
+from gradsleuth.experiments.values.asymmetry import Asymmetry
 from gradsleuth.experiments.values.rescoring import Rescoring
 
-INSPECTORS: tuple[type[Inspector], ...] = (Rescoring,)
+INSPECTORS: tuple[type[Inspector], ...] = (Asymmetry, Padding, Wrapping, Rescoring,)

@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.experiment.results import at, experiments, failures, proven
 from gradsleuth.rules.repairs.activations import along
 from gradsleuth.rules.rule import Harm, finding, rule
-from gradsleuth.source.code import Code
+from gradsleuth.source import tree
+from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import Edit, Keyword, edit
 from gradsleuth.source.names import full_name
 from gradsleuth.source.project import Project
@@ -48,6 +49,7 @@ def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
         found = finding(
             "warning",
             "each row's output depends on the other rows of its batch",
+            *_time_major_layers(code, at(code, test.place, "")),
             at(code, test.place, "rows are first mixed here"),
             at(code, test.call, "the batch goes in here"),
             seen=f"changing half the rows of `{test.input}` moved the other rows' outputs by "
@@ -60,6 +62,19 @@ def batch_mixing(run: Run, code: Code) -> Iterator[Finding]:
             effect=test.effect,
         )
         yield proven(found, "movement of other rows' outputs, over their spread", test.effect)
+
+
+def _time_major_layers(code: Code, place: Span | None) -> list[Span]:
+    """If the rows are mixed by a call of a sequence layer, the constructors that lack the flag."""
+    call = code.call(place)
+    built = code.statement(code.attribute_assignment(place, tree.called(call))) if call else None
+    if not tree.calls(built, *_TIME_MAJOR, "TransformerEncoder", "TransformerDecoder"):
+        return []
+    return [
+        span_of(tree.file_of(layer).path, layer, "this takes axis 0 for the sequence")
+        for layer in tree.calls(built, *_TIME_MAJOR) or code.calls(*_TIME_MAJOR)
+        if not getattr(tree.argument(layer, None, "batch_first"), "value", False)
+    ]
 
 
 @batch_mixing.remedy

@@ -1,0 +1,153 @@
+import ast
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from gradsleuth.rules.experiment.results import proven
+from gradsleuth.rules.flow import operations as ops
+from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, flow_rule, lead
+from gradsleuth.rules.rule import Mending, finding
+from gradsleuth.source import tree
+from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.trace.contents import Asymmetric, role_of
+
+# torch's losses that treat their two arguments differently.
+_ASYMMETRIC = (
+    *("kl_div", "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits"),
+    *("KLDivLoss", "CrossEntropyLoss", "BCELoss", "BCEWithLogitsLoss"),
+    *("poisson_nll_loss", "PoissonNLLLoss"),
+)
+_RESULTS = {"std_mean": ["std", "mean"], "var_mean": ["var", "mean"], "aminmax": ["min", "max"]}
+_PARAMETERS = {
+    "triplet_margin_loss": ["anchor", "pos", "neg"],
+    "TripletMarginLoss": ["anchor", "pos", "neg"],
+    "MultiheadAttention": ["query", "key", "value"],
+}
+# Two figures that are closer than this differ by rounding or by a smoothing constant.
+SAME = 0.02
+
+
+@flow_rule(
+    subject=lambda flow: flow.used_as("loss"),
+    absent="no loss was computed by traced code",
+    needs=("asymmetry",),
+    mending=Mending(changes_loss=True, changes_data=True),
+)
+def crossed_arguments(flow: Flow) -> Iterator[Lead]:
+    """Two values are passed or unpacked in each other's places.
+
+    A loss that takes `(target, prediction)` is given the prediction first, two variables are named
+    as each other's parameters, or `mean, std` receives `std, mean`. A loss of the script's own is
+    run again with its arguments exchanged, and is reported on sight if that matters. The others
+    are reported only if the edit makes the model clearly better.
+
+    ```diff
+      def pinball(target, prediction): ...
+    - loss = pinball(model(x), y)
+    + loss = pinball(y, model(x))
+    ```
+    """
+    for node in flow.nodes(ast.Call):
+        if node in flow.nodes_behind_loss:
+            call = (flow.trained(node) or flow.at(node))[0]
+            function = _definition(flow, call)
+            yield from list(_roles(flow, call, function)) or _names(flow, call, function)
+            yield from _unpacked(flow, call, function)
+
+
+def _definition(flow: Flow, call: Value) -> ast.FunctionDef | None:
+    """The user's function that a call ran."""
+    *_, owner, name = ["", *call.made.callee.split(".")]
+    if call.made.callee.startswith(("torch.", "numpy.", "builtins.")):
+        return None
+    method = "__init__" if tree.called(call.node) == name else "forward"
+    found = [
+        function
+        for function in flow.code.find(ast.FunctionDef)
+        for holder in [getattr(tree.parent(function), "name", owner)]
+        if (holder, function.name) in ((owner, name), (name, method))
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _parameters(function: ast.FunctionDef) -> list[str]:
+    names = [one.arg for one in (*function.args.posonlyargs, *function.args.args)]
+    return names[1:] if names[:1] in (["self"], ["cls"]) else names
+
+
+def _exchange(one: ast.AST, other: ast.AST) -> Edit:
+    changes = (Replace(one, tree.text(other)), Replace(other, tree.text(one)))
+    return edit("exchange the two", *changes)
+
+
+def _roles(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterator[Lead]:
+    assert isinstance(call.node, ast.Call)
+    names = _parameters(function) if function else ["output", "target"]
+    if function is None and ops.name_of(call) not in _ASYMMETRIC:
+        return
+    given = {
+        (role_of(name), value.look.grad): (name, value)
+        for name, node in zip(names, call.node.args, strict=False)
+        if (value := call.operand(node)) and value.is_array
+    }
+    if given.keys() & {("truth", False), ("prediction", True)}:
+        return
+    if not given.keys() >= {("truth", True), ("prediction", False)}:
+        return
+    (name, output), (_, labels) = given["truth", True], given["prediction", False]
+    found = finding(
+        "error",
+        "the prediction and the truth are in each other's places",
+        flow.span(call.node),
+        flow.span(function and function.args.args[-1], "the parameters"),
+        seen=f"{flow.quote(output.node, 'the prediction')} is passed as `{name}`",
+        help="exchange the two arguments",
+    )
+    edits = [_exchange(output.node, labels.node)]
+    tests = [t for t in flow.run.all(Asymmetric) if flow.value(t.value) in flow.at(call.node)]
+    if not tests:
+        yield lead(found, LIKELY, edits)
+    elif not math.isclose(tests[0].given, tests[0].exchanged, rel_tol=SAME):
+        ratio = tests[0].given / (tests[0].exchanged or math.nan)
+        yield lead(proven(found, "loss as given, over that as named", ratio), CERTAIN, edits)
+
+
+def _is_named(node: ast.AST, name: str) -> bool:
+    own = tree.last_name(node).lower()
+    return bool(name) and f"_{name.lower()}" in f"_{own}" and (len(name) > 2 or name in own.split("_"))
+
+
+def _crossed(nodes: Sequence[ast.AST], names: list[str]) -> Iterator[tuple[ast.AST, ast.AST, str]]:
+    for (one, its), (other, theirs) in itertools.combinations(zip(nodes, names, strict=False), 2):
+        if _is_named(one, theirs) and _is_named(other, its):
+            if not (_is_named(one, its) and _is_named(other, theirs)):
+                yield one, other, f"`{tree.text(one)}` stands for `{its}`, and `{tree.text(other)}` for `{theirs}`"
+
+
+def _lead(flow: Flow, crossing: tuple[ast.AST, ast.AST, str], what: str, odds: float) -> Lead:
+    one, other, seen = crossing
+    spans = (flow.span(one), flow.span(other))
+    message = f"these two {what} are named as each other"
+    found = finding("error", message, *spans, seen=seen, help="exchange the two")
+    return lead(found, odds, [_exchange(one, other)])
+
+
+def _names(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterator[Lead]:
+    assert isinstance(call.node, ast.Call)
+    names = _parameters(function) if function else _PARAMETERS.get(ops.name_of(call), [])
+    for crossing in _crossed(call.node.args, names):
+        # A symmetric loss calls its half twice, once each way round.
+        is_twice = len(tree.calls(tree.statement(call.node), tree.called(call.node))) > 1
+        yield _lead(flow, crossing, "arguments", POSSIBLE if is_twice else LIKELY)
+
+
+def _unpacked(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterator[Lead]:
+    statement = tree.parent(call.node)
+    if not isinstance(statement, ast.Assign) or not isinstance(statement.targets[0], ast.Tuple):
+        return
+    names = _RESULTS.get(ops.name_of(call), [])
+    for result in tree.find(function, ast.Return)[-1:]:
+        names = list(map(tree.last_name, getattr(result.value, "elts", [])))
+    for crossing in _crossed(statement.targets[0].elts, names):
+        yield _lead(flow, crossing, "results", LIKELY)

@@ -1,0 +1,148 @@
+import ast
+import itertools
+from collections.abc import Iterator
+
+from gradsleuth.rules.flow import operations as ops
+from gradsleuth.rules.flow.graph import Flow, Value, ancestors
+from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, UNLIKELY, Lead, flow_rule, lead
+from gradsleuth.rules.flow.sequence_layers import is_batch_first, sequence_layers
+from gradsleuth.rules.rule import finding
+from gradsleuth.source import tree
+from gradsleuth.source.edits import Before, Replace, edit
+
+_LINEAR = ("Linear", "Conv1d", "Conv2d", "Conv3d")
+_AFFINE = frozenset({"Dropout", "dropout", "BatchNorm1d", "BatchNorm2d", "Identity"}) | ops.RESHAPES
+_ORDERED = ("Add", "cat", "LSTM", "GRU", "RNN", "Conv1d")
+# With scores that are spread wider than this, a softmax picks one key and passes on no gradient.
+MAX_SPREAD = 4.0
+
+
+@flow_rule(
+    subject=lambda flow: flow.used_as("output"),
+    absent="no model's output was seen by traced code",
+)
+def weakened_model(flow: Flow) -> Iterator[Lead]:
+    """The model can express less than its layers suggest.
+
+    Linear layers with nothing between them are one linear layer. `[layer] * n` is one layer, n
+    times. Attention knows nothing of order unless positions are added, and picks a single key
+    unless its scores are scaled.
+
+    Each of these may be meant, so it is reported only if the edit makes the model far better.
+
+    ```diff
+    - nn.Sequential(nn.Linear(8, 64), nn.Linear(64, 2))
+    + nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 2))
+    ```
+    """
+    return itertools.chain(_stacked(flow), _repeated(flow), _unordered(flow), _unscaled(flow))
+
+
+def _stacked(flow: Flow) -> Iterator[Lead]:
+    gaps: list[Replace] = []
+    for call in flow.calls("Sequential"):
+        layers = [layer for layer in call.args if tree.called(layer) not in _AFFINE]
+        for one, other in itertools.pairwise(layers):
+            if tree.called(one) == tree.called(other) == "Linear":
+                kinds = tree.text(one.func).removesuffix("Linear")  # type: ignore[attr-defined]
+                code = f"{kinds or 'torch.nn.'}Sequential({tree.text(one)}, torch.nn.ReLU())"
+                gaps.append(Replace(one, code))
+    for value in ops.named(flow, *_LINEAR):
+        given = ops.subject(value) if ops.is_layer_call(value) else None
+        inner = given and ops.back_through(given, _AFFINE)
+        if inner and ops.name_of(inner) == ops.name_of(value) and len(ops.users(inner)) == 1:
+            gaps.append(Replace(inner.node, f"torch.relu({tree.text(inner.node)})"))
+    if gaps:
+        found = finding(
+            "error",
+            "nothing but another linear layer follows this one",
+            *(flow.span(gap.node) for gap in gaps),
+            seen="together they can express no more than one linear layer",
+            help="put an activation between them",
+        )
+        # A model that has an activation elsewhere may have a bottleneck on purpose.
+        activations = ("ReLU", "relu", "GELU", "gelu", "Tanh", "tanh", "SiLU", "LeakyReLU")
+        odds = UNLIKELY if flow.calls(*activations) else POSSIBLE
+        edits = (edit("put a ReLU between them", *some) for some in (gaps, gaps[:1]))
+        yield lead(found, odds, edits)
+
+
+def _repeated(flow: Flow) -> Iterator[Lead]:
+    for value in ops.named(flow, "Mult"):
+        node = value.node
+        if not isinstance(node, ast.BinOp) or not isinstance(node.left, ast.List):
+            continue
+        layers = [layer for item in node.left.elts if (layer := flow.first(item))]
+        if not any(map(_has_weights, layers)) or value.shape == (len(layers),):
+            continue
+        made = [
+            tree.text(item) if isinstance(item, ast.Call) else f"copy.deepcopy({tree.text(item)})"
+            for item in node.left.elts
+        ]
+        passes = f"for _ in range({tree.text(node.right)})"
+        several = f"[layer {passes} for layer in ({', '.join(made)})]"
+        code = several if len(made) > 1 else f"[{made[0]} {passes}]"
+        found = finding(
+            "error",
+            "this repeats one layer, and makes no new ones",
+            flow.span(node),
+            seen="all its places share the same weights",
+            help=f"use `{code}`",
+        )
+        yield lead(found, LIKELY, [edit("build each layer anew", Replace(node, code))])
+
+
+def _has_weights(layer: Value) -> bool:
+    kinds = (*_LINEAR, "Sequential", "Embedding", "TransformerEncoderLayer", "GRU", "LSTM")
+    is_own = not layer.origin.made.callee.startswith("torch.")
+    return layer.look.kind == "module" and (is_own or layer.look.type in kinds)
+
+
+def _unordered(flow: Flow) -> Iterator[Lead]:
+    kinds = ("TransformerEncoder", "TransformerEncoderLayer", "MultiheadAttention")
+    for call in [value for value in ops.named(flow, *kinds) if ops.is_layer_call(value)][:1]:
+        given, layers = ops.subject(call), sequence_layers(flow, call)
+        if given is None or not layers or len(given.shape) != 3:
+            continue
+        behind = ancestors([given], stop=lambda value: not value.look.grad)
+        if any(value.look.grad and ops.name_of(value) in _ORDERED for value in behind):
+            continue
+        name, is_first = tree.atom(given.node), is_batch_first(layers[0])
+        table = (
+            f"steps = torch.arange({name}.size({int(is_first)}))[:, None]\n"
+            f"waves = torch.arange({given.shape[2]})\n"
+            f"positions = torch.sin(steps / 100 ** (waves / len(waves)) + waves * math.pi / 2)"
+        )
+        added = f"{name} + positions{'' if is_first else '[:, None]'}.to({name})"
+        found = finding(
+            "error",
+            "this attention is given no positions",
+            flow.span(call.node),
+            seen="nothing that depends on the step is added to its input, so it ignores the order",
+            help="add a positional encoding",
+        )
+        uses = [one.node for one in ops.arrays_in(call) if one.origin is given.origin]
+        changes = (Before(call.node, table), *(Replace(node, added) for node in uses))
+        yield lead(found, POSSIBLE, [edit("add sinusoidal positions", *changes)])
+
+
+def _unscaled(flow: Flow) -> Iterator[Lead]:
+    for softmax in ops.named(flow, "softmax"):
+        given = ops.subject(softmax)
+        scores = given and ops.back_through(given, frozenset({"masked_fill"}))
+        if not scores or len(scores.shape) < 3 or (scores.look.std or 0) < MAX_SPREAD:
+            continue
+        product = next((v for v in ops.nearby(scores, 1) if ops.name_of(v) in ops.PRODUCTS), None)
+        if product is None or ops.name_of(scores) == "Div" or not ops.arrays_in(product):
+            continue
+        width = ops.arrays_in(product)[0].shape[-1]
+        found = finding(
+            "error",
+            "these attention scores are not scaled down",
+            flow.span(scores.node),
+            flow.span(softmax.node),
+            seen=f"their spread is {scores.look.std:.3g}, so that the softmax picks a single key",
+            help=f"divide by the square root of the width, {width}",
+        )
+        code = f"{tree.atom(product.node)} / math.sqrt({width})"
+        yield lead(found, POSSIBLE, [edit("scale the scores", Replace(scores.node, code))])
