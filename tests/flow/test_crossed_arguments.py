@@ -1,23 +1,42 @@
 import pytest
-
 from flow.tiny import assert_mended_to, assert_quiet
 
 FAULTS = {
-    "quantile": ({"data": "def pinball(target, pred):\n"
-"    gap = target - pred\n"
-"    return torch.max(0.9 * gap, -0.1 * gap).mean()", "loss": "loss = pinball(model(x), x[:, 0, :3] + 1)  # here"}, "+ 1, model(x))"),
-    "library-loss": ({"loss": "p = model(x).sigmoid()\n"
-"loss = F.kl_div(x[:, 0, :3], p, reduction='sum')  # here"}, "kl_div(p, x"),
-    "named-as-each-other": ({"data": "def scale(x, mean, std):\n"
-"    return (x - mean) / std\n"
-"mean, std = x.mean(), x.std()\n"
-"x = scale(x, std, mean)  # here"}, "x = scale(x, mean, std)"),
-    "unpacked": ({"data": "mean, std = torch.std_mean(x)  # here\nx = (x - mean) / std"}, "std, mean = "),
+    "quantile": (
+        {
+            "data": "def pinball(target, pred):\n"
+            "    gap = target - pred\n"
+            "    return torch.max(0.9 * gap, -0.1 * gap).mean()",
+            "loss": "loss = pinball(model(x), x[:, 0, :3] + 1)  # here",
+        },
+        "+ 1, model(x))",
+    ),
+    "library-loss": (
+        {
+            "loss": "p = model(x).sigmoid()\n"
+            "loss = F.kl_div(x[:, 0, :3], p, reduction='sum')  # here"
+        },
+        "kl_div(p, x",
+    ),
+    "named-as-each-other": (
+        {
+            "data": "def scale(x, mean, std):\n"
+            "    return (x - mean) / std\n"
+            "mean, std = x.mean(), x.std()\n"
+            "x = scale(x, std, mean)  # here"
+        },
+        "x = scale(x, mean, std)",
+    ),
+    "unpacked": (
+        {"data": "mean, std = torch.std_mean(x)  # here\nx = (x - mean) / std"},
+        "std, mean = ",
+    ),
 }
 LOOK_ALIKES = {
-    "symmetric": {"data": "def pinball(target, pred):\n"
-"    gap = target - pred\n"
-"    return gap.abs().mean()", "loss": "loss = pinball(model(x), x[:, 0, :3])"},
+    "symmetric": {
+        "data": "def pinball(target, pred):\n    gap = target - pred\n    return gap.abs().mean()",
+        "loss": "loss = pinball(model(x), x[:, 0, :3])",
+    },
 }
 
 

@@ -1,19 +1,36 @@
 import pytest
-
 from flow.tiny import assert_mended_to, assert_quiet
 
 FAULTS = {
-    "tower-with-itself": ({"loss": "a, b = model(x), model(x.flip(1))\n"
-"loss = F.cross_entropy(a @ a.T, torch.arange(6))  # here"}, "a @ b.T"),
-    "mean-against-sum": ({"loss": "out = model(x)\n"
-"fit = F.mse_loss(model.inner(x), x.repeat(1, 1, 2))  # here\n"
-"loss = fit + out.pow(2).sum(1).mean()"}, "* 80"),
-    "weights-as-counts": ({"data": "weights = torch.tensor([0, 0, 0, 1, 2]).bincount() / 5  # here", "loss": "loss = F.cross_entropy(model(x), y, weight=weights)"}, "1 / weights"),
+    "tower-with-itself": (
+        {
+            "loss": "a, b = model(x), model(x.flip(1))\n"
+            "loss = F.cross_entropy(a @ a.T, torch.arange(6))  # here"
+        },
+        "a @ b.T",
+    ),
+    "mean-against-sum": (
+        {
+            "loss": "out = model(x)\n"
+            "fit = F.mse_loss(model.inner(x), x.repeat(1, 1, 2))  # here\n"
+            "loss = fit + out.pow(2).sum(1).mean()"
+        },
+        "* 80",
+    ),
+    "weights-as-counts": (
+        {
+            "data": "weights = torch.tensor([0, 0, 0, 1, 2]).bincount() / 5  # here",
+            "loss": "loss = F.cross_entropy(model(x), y, weight=weights)",
+        },
+        "1 / weights",
+    ),
 }
 LOOK_ALIKES = {
-    "weighted-sum": {"loss": "out = model(x)\n"
-"fit = F.mse_loss(model.inner(x), x.repeat(1, 1, 2))\n"
-"loss = fit + 0.001 * out.pow(2).sum(1).mean()"},
+    "weighted-sum": {
+        "loss": "out = model(x)\n"
+        "fit = F.mse_loss(model.inner(x), x.repeat(1, 1, 2))\n"
+        "loss = fit + 0.001 * out.pow(2).sum(1).mean()"
+    },
 }
 
 

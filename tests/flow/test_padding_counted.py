@@ -1,5 +1,4 @@
 import pytest
-
 from flow.tiny import assert_mended_to, assert_quiet
 
 FAULTS = {

@@ -1,18 +1,38 @@
 import pytest
-
 from flow.tiny import assert_mended_to, assert_quiet
 
 FAULTS = {
-    "sequential": ({"layers": "self.inner = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 8))  # here"}, "ReLU()"),
-    "calls": ({"layers": "self.next = nn.Linear(8, 8)", "forward": "h = self.inner(x)  # here\nh = self.next(h)"}, "torch.relu(self.inner(x))"),
-    "repeated": ({"layers": "self.inner = nn.Sequential(*[nn.Linear(4, 4), nn.ReLU()] * 2)  # here"}, "for _ in range(2)"),
-    "no-positions": ({"layers": "self.attend = nn.MultiheadAttention(4, 1, batch_first=True)", "forward": "h, _ = self.attend(x, x, x)  # here"}, "x + positions"),
-    "scaled-up": ({"forward": "h = self.inner(x)\n"
-"scores = h @ h.mT * 8  # here\n"
-"h = scores.softmax(-1) @ h"}, "/ math.sqrt(8)"),
+    "sequential": (
+        {"layers": "self.inner = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 8))  # here"},
+        "ReLU()",
+    ),
+    "calls": (
+        {
+            "layers": "self.next = nn.Linear(8, 8)",
+            "forward": "h = self.inner(x)  # here\nh = self.next(h)",
+        },
+        "torch.relu(self.inner(x))",
+    ),
+    "repeated": (
+        {"layers": "self.inner = nn.Sequential(*[nn.Linear(4, 4), nn.ReLU()] * 2)  # here"},
+        "for _ in range(2)",
+    ),
+    "no-positions": (
+        {
+            "layers": "self.attend = nn.MultiheadAttention(4, 1, batch_first=True)",
+            "forward": "h, _ = self.attend(x, x, x)  # here",
+        },
+        "x + positions",
+    ),
+    "scaled-up": (
+        {"forward": "h = self.inner(x)\nscores = h @ h.mT * 8  # here\nh = scores.softmax(-1) @ h"},
+        "/ math.sqrt(8)",
+    ),
 }
 LOOK_ALIKES = {
-    "activated": {"layers": "self.inner = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8))"},
+    "activated": {
+        "layers": "self.inner = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8))"
+    },
 }
 
 

@@ -1,16 +1,32 @@
 import pytest
-
 from flow.tiny import assert_mended_to, assert_quiet
 
 FAULTS = {
-    "rate-as-factor": ({"setup": "rate = lambda step: 0.01 * 0.9**step  # here\n"
-"schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)"}, "rate(step) / optimizer.defaults[\"lr\"]"),
-    "keep-probability": ({"data": "KEEP = 0.9", "layers": "self.drop = nn.Dropout(KEEP)  # here", "forward": "h = self.drop(x)"}, "1 - KEEP"),
-    "degrees": ({"data": "heading = x.sigmoid().mul(360)\nx = heading.sin()  # here"}, "math.pi / 180"),
+    "rate-as-factor": (
+        {
+            "setup": "rate = lambda step: 0.01 * 0.9**step  # here\n"
+            "schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)"
+        },
+        'rate(step) / optimizer.defaults["lr"]',
+    ),
+    "keep-probability": (
+        {
+            "data": "KEEP = 0.9",
+            "layers": "self.drop = nn.Dropout(KEEP)  # here",
+            "forward": "h = self.drop(x)",
+        },
+        "1 - KEEP",
+    ),
+    "degrees": (
+        {"data": "heading = x.sigmoid().mul(360)\nx = heading.sin()  # here"},
+        "math.pi / 180",
+    ),
 }
 LOOK_ALIKES = {
-    "factor": {"setup": "rate = lambda step: 0.9**step\n"
-"schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)"},
+    "factor": {
+        "setup": "rate = lambda step: 0.9**step\n"
+        "schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)"
+    },
 }
 
 

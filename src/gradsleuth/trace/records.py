@@ -14,7 +14,18 @@ from gradsleuth.trace import (
 )
 from gradsleuth.trace.base import Record
 
-_MODULES = (contents, figures, experiments, loop, measures, models, process, remedies, stacks, values)
+_MODULES = (
+    contents,
+    figures,
+    experiments,
+    loop,
+    measures,
+    models,
+    process,
+    remedies,
+    stacks,
+    values,
+)
 
 RECORDS: tuple[type[Record], ...] = tuple(
     kind

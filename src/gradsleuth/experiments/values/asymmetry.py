@@ -1,4 +1,4 @@
-"""Tries a loss of the user's with its arguments exchanged, where their names say they are crossed."""
+"""Tries a loss of the user's with its arguments exchanged, where their names look crossed."""
 
 import contextlib
 import inspect

@@ -58,6 +58,10 @@ def _narrowed(flow: Flow, value: Value, source: Value) -> Iterator[Lead]:
     name, old, new = ops.name_of(value), source.look, value.look
     seen = f"{_range(source)} becomes {_range(value)}, with {new.distinct} distinct values"
     is_few = new.distinct <= FEW and old.distinct >= SEVERAL * new.distinct
+    is_flat = (new.std or 0) < CLAMPED_SPREAD * (old.std or 0) and old.distinct > FEW
+    # Labels that are all alike are a finding on sight, of `constant-labels`.
+    if new.grad or {labels.look.distinct for labels in flow.used_as("labels")} == {1}:
+        return
     array, (low, high) = tree.atom(source.node), _RANGES.get(new.dtype, (None, None))
     if name in ops.CASTS and _is_whole(value) and is_few and not _is_whole(source):
         says = ("this cast drops the fractions", seen, "keep the data as floats")
@@ -70,10 +74,9 @@ def _narrowed(flow: Flow, value: Value, source: Value) -> Iterator[Lead]:
     elif name == "FloorDiv" and is_few and new.distinct <= 2 and isinstance(value.node, ast.BinOp):
         change = Replace(value.node, f"{array} / {tree.atom(value.node.right)}")
         yield _lead(flow, value, ("this division rounds down", seen, "use `/`"), POSSIBLE, change)
-    elif name in ("clip", "clamp") and not new.grad and len(ops.arguments(value)) == 2:
-        if (new.std or 0) < CLAMPED_SPREAD * (old.std or 0) and old.distinct > FEW:
-            says = ("this clamp flattens much of the data", seen, "drop the clamp")
-            yield _lead(flow, value, says, POSSIBLE, Replace(value.node, array))
+    elif name in ("clip", "clamp") and is_flat and len(ops.arguments(value)) == 2:
+        says = ("this clamp flattens much of the data", seen, "drop the clamp")
+        yield _lead(flow, value, says, POSSIBLE, Replace(value.node, array))
 
 
 def _stored(flow: Flow, value: Value, array: Value) -> Iterator[Lead]:
@@ -96,12 +99,12 @@ def _blended(flow: Flow, value: Value, source: Value) -> Iterator[Lead]:
     if not is_classes or not isinstance(node, ast.Call):
         return
     says = ("this blends class labels", "between two classes it gives a third", "take the nearest")
+    order = tree.number(tree.argument(node, None, "order"))
     if name == "interpolate" and value.look.distinct > old.distinct:
         corners = [Remove(k) for k in node.keywords if k.arg in ("align_corners", "antialias")]
         yield _lead(flow, value, says, POSSIBLE, Keyword(node, "mode", '"nearest"'), *corners)
-    elif name in ("zoom", "rotate", "shift") and "ndimage" in value.made.callee:
-        if tree.number(tree.argument(node, None, "order")) != 0:
-            yield _lead(flow, value, says, POSSIBLE, Keyword(node, "order", "0"))
+    elif name in ("zoom", "rotate", "shift") and "ndimage" in value.made.callee and order != 0:
+        yield _lead(flow, value, says, POSSIBLE, Keyword(node, "order", "0"))
 
 
 def _scaled_twice(flow: Flow, data: list[tuple[Value, Value]]) -> Iterator[Lead]:

@@ -49,8 +49,8 @@ def crossed_arguments(flow: Flow) -> Iterator[Lead]:
     ```
     """
     for node in flow.nodes(ast.Call):
-        if node in flow.nodes_behind_loss:
-            call = (flow.trained(node) or flow.at(node))[0]
+        calls = [call for call in flow.at(node) if not call.made.no_grad]
+        if call := max(calls, key=lambda one: one.look.grad, default=None):
             function = _definition(flow, call)
             yield from list(_roles(flow, call, function)) or _names(flow, call, function)
             yield from _unpacked(flow, call, function)
@@ -59,7 +59,7 @@ def crossed_arguments(flow: Flow) -> Iterator[Lead]:
 def _definition(flow: Flow, call: Value) -> ast.FunctionDef | None:
     """The user's function that a call ran."""
     *_, owner, name = ["", *call.made.callee.split(".")]
-    if call.made.callee.startswith(("torch.", "numpy.", "builtins.")):
+    if not name or call.made.callee.startswith(("torch.", "numpy.", "builtins.")):
         return None
     method = "__init__" if tree.called(call.node) == name else "forward"
     found = [
@@ -115,14 +115,17 @@ def _roles(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterato
 
 def _is_named(node: ast.AST, name: str) -> bool:
     own = tree.last_name(node).lower()
-    return bool(name) and f"_{name.lower()}" in f"_{own}" and (len(name) > 2 or name in own.split("_"))
+    return (
+        bool(name) and f"_{name.lower()}" in f"_{own}" and (len(name) > 2 or name in own.split("_"))
+    )
 
 
 def _crossed(nodes: Sequence[ast.AST], names: list[str]) -> Iterator[tuple[ast.AST, ast.AST, str]]:
     for (one, its), (other, theirs) in itertools.combinations(zip(nodes, names, strict=False), 2):
-        if _is_named(one, theirs) and _is_named(other, its):
-            if not (_is_named(one, its) and _is_named(other, theirs)):
-                yield one, other, f"`{tree.text(one)}` stands for `{its}`, and `{tree.text(other)}` for `{theirs}`"
+        is_straight = _is_named(one, its) and _is_named(other, theirs)
+        if _is_named(one, theirs) and _is_named(other, its) and not is_straight:
+            first, second = tree.text(one), tree.text(other)
+            yield one, other, f"`{first}` stands for `{its}`, and `{second}` for `{theirs}`"
 
 
 def _lead(flow: Flow, crossing: tuple[ast.AST, ast.AST, str], what: str, odds: float) -> Lead:

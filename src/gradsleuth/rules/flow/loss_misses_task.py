@@ -51,11 +51,13 @@ def _self_compared(flow: Flow) -> Iterator[Lead]:
         if len(sides) != 2 or not value.look.grad or value not in flow.behind_loss:
             continue
         left, right = (ops.back_through(side, _SAME) for side in sides)
-        names = [n for n in tree.find(sides[1].node, ast.Name) if flow.at(n) and flow.at(n)[0].is_array]
-        if left is right and len(left.shape) == 2 and names:
-            if others := _siblings(flow, value, left, names[0].id):
-                pairs.append((value, names[0], others[0]))
-    for value, _, other in pairs[:1]:
+        names = [
+            n for n in tree.find(sides[1].node, ast.Name) if flow.at(n) and flow.at(n)[0].is_array
+        ]
+        is_itself = left is right and len(left.shape) == 2 and names
+        if is_itself and (others := _siblings(flow, value, left, names[0].id)):
+            pairs.append((value, names[0], others[0]))
+    for *_, other in pairs[:1]:
         found = finding(
             "error",
             "this compares a value with itself",
@@ -76,7 +78,11 @@ def _siblings(flow: Flow, use: Value, value: Value, name: str) -> list[str]:
             break
         is_alike = other.shape == value.shape and other.look.grad and other.origin is not value
         if is_alike and tree.scope(other.node) is scope:
-            bound = other.node if isinstance(other.node, ast.Name | ast.arg) else tree.target(other.node)
+            bound = (
+                other.node
+                if isinstance(other.node, ast.Name | ast.arg)
+                else tree.target(other.node)
+            )
             if not any(other.origin is one for one in ops.nearby(value, _NEAR)):
                 found.append(getattr(bound, "id", getattr(bound, "arg", name)))
     return [one for one in found if one != name]
@@ -101,7 +107,9 @@ def _term(flow: Flow, value: Value) -> Term | None:
             return None
         if "loss" in name.lower() or "entropy" in name:
             options = ops.settings(flow, value)
-            how = getattr(tree.argument(options and options.node, None, "reduction"), "value", "mean")
+            how = getattr(
+                tree.argument(options and options.node, None, "reduction"), "value", "mean"
+            )
             count = math.prod(parts[0].shape) if how == "sum" else 1
             is_elementwise = all(a.shape == parts[0].shape for a in ops.arrays_in(value))
             shape = parts[0].shape if is_elementwise else parts[0].shape[:1]
