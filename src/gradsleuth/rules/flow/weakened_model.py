@@ -105,7 +105,8 @@ def _unordered(flow: Flow) -> Iterator[Lead]:
         if given is None or not layers or len(given.shape) != 3:
             continue
         behind = ancestors([given], stop=lambda value: not value.look.grad)
-        if any(value.look.grad and ops.name_of(value) in _ORDERED for value in behind):
+        steps = [value for value in behind if value.look.grad or value is given]
+        if any(ops.name_of(value.origin) in _ORDERED for value in steps):
             continue
         name, is_first = tree.atom(given.node), is_batch_first(layers[0])
         table = (
