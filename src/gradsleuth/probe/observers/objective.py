@@ -11,7 +11,7 @@ from gradsleuth.probe.events import Backward, Loss
 from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.ops import terms
-from gradsleuth.probe.ops.comparisons import Candidate, candidate, moves, with_softmax
+from gradsleuth.probe.ops.comparisons import Candidate, candidate, moves, unbiased, with_softmax
 from gradsleuth.probe.ops.graph import Made, Op, ancestry
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import readable
@@ -138,7 +138,7 @@ class Objectives(Observer):
         for made in (made for term in terms_of_its_own for made in terms.unweighted(term)):
             found = by_op.get(made)
             if found is not None and _is_output(found.source):
-                self._score(backward, found, ABSOLUTE)
+                self._score(backward, found if found.task else unbiased(found), ABSOLUTE)
                 return
 
     def _score(self, backward: Backward, found: Candidate, distance: str) -> None:

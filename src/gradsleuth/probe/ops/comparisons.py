@@ -96,6 +96,14 @@ def with_softmax(found: Candidate, normaliser: Made) -> Candidate:
     return replace(found, task=Task(CLASSES), source=source)
 
 
+def unbiased(found: Candidate) -> Candidate:
+    """Without the offset from its targets that a quantile, say, is meant to have."""
+    guess, truth = readable(found.prediction), readable(found.target)
+    if guess is None or truth is None or guess.shape != truth.shape:
+        return found
+    return replace(found, prediction=guess - (guess.float() - truth.float()).mean(0))
+
+
 def _is_zero_or_one(tensor: torch.Tensor) -> bool:
     values = readable(tensor)
     return values is not None and bool(((values == 0) | (values == 1)).all())

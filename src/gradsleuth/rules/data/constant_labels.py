@@ -21,6 +21,8 @@ from gradsleuth.trace.measures import LossSample
 _LOSSES = (CROSS_ENTROPY, NLL, BCE, BCE_WITH_LOGITS)
 # Fewer batches may be the first class of data that is sorted.
 MIN_STEPS = 20
+# A test of the code may fit a row or two.
+MIN_ROWS = 16
 # Late in such a run, one row of another class lifts its batch's loss by this factor, and its sum
 # over the batch to this much.
 SPIKE, SURPRISE = 5.0, 2.0
@@ -80,8 +82,11 @@ def _only_loss(run: Run, training: Training) -> list[LossSample]:
     alone = not any(other.overlaps(training) for other in run.trainings if other is not training)
     if training.steps < MIN_STEPS or training.unsupervised or len(sites) != 1 or not alone:
         return []
-    first, last = training.optimizer.first_step, training.optimizer.last_step
-    samples = [s for s in run.all(LossSample) if s.site in sites and first <= s.step < last]
+    if training.inputs is None or training.inputs.distinct_rows < MIN_ROWS:
+        return []
+    # One client or stage of many may well have a single class, so all that share the line count.
+    places = set(map(run.place, sites))
+    samples = [sample for sample in run.all(LossSample) if run.place(sample.site) in places]
     # A last layer that does not learn is a critic's, or that of a model under attack.
     learning = {param.site for param in training.params if param.trainable and param.model}
     layers = {(sample.origin.scores or sample.origin).layer_site for sample in samples}

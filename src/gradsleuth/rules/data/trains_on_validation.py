@@ -12,7 +12,8 @@ from gradsleuth.source.code import Code, labelled
 from gradsleuth.source.edits import Edit, Remove, Replace, Wrap, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
-from gradsleuth.trace.loop import LearntFrom
+from gradsleuth.trace.loop import LearntFrom, Objective
+from gradsleuth.trace.measures import Score
 
 _TRAINING_PHASES = ("train", "training", "fit")
 
@@ -36,8 +37,8 @@ def trains_on_validation(run: Run, code: Code) -> Iterator[Finding]:
     One function often serves both phases, and learns in both. The validation figure then rises
     with every epoch, and says nothing of new data.
 
-    Silent on a last fit to all the data, on folds, and on a second optimizer that tunes an
-    architecture or a temperature on held-out rows.
+    Silent on a last fit to all the data, on folds, on adapting to held-out inputs without their
+    labels, and on a second optimizer that tunes an architecture or a temperature on held-out rows.
 
     ```diff
       loss = criterion(model(x), y)
@@ -55,6 +56,8 @@ def trains_on_validation(run: Run, code: Code) -> Iterator[Finding]:
             (o.event for o in others if not _is_held_out(run, code, o.event, seen.event)), None
         )
         if main is None or not _is_held_out(run, code, seen.event, main):
+            continue
+        if not _has_labels(run, seen.event, main):
             continue
         event, loader = seen.event, run.loaders.get(seen.event.loader)
         calls = [span for span in code.stack(event.site) if span not in code.stack(main.site)]
@@ -81,6 +84,16 @@ def _takes_turns(one: Seen[LearntFrom], other: Seen[LearntFrom]) -> bool:
     elsewhere = (first.site, first.sibling) != (second.site, second.sibling)
     apart = len(loaders - {0}) == 2 or (len(loaders) == 1 and elsewhere)
     return apart and first.fit == second.fit and one.first < other.last and other.first < one.last
+
+
+def _has_labels(run: Run, source: LearntFrom, main: LearntFrom) -> bool:
+    """Adapting to held-out inputs, by their entropy or by pseudo-labels, uses no true label."""
+    if run.place(source.backward_site) == run.place(main.backward_site):
+        return True
+    aims = [s.event for s in run.events(Objective) if s.event.site == source.backward_site]
+    if aims:
+        return not any(aim.other_terms or aim.moving_targets for aim in aims)
+    return len({score.site for score in run.all(Score) if score.fit == source.fit}) > 1
 
 
 def _is_held_out(run: Run, code: Code, source: LearntFrom, other: LearntFrom) -> bool:

@@ -127,6 +127,9 @@ def _long_past_best(
     skill_lost = (1 - lowest / end) * (series[-1].loss or end) / curve.baseline
     errors = _smoothed([e.error for e in series if e.error is not None])
     merely_confident = bool(errors) and mean(errors[late]) < ERROR_RISE * min(errors)
+    # A loss of the script's own may not mind the confidence that our measure does.
+    if merely_confident and training.curve is None:
+        return None
     return best if skill_lost > (3 * SKILL_LOST if merely_confident else SKILL_LOST) else None
 
 

@@ -56,8 +56,8 @@ def validation_at_chance(run: Run, code: Code) -> Iterator[Finding]:
         late = [e for e in training.validations if e.step == last.step and e.loss is not None]
         if training.at_chance or not all(map(no_better_than_constant, late)):
             continue
-        # Our measure is not the script's own loss, so it counts only where training did well by it.
-        if training.curve is None and not curve.final >= LEARNT_SKILL:
+        # Our measure is not the script's own loss, so only a classifier's mistakes bear it out.
+        if training.curve is None and (last.error is None or not curve.final >= LEARNT_SKILL):
             continue
         balanced = any(last.labels) and max(last.labels) < DOMINANT_SHARE * sum(last.labels)
         scored = (e for e in training.validations if e.loss is not None)
