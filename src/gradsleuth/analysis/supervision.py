@@ -66,7 +66,8 @@ def _collects_its_data(run: Run, training: Training) -> bool:
     if plain or training.validations:
         return False
     by_site = defaultdict(list)
-    for evaluation in training.evaluations:
+    # What it does once it is trained, as a teacher for one, brings it no data.
+    for evaluation in (e for e in training.evaluations if e.step <= training.optimizer.last_step):
         by_site[evaluation.site].append(evaluation)
     passes = [seen for seen in run.events(Pass) if seen.first < training.optimizer.last_step]
     early = {seen.event.site for seen in passes if seen.first <= training.optimizer.first_step}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from gradsleuth.analysis.progress import fall
+from gradsleuth.analysis.progress import fall, gives_one_output
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import Curve
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, OWN_LOSS, Training
@@ -18,6 +18,8 @@ Some = TypeVar("Some")
 MIN_REPEATS = 4
 # A trial that ends with this much less skill than another is one that the search will discard.
 BEATEN = 0.1
+# A head that starts at zero has begun to follow its input well before this step.
+MIN_STEPS_TO_IGNORE = 25
 
 
 def present(things: Iterable[Some], absence: str) -> list[Some]:
@@ -119,11 +121,12 @@ with_updates = judged_with(lambda training: training.updates, "no update was mea
 def harmed(
     run: Run, skill: float, min_steps: int = MIN_STEPS_TO_JUDGE, known: Iterable[Training] = ()
 ) -> list[Training]:
-    """The training runs that ended below a skill. A shorter one counts if it has blown up.
+    """The training runs that ended below a skill. A shorter one counts if blown up or flat.
 
     `known` are runs whose harm a rule has seen in a way of its own.
     """
     short = [t for t in run.trainings if t.ruined] if min_steps < MIN_STEPS_TO_JUDGE else []
+    short += [training for training in run.trainings if run.complete and _flatlined(training)]
     ruined = [*known, *(training for training in short if not lost_search(run, training))]
     try:
         poor = [training for training in judged_trainings(run) if training.poor(skill)]
@@ -132,6 +135,12 @@ def harmed(
             raise
         poor = []
     return list({training.id: training for training in (*poor, *ruined)}.values())
+
+
+def _flatlined(training: Training) -> bool:
+    """A run that is too short for its loss to tell has still failed if it ignores its input."""
+    short = MIN_STEPS_TO_IGNORE <= training.steps < MIN_STEPS_TO_JUDGE
+    return short and training.can_be_judged and gives_one_output(training.activations)
 
 
 def needs_ops(run: Run) -> None:

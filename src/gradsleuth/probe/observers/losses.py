@@ -124,7 +124,9 @@ class Losses(Observer):
             backward.scores.append(score)
         name = f"{comparison.task.kind} by hand"
         loss = Loss(name, site, comparison.prediction, comparison.target, {})
-        if (sample := describe(loss, self.probe.step, made)) is not None:
+        if (
+            sample := describe(loss, self.probe.step, made, counted=comparison.counted)
+        ) is not None:
             self.probe.write(sample)
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:

@@ -21,6 +21,7 @@ from gradsleuth.trace.loop import Objective, RawDivergence, Softmax
 MAX_CANDIDATES = 8
 # Other terms this small beside the supervised ones are regularisers, and leave skill meaningful.
 MINOR_SHARE = 0.25
+_ONE_SIDED = ("maximum", "max", "minimum", "min", "relu", "where", "clamp", "exp")
 _SOFTMAXES = ("softmax", "log_softmax")
 
 
@@ -32,6 +33,8 @@ class Objectives(Observer):
         self._comparisons: deque[Candidate] = deque(maxlen=MAX_CANDIDATES)
         # torch's losses in this trace: whether each is a mean, and whether its targets move.
         self._built_in: dict[Made, tuple[bool, bool]] = {}
+        # The products that weigh a tensor of the loss, each with its weights.
+        self._weights: deque[tuple[Made, torch.Tensor]] = deque(maxlen=MAX_CANDIDATES)
         self._plain_values: list[float] = []
         self._divergences: dict[Made, RawDivergence] = {}
 
@@ -59,6 +62,9 @@ class Objectives(Observer):
         own = not made.layer_site and len(op.inputs) >= 2 and self.probe.flow.tracing
         if own and (found := candidate(op, self.probe.flow, self._comparisons)):
             self._comparisons.append(found)
+        if own and op.name in terms.PRODUCTS and made.constant is None:
+            fixed = (readable(tensor) for tensor in op.inputs if not tensor.requires_grad)
+            self._weights.extend((made, weights) for weights in fixed if weights is not None)
 
     def on_loss(self, loss: Loss) -> None:
         if not self.probe.schedule.credit or not loss.prediction.requires_grad:
@@ -81,6 +87,7 @@ class Objectives(Observer):
             known = any(abs(ratio - round(ratio)) < 0.1 < ratio for ratio in ratios if ratio < 1e6)
             self.probe.count(Objective(backward.site, other_terms=not known))
         self._comparisons.clear()
+        self._weights.clear()
         self._divergences.clear()
         self._built_in, self._plain_values = {}, []
 
@@ -135,16 +142,40 @@ class Objectives(Observer):
     def _score_roughly(self, backward: Backward, terms_of_its_own: list[Made]) -> None:
         """Under a loss such as a quantile's or a hinge, score the output by the nearest measure."""
         by_op = {found.made: found for found in self._comparisons if not found.moving}
-        for made in (made for term in terms_of_its_own for made in terms.unweighted(term)):
-            found = by_op.get(made)
-            if found is not None and _is_output(found.source):
-                self._score(backward, found if found.task else unbiased(found), ABSOLUTE)
-                return
+        # Weights of either sign are a policy's advantages, and its actions are no labels.
+        weights = {made: w for made, w in self._weights if bool((w >= 0).all())}
+        for term in terms_of_its_own:
+            path = list(terms.unweighted(term, but=weights))
+            found = next(
+                (by_op[m] for m in path if m in by_op and _is_output(by_op[m].source)), None
+            )
+            if found is None:
+                continue
+            applied = {
+                made: weights[made] for made in path if made in weights and made not in by_op
+            }
+            masks = [w > 0 for w in applied.values() if not bool((w > 0).all())]
+            if any(mask.shape != found.target.shape for mask in masks):
+                continue
+            counted = torch.stack(masks).all(0) if masks else None
+            by_miss = any(p.source and not p.grad for made in applied for p in made.parents)
+            if found.task is None and (by_miss or any(made.name in _ONE_SIDED for made in path)):
+                found = unbiased(found, counted)
+            self._score(backward, found, ABSOLUTE, counted)
+            return
 
-    def _score(self, backward: Backward, found: Candidate, distance: str) -> None:
+    def _score(
+        self,
+        backward: Backward,
+        found: Candidate,
+        distance: str,
+        counted: torch.Tensor | None = None,
+    ) -> None:
         if (losses := self.probe.observer(Losses)) is not None:
             self.probe.schedule.needs_deep_scores = True
-            comparison = Comparison(found.task or Task(distance), found.prediction, found.target)
+            comparison = Comparison(
+                found.task or Task(distance), found.prediction, found.target, counted
+            )
             losses.by_hand(backward, found.made.site, comparison, found.source)
 
 

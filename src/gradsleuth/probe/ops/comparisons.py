@@ -10,6 +10,8 @@ from gradsleuth.probe.ops import terms
 from gradsleuth.probe.ops.graph import Made, Op, OpGraph
 from gradsleuth.probe.tensors import readable
 
+# Probabilities in 16 bits sum to 1 only this nearly.
+SUM_TOLERANCE = 0.02
 _LOGS = ("log", "logsigmoid", "log_sigmoid")
 # Those of torch's losses that no measure of ours equals, and the nearest. None is a distance.
 OTHER_LOSSES = {
@@ -51,6 +53,8 @@ def candidate(op: Op, flow: OpGraph, earlier: Sequence[Candidate]) -> Candidate 
         return replace(before, made=op.made, target=before.target - target)
     if op.name in OTHER_LOSSES:
         return replace(found, task=OTHER_LOSSES[op.name], rough=True)
+    if op.name == "kl_div" and alike and prediction.dim() == 2 and _is_distribution(target):
+        return replace(found, task=Task(CLASSES), rough=True)
     if op.name in terms.PRODUCTS and alike:
         return _weighted(found)
     if op.name in ("gather", "getitem"):
@@ -96,12 +100,19 @@ def with_softmax(found: Candidate, normaliser: Made) -> Candidate:
     return replace(found, task=Task(CLASSES), source=source)
 
 
-def unbiased(found: Candidate) -> Candidate:
+def unbiased(found: Candidate, counted: torch.Tensor | None) -> Candidate:
     """Without the offset from its targets that a quantile, say, is meant to have."""
     guess, truth = readable(found.prediction), readable(found.target)
     if guess is None or truth is None or guess.shape != truth.shape:
         return found
-    return replace(found, prediction=guess - (guess.float() - truth.float()).mean(0))
+    miss = guess.float() - truth.float()
+    offset = (miss if counted is None else miss.where(counted, torch.nan)).nanmean(0)
+    return replace(found, prediction=guess - offset.nan_to_num(0))
+
+
+def _is_distribution(tensor: torch.Tensor) -> bool:
+    values = readable(tensor)
+    return values is not None and bool(((values.sum(1) - 1).abs() < SUM_TOLERANCE).all())
 
 
 def _is_zero_or_one(tensor: torch.Tensor) -> bool:

@@ -1,7 +1,7 @@
 """Reads the structure of a loss from the ops that made it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from gradsleuth.probe.ops.graph import BY_INPUT, Made, ancestry
 from gradsleuth.trace.measures import Origin
@@ -89,13 +89,13 @@ def plain_paths(term: Made) -> Iterator[tuple[Made, str]]:
         pending += [(parent, kind) for parent in dict.fromkeys(parents)]
 
 
-def unweighted(term: Made) -> Iterator[Made]:
-    """Ops whose every element reaches a term, through any function but with no mask or weights."""
+def unweighted(term: Made, but: Container[Made] = ()) -> Iterator[Made]:
+    """Ops that reach a term through any function, with no mask or weights but those of some ops."""
 
     def passes(made: Made) -> bool:
         graphed = sum(parent.grad for parent in made.parents)
         if made.name in PRODUCTS | QUOTIENTS:
-            return made.constant is not None or graphed == made.operands
+            return made.constant is not None or graphed == made.operands or made in but
         if made.name == "where":
             return graphed == 2
         return not (made.output or made.params) and (made.name in SUMS or graphed == made.operands)

@@ -85,6 +85,8 @@ def output_range(run: Run, code: Code) -> Iterator[Finding]:
             last.name in (*_OVER_CLASSES, *_BINARY)
             or len(samples) < MIN_SAMPLES
             or share < UNREACHABLE_SHARE
+            # A policy's noisy actions are set against its mean, and are no targets.
+            or (last.name.endswith("by hand") and not any(t.gauge for t in run.trainings))
         ):
             continue
         yield finding(

@@ -64,14 +64,14 @@ def symmetric_init(run: Run, code: Code) -> Iterator[Finding]:
 
 
 def _one_unit_wide(training: Training) -> bool:
-    """For a loss that we cannot score: the steps do change weights, and part no layer's units."""
+    """Whatever the loss says: the steps do change a hidden layer, and never part its units."""
+    matrices = [param for param in training.params if param.reached and len(param.shape) > 1]
+    hidden = [param for param in matrices[:-1] if param.layer.startswith(("Linear", "Conv"))]
     layers = _has_units(training)
-    return (
-        training.curve is None
-        and training.steps >= MIN_STEPS_TO_JUDGE
-        and len(layers) > 1
-        and all(param.symmetric for param in layers)
-        and any(param.changed for param in training.params)
+    everywhere = training.curve is None and len(layers) > 1 and all(p.symmetric for p in layers)
+    return training.steps >= MIN_STEPS_TO_JUDGE and (
+        any(param.symmetric and param.changed for param in hidden)
+        or (everywhere and any(param.changed for param in training.params))
     )
 
 

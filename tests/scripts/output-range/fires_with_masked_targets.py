@@ -1,0 +1,17 @@
+"""A sigmoid cannot reach the targets that a hand-written mask leaves in."""
+
+import torch
+from torch import nn
+from toy import regression
+
+torch.manual_seed(0)
+x, y, *_ = regression()
+y[::4] = -999
+model = nn.Sequential(nn.Linear(8, 1), nn.Sigmoid())  # here
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+for rows in torch.randint(len(x), (20, 32)):
+    known = (y[rows] != -999).float()
+    loss = ((model(x[rows]) - y[rows]) ** 2 * known).sum() / known.sum()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
