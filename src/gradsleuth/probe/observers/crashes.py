@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from gradsleuth.probe.data.loss_facts import describe, is_out_of_domain
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.observers.loss_facts import describe, is_out_of_domain
 from gradsleuth.probe.packages import USER
 from gradsleuth.probe.registry import members
 from gradsleuth.probe.state import Probe

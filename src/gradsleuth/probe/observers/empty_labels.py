@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from gradsleuth.probe.backlog import Backlog
-from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.events import Backward, Glimpse, Loss
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.observers.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import Number, readable
 from gradsleuth.trace.stacks import EmptyLabels

@@ -9,7 +9,6 @@ import torch
 from msgspec.structs import replace
 
 from gradsleuth.probe.data.batches import Batch, outputs_of
-from gradsleuth.probe.data.loss_facts import describe
 from gradsleuth.probe.data.scoring import (
     Baseline,
     Comparison,
@@ -21,6 +20,7 @@ from gradsleuth.probe.data.scoring import (
 )
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.observers.loss_facts import describe
 from gradsleuth.probe.ops import autograd, terms
 from gradsleuth.probe.ops.graph import Made
 from gradsleuth.probe.state import Probe

@@ -5,10 +5,10 @@ from collections import deque
 
 import torch
 
-from gradsleuth.probe.data.loss_facts import misread_as_logs
 from gradsleuth.probe.data.scoring import ABSOLUTE, SQUARED, Comparison, Task
 from gradsleuth.probe.events import Backward, Loss
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.observers.loss_facts import misread_as_logs
 from gradsleuth.probe.observers.losses import Losses
 from gradsleuth.probe.ops import terms
 from gradsleuth.probe.ops.comparisons import Candidate, candidate, moves, unbiased, with_softmax

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.data.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.events import Backward, Call, Forward, Loss
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.observers.loss_facts import CLASS_LOSSES
 from gradsleuth.probe.ops.graph import Op
 from gradsleuth.probe.packages import USER
 from gradsleuth.probe.sites import frames_from
