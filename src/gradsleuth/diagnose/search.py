@@ -1,7 +1,7 @@
 """The search: tries the edits of each lead, the likeliest first, and rules on it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
@@ -119,7 +119,7 @@ def _attempts(leads: Sequence[Finding], result: Result) -> Iterator[Attempt]:
 
 def _tried(
     executor: Executor, baseline: Execution, leads: Sequence[Finding], seconds: float | None
-) -> Iterator[Settled]:
+) -> Generator[Settled, None, None]:
     """With `seconds`, these are long shots: untraced, and brief where the training is slow."""
     if not leads:
         return

@@ -1,4 +1,4 @@
-"""Only the marks of missing targets lie beyond the sigmoid, and a hand-written mask leaves them out."""
+"""Only the marks of missing targets lie beyond the sigmoid, and a mask leaves them out."""
 
 import torch
 from torch import nn

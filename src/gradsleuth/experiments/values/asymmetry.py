@@ -29,7 +29,7 @@ class Asymmetry(Inspector):
             return
         nodes = getattr(result.node, "args", [])
         given = [seen.value if (seen := operation.of(n)) else getattr(n, "value", n) for n in nodes]
-        if result.node in self._calls or getattr(result.node, "keywords", ()) or len(given) < 2:
+        if result.node in self._calls or getattr(result.node, "keywords", None) or len(given) < 2:
             return
         is_layer = issubclass(type(callee), torch.nn.Module)
         function = type(callee).forward if is_layer else callee

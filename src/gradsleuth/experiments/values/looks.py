@@ -119,7 +119,7 @@ def shape_of(value: Any, kind: Kind) -> tuple[int, ...]:
         return tuple(value.shape)
     for base in (dict, *_LISTS) if kind in ("list", "dict") else ():
         if issubclass(type(value), base):
-            return (min(base.__len__(value), sys.maxsize),)  # type: ignore[arg-type]
+            return (min(base.__len__(value), sys.maxsize),)
     return ()
 
 

@@ -132,7 +132,7 @@ class _Statements(Expressions):
     def _assignment(
         self, node: ast.Assign | ast.AnnAssign, value: ast.expr, spots: list[Spot], block: Block
     ) -> list[ast.stmt]:
-        targets = list(node.targets) if isinstance(node, ast.Assign) else [node.target]
+        targets = list[ast.expr](node.targets if isinstance(node, ast.Assign) else [node.target])
         after: list[ast.expr] = []
         for index, target in enumerate(targets):
             if isinstance(target, ast.Subscript):

@@ -78,8 +78,8 @@ class AllPairs(Observer):
             and self._line(column) == self._line(made)
         )
         swapped = second.requires_grad and not first.requires_grad
-        outlines = map(_outline, (second, first) if swapped else (first, second))
-        sample = LossSample(made.site, self.probe.step, BY_HAND, *outlines, swapped=swapped)
+        guess, truth = map(_outline, (second, first) if swapped else (first, second))
+        sample = LossSample(made.site, self.probe.step, BY_HAND, guess, truth, swapped=swapped)
         self._grids[made] = _Grid(made, sample, spelt_out)
 
     def _line(self, made: Made) -> object:

@@ -64,7 +64,7 @@ def constant_labels(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "error",
             f"every training label is {figure(label)}",
-            cast and span_of(tree.file_of(cast).path, cast, "this drops the fraction"),
+            span_of(tree.file_of(cast).path, cast, "this drops the fraction") if cast else None,
             code.at(samples[0].site, "this is given one class only"),
             data_span(code, training, "the labels come with these batches"),
             seen=f"{count(sum(score.count for score in training.scores), 'label')} were read, "

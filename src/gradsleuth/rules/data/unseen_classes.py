@@ -76,7 +76,9 @@ def unseen_classes(run: Run, code: Code) -> Iterator[Finding]:
         yield finding(
             "warning",
             "the model is scored on classes that it was never trained on",
-            cut and span_of(tree.file_of(cut).path, cut, "this split keeps the data's order"),
+            span_of(tree.file_of(cut).path, cut, "this split keeps the data's order")
+            if cut
+            else None,
             code.at(loader.site if loader else 0, "this data holds other classes"),
             code.at(last.site, "they are scored here"),
             seen=f"{percent(share)} of the held-out rows are of class {listed(map(str, classes))}, "

@@ -173,16 +173,15 @@ class Flow:
 
     @cached_property
     def _defined(self) -> set[str]:
-        return {
-            node.name for node in (*self.code.find(ast.FunctionDef), *self.code.find(ast.ClassDef))
-        }
+        functions, classes = self.code.find(ast.FunctionDef), self.code.find(ast.ClassDef)
+        return {node.name for node in functions} | {node.name for node in classes}
 
     def trained(self, node: ast.AST) -> list[Value]:
         """What a node made on the way to a loss."""
         return [value for value in self.at(node) if value in self.behind_loss]
 
     def span(self, node: ast.AST | None, label: str = "") -> Span | None:
-        return node and span_of(tree.file_of(node).path, node, label)  # type: ignore[arg-type]
+        return span_of(tree.file_of(node).path, node, label) if node else None  # type: ignore[arg-type]
 
     def quote(self, node: ast.AST, default: str = "this") -> str:
         """In backticks, if it is short."""

@@ -45,7 +45,8 @@ def idle_loop(flow: Flow) -> Iterator[Lead]:
 
 def _spent(variables: Variables, one: Pass) -> Iterator[Lead]:
     flow, loop = variables.flow, one.loop
-    if not isinstance(loop, ast.For) or tree.find(loop, ast.Break) or tree.find(loop, ast.Return):
+    is_left = any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(loop))
+    if is_left or not isinstance(loop, ast.For):
         return
     starts = flow.starts(loop)
     # Each start says how many passes there had been, so two that agree have none between them.

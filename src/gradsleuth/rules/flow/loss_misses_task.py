@@ -108,7 +108,7 @@ def _term(flow: Flow, value: Value) -> Term | None:
         if "loss" in name.lower() or "entropy" in name:
             options = ops.settings(flow, value)
             how = getattr(
-                tree.argument(options and options.node, None, "reduction"), "value", "mean"
+                tree.argument(options.node if options else None, None, "reduction"), "value", "mean"
             )
             count = math.prod(parts[0].shape) if how == "sum" else 1
             is_elementwise = all(a.shape == parts[0].shape for a in ops.arrays_in(value))
@@ -118,7 +118,7 @@ def _term(flow: Flow, value: Value) -> Term | None:
             count = math.prod(parts[0].shape) // max(math.prod(value.shape), 1)
             summed, reduction = summed * (count if name == "sum" else 1), value
         elif len(value.shape) > 1 or len(parts) > 1:
-            return reduction and Term(reduction, value.shape, summed, weight)
+            return Term(reduction, value.shape, summed, weight) if reduction else None
         elif isinstance(value.node, ast.BinOp) and name in ("Mult", "Div"):
             factor = value.node.left if parts[0].node is value.node.right else value.node.right
             size = abs(ops.number(value, factor) or 1)

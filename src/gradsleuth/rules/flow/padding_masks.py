@@ -68,7 +68,7 @@ def inverted_masks(flow: Flow) -> Iterator[Lead]:
         if place.node in blamed:
             continue
         blamed.add(place.node)
-        found = finding(
+        inverted = finding(
             "error",
             "this mask hides the data and keeps the padding",
             flow.span(place.node, f"true {'on padding' if is_padding else 'on real steps'}"),
@@ -77,7 +77,7 @@ def inverted_masks(flow: Flow) -> Iterator[Lead]:
             help="invert the mask",
         )
         changes = (Replace(one.node, _inverted(one)) for one in (place, mask))
-        yield lead(found, LIKELY, (edit("invert the mask", change) for change in changes))
+        yield lead(inverted, LIKELY, (edit("invert the mask", change) for change in changes))
 
 
 def _inverted(mask: Value) -> str:

@@ -29,7 +29,8 @@ class Pass:
 
 def passes_of(flow: Flow) -> list[Pass]:
     if "passes" not in vars(flow):
-        loops = sorted([*flow.code.find(ast.For), *flow.code.find(ast.While)], key=tree.start)
+        loops: list[tree.Loop] = [*flow.code.find(ast.For), *flow.code.find(ast.While)]
+        loops.sort(key=tree.start)
         vars(flow)["passes"] = [_pass(flow, o) for o in loops if flow.runs(o.body[0])]
     return vars(flow)["passes"]  # type: ignore[no-any-return]
 

@@ -195,7 +195,7 @@ def _disagreements(flow: Flow, value: Value) -> Iterator[tuple[Axis, list[int], 
             yield axis, _sizes(theirs), theirs.merged_by or value
     for _, axis in merged if ops.name_of(value) in _RESHAPES else ():
         swapped = _sizes(axis)[::-1]
-        is_split = len(swapped) == 2 and tuple(swapped) in itertools.pairwise(value.shape)
+        is_split = any(tuple(swapped) == pair for pair in itertools.pairwise(value.shape))
         if is_split and _is_tiled(axis) and swapped != _sizes(axis):
             yield axis, swapped, value
 

@@ -84,7 +84,7 @@ class Variables:
         self.bindings = list(self._bindings())
         self._reads: dict[ast.AST, list[ast.Name]] = defaultdict(list)
         for node in filter(is_read, flow.nodes(ast.Name)):
-            self._reads[tree.scope(node)].append(node)  # type: ignore[arg-type]
+            self._reads[tree.scope(node)].append(node)
 
     def _bindings(self) -> Iterator[Binding]:
         for node in self.flow.nodes(ast.AST):

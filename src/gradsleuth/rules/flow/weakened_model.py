@@ -123,8 +123,9 @@ def _unordered(flow: Flow) -> Iterator[Lead]:
             help="add a positional encoding",
         )
         uses = [one.node for one in ops.arrays_in(call) if one.origin is given.origin]
-        changes = (Before(call.node, table), *(Replace(node, added) for node in uses))
-        yield lead(found, POSSIBLE, [edit("add sinusoidal positions", *changes)])
+        changes = (Replace(node, added) for node in uses)
+        with_positions = edit("add sinusoidal positions", Before(call.node, table), *changes)
+        yield lead(found, POSSIBLE, [with_positions])
 
 
 def _unscaled(flow: Flow) -> Iterator[Lead]:

@@ -149,7 +149,7 @@ def _jump_past_backward(code: Code, guarded_too: bool) -> ast.stmt | None:
         if isinstance(holder, ast.stmt) and tree.loops(holder)
         for line in tree.block(holder)[: tree.block(holder).index(holder)]
     ]
-    jumps = [line for line in earlier if isinstance(line, _JUMPS)]
+    jumps: list[ast.stmt] = [line for line in earlier if isinstance(line, _JUMPS)]
     if not jumps and guarded_too:
         jumps = [g for g in earlier if isinstance(g, ast.If) and isinstance(g.body[-1], _JUMPS)]
     return jumps[0] if len(set(jumps)) == 1 else None

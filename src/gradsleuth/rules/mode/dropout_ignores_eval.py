@@ -104,9 +104,9 @@ def _follow_the_mode(found: Finding, run: Run, project: Project) -> Iterator[Edi
         change = Replace(share, f"{tree.atom(share)} if self.training else 0.0")
     elif isinstance(call.func, ast.Call) and call.args:
         given = [call.args[0], tree.argument(call.func, 0, "p")]
-        name = spell(call, f"torch.nn.functional.{tree.called(call.func).lower()}")
+        function = spell(call, f"torch.nn.functional.{tree.called(call.func).lower()}")
         arguments = ", ".join(map(tree.text, filter(None, given)))
-        change = Replace(call, f"{name}({arguments}, training=self.training)")
+        change = Replace(call, f"{function}({arguments}, training=self.training)")
     elif (flag := tree.argument(call, 2)) is not None:
         change = Replace(flag, "self.training")
     yield edit("drop units only when `self.training` is set", change)
