@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from gradsleuth.judge.config import load_config
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.messages.metric_names import Metric, higher_is_better
+from gradsleuth.messages.printed import printed_metric, printed_scores, require_printed
 from gradsleuth.rerun.comparison import T_NEEDED, gain, is_clear_gain, is_worth_having, t_value
 from gradsleuth.rerun.figures import Figure
-from gradsleuth.rerun.printed import printed_metric, printed_scores, require_printed
 
 
 @pytest.mark.parametrize(

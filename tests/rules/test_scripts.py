@@ -19,7 +19,7 @@ from gradsleuth.rules.catalogue import catalogue
 FIRES = sorted(SCRIPTS.glob("*/fires_*.py"))
 QUIET = sorted(SCRIPTS.glob("*/quiet_*.py"))
 # These need an experiment, several processes, a signal or certain hardware, and are tested apart.
-ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch"} | {
+ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch", "monitor-inverted"} | {
     rule.name
     for rule in catalogue().values()
     if rule.family in ("experiment", "flow", "distributed")

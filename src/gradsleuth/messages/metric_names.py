@@ -47,6 +47,8 @@ _FORMULAS = {
 }
 HELD_OUT = word_set("cv dev eval held heldout holdout oof te test testing va val valid validation")
 TRAINING = word_set("tr train training trn")
+# Such a figure is not that of the latest evaluation.
+OVER_TIME = word_set("best cumulative cv ema ensemble far folds max min oof running smoothed")
 
 
 @dataclass(frozen=True)
@@ -106,3 +108,15 @@ def formula_of(name: str) -> str:
     if "@" in name or "at" in words:
         return ""
     return next((formula for formula, known in _FORMULAS.items() if words & known), "")
+
+
+def direction_of(variable: str) -> bool | None:
+    """As `higher_is_better`, for a name in code, where a `score` is any figure at all."""
+    return higher_is_better(re.sub(r"scores?|returns?", "", variable, flags=re.IGNORECASE))
+
+
+def is_plain_accuracy(name: str) -> bool:
+    """Whether it is called held out, and no word makes it another kind of accuracy."""
+    words = words_of(name)
+    others = words - HELD_OUT - word_set("acc accuracy final epoch valacc testacc")
+    return formula_of(name) == "accuracy" and bool(words & HELD_OUT) and not others

@@ -75,6 +75,9 @@ class Observer:
 
     def on_metric(self, guess: torch.Tensor, truth: torch.Tensor) -> None: ...
 
+    def on_logged(self, name: str, value: object) -> None:
+        """Lightning's `self.log`, during an evaluation."""
+
     def on_op(self, op: Op) -> None: ...
 
     def prepare_backward(self, loss: torch.Tensor) -> None:

@@ -22,9 +22,9 @@ from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.messages.metric_names import Metric
+from gradsleuth.messages.printed import require_printed
 from gradsleuth.rerun.capacity import Usage
 from gradsleuth.rerun.follow import Followed, GiveUp, GoesOn, Limits, follow, interruptions
-from gradsleuth.rerun.printed import require_printed
 from gradsleuth.rerun.progress import Progress
 from gradsleuth.rerun.warm import Starter
 from gradsleuth.sandbox import caches

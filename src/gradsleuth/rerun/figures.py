@@ -7,8 +7,8 @@ from typing import Literal
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, is_training_set
+from gradsleuth.messages.printed import Printed, printed_metric, printed_scores
 from gradsleuth.rerun.execution import Execution
-from gradsleuth.rerun.printed import Printed, printed_metric, printed_scores
 from gradsleuth.trace.loop import Retained
 from gradsleuth.trace.measures import Evaluation, Score
 from gradsleuth.trace.remedies import FinalScore

@@ -64,3 +64,10 @@ class Project(Code):
                 package = node.module or ""
                 names = [package, *(f"{package}.{alias.name}" for alias in node.names)]
                 yield from filter(None, (self.imported(file, name, node.level) for name in names))
+
+
+class SavedProject(Project):
+    """For a rule that follows a value across files, and must not read today's from the disk."""
+
+    def text(self, path: str) -> str | None:
+        return self.texts.get(path)

@@ -29,10 +29,11 @@ class Hits(Record, frozen=True):
 
     site: int
     step: int
-    # The call of the model that the decisions came from.
-    forward_site: int
     hits: int
     count: int
+    # The share of hits in the worst batch and in the best.
+    lowest: float
+    highest: float
     # It was seen in every batch of the evaluation.
     is_whole: bool
     # The shapes of the two sides, if they were broadcast into all pairs.

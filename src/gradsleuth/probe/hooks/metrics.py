@@ -1,4 +1,4 @@
-"""The metrics of scikit-learn and torchmetrics, which are given predictions and their labels."""
+"""What the metrics of scikit-learn and torchmetrics are given, and what Lightning logs."""
 
 import sys
 from types import ModuleType
@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from wrapt import register_post_import_hook
 
 from gradsleuth.probe.data.look_ahead import as_tensor
-from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, guarded
+from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument, guarded
 from gradsleuth.probe.hooks.subclasses import SubclassBuilt
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
@@ -39,6 +39,16 @@ class MetricUpdated(Hook):
             _tell(probe, args[1], args[2])
 
 
+class Logged(Hook):
+    name = NAME
+    sleeps = True
+
+    def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
+        if probe.evaluating:
+            name, value = argument(args, kwargs, 1, "name"), argument(args, kwargs, 2, "value")
+            probe.emit("on_logged", name, value)
+
+
 class MetricBuilt(SubclassBuilt):
     """The script's own metrics are left alone. Their ops are followed like any others."""
 
@@ -63,6 +73,9 @@ def install(patches: Patches, outlet: Outlet) -> None:
             if issubclass(kind := type(info.ref()), module.Metric):
                 built.listen_to(kind)
 
+    def lightning(probe: Probe, module: ModuleType) -> None:
+        patches.wrap(module.LightningModule, "log", Logged(outlet))
+
     def when_imported(name: str, action: Any) -> None:
         register_post_import_hook(
             lambda module: outlet.probe and guarded(outlet.probe, NAME, action, module), name
@@ -70,3 +83,5 @@ def install(patches: Patches, outlet: Outlet) -> None:
 
     when_imported("sklearn.utils.validation", sklearn)
     when_imported("torchmetrics.metric", torchmetrics)
+    when_imported("lightning.pytorch.core.module", lightning)
+    when_imported("pytorch_lightning.core.module", lightning)

@@ -20,6 +20,7 @@ from gradsleuth.probe.observers.non_finite import FirstNonFinite
 from gradsleuth.probe.observers.objective import Objectives
 from gradsleuth.probe.observers.parameters import Parameters
 from gradsleuth.probe.observers.replicas import Replicas
+from gradsleuth.probe.observers.reports import Reports
 from gradsleuth.probe.observers.schedulers import Schedulers
 from gradsleuth.probe.observers.series import Series
 from gradsleuth.probe.observers.shards import Shards
@@ -45,6 +46,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Updates,
     Feeds,
     Evaluations,
+    Reports,
     DirectUse,
     Sources,
     Series,

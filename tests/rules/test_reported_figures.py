@@ -1,0 +1,83 @@
+import io
+import sys
+
+import pytest
+from watching import SCRIPTS, marked_lines, watch_script
+
+from gradsleuth.rules.graph.monitor_inverted import monitor_inverted
+from gradsleuth.rules.rule import NotApplicable
+from gradsleuth.source.code import Code
+
+LIGHTNING = """
+import lightning as L
+import torch
+import torch.nn.functional as F
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader, TensorDataset
+from toy import classes
+
+class Net(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Linear(16, 4)
+    def training_step(self, batch):
+        return F.cross_entropy(self.net(batch[0]), batch[1])
+    def validation_step(self, batch):
+        logits, y = self.net(batch[0]), batch[1]
+        self.log("val_acc", (logits.argmax(1, keepdim={keepdim}) == y).float().mean())  # here
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), lr=0.05)
+
+torch.manual_seed(0)
+x, y, x_val, y_val = classes()
+best = ModelCheckpoint({folder!r}, monitor="val_acc", mode={mode!r})  # here
+trainer = L.Trainer(max_epochs=2, logger=False, enable_progress_bar=False, callbacks=[best])
+loaders = [DataLoader(TensorDataset(*part), 64) for part in ((x, y), (x_val, y_val))]
+trainer.fit(Net(), *loaders)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_faulty", [True, False])
+def test_what_lightning_logs_and_monitors(tmp_path, is_faulty):
+    mode, script = "min" if is_faulty else "max", tmp_path / "train.py"
+    script.write_text(LIGHTNING.format(keepdim=is_faulty, mode=mode, folder=str(tmp_path)))
+    watch, crash = watch_script(script)
+
+    assert crash is None
+    alarms = [(f.rule, f.line) for f in watch.findings if f.severity != "note"]
+    rules = ("accuracy-contradicted", "monitor-inverted")
+    assert alarms == list(zip(rules, marked_lines(script), strict=True)) * is_faulty
+    assert is_faulty or {watch._finished.checks[rule].status for rule in rules} == {"passed"}
+
+
+def test_the_streams_are_left_as_they_were(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    watch, _ = watch_script(SCRIPTS / "accuracy-contradicted" / "fires_all_pairs.py")
+    assert watch.findings
+    assert vars(stream) == {}
+
+
+@pytest.mark.parametrize(
+    ("call", "is_inverted"),
+    [
+        ('ModelCheckpoint(monitor="val_acc")', True),
+        ('EarlyStopping(monitor="val/loss", mode="max")', True),
+        ('EarlyStopping("val_f1")', True),
+        ('TrainingArguments(metric_for_best_model="mae")', True),
+        ('TrainingArguments(metric_for_best_model="f1", greater_is_better=False)', True),
+        ('ModelCheckpoint(monitor="val_loss")', False),
+        ('ModelCheckpoint(monitor="score")', False),
+        ('TrainingArguments(metric_for_best_model="eval_loss")', False),
+        ('ModelCheckpoint(monitor="val_acc", **options)', None),
+        ('ModelCheckpoint(monitor="val_acc", mode=mode)', None),
+    ],
+)
+def test_a_monitor_seeks_what_its_figure_s_name_says(call, is_inverted):
+    imports = "from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint\n"
+    code = Code({"train.py": f"{imports}from transformers import TrainingArguments\n{call}\n"})
+    if is_inverted is None:
+        with pytest.raises(NotApplicable):
+            list(monitor_inverted.check(None, code))
+    else:
+        assert [found.line for found in monitor_inverted.check(None, code)] == [3] * is_inverted
