@@ -20,7 +20,7 @@ val_loader = DataLoader(TensorDataset(x_val, y_val), batch_size=8)
 optimizer = torch.optim.Adam(model.parameters(), lr={rate})
 {before}
 for epoch in range(3):
-    for rows in torch.randperm(128).split(32):
+    for rows in torch.randperm(128).split({batch}):
         optimizer.zero_grad()
         criterion(model(x_train[rows]), y_train[rows]).backward()
         optimizer.step()
@@ -34,6 +34,8 @@ TASKS = {
     "rare": "y, model = (x[:, :1] > 1).float(), nn.Linear(4, 1)\nmodel.bias.data.fill_(-1)\n"
     "criterion = F.binary_cross_entropy_with_logits",
     "values": "y, model, criterion = x[:, :1] * 3 + x[:, 1:2] ** 2, nn.Linear(4, 1), F.mse_loss",
+    "scaled": "price = 500 + 80 * x[:, :1]\ncentre, spread = price.mean(), price.std()\n"
+    "y, model, criterion = (price - centre) / spread, nn.Linear(4, 1), F.mse_loss",
     "padded": "x = torch.randint(5, (192, 6)) * (torch.arange(6) < 3)\n"
     "y, model = x, nn.Sequential(nn.Embedding(5, 5))\n"
     "criterion = lambda out, y: F.cross_entropy(out.transpose(1, 2), y, ignore_index=0)",
@@ -200,6 +202,25 @@ def score(errors=[]):  # here
         print(f"val_acc {hits.float().mean():.3f}")
         """,
     ),
+    "half of the way back to the labels' units": (
+        "scaled",
+        "",
+        """
+        predicted = model(x_val) * spread  # here
+        print(f"val_mae {(predicted - price[128:]).abs().mean():.3f}")
+        """,
+    ),
+    "the training's variable": (
+        "classes",
+        "",
+        """
+        with torch.enable_grad():
+            loss = criterion(model(x_train), y_train)
+            loss.backward()
+        held = criterion(model(x_val), y_val)
+        print(f"val_loss {loss.item():.3f}")  # here
+        """,
+    ),
     "shuffled predictions": (
         "classes",
         "loader = DataLoader(x_val, batch_size=16, shuffle=True)  # here",
@@ -240,6 +261,14 @@ LOOK_ALIKES = {
         print(f"val_rmse {(total / len(val_loader)) ** 0.5 * 12.5:.3f} val_loss {total / 64:.3f}")
         """,
     ),
+    "the labels' own units": (
+        "scaled",
+        "",
+        """
+        predicted = model(x_val) * spread + centre
+        print(f"val_mae {(predicted - price[128:] - 300).abs().mean():.3f}")
+        """,
+    ),
     "masked padding": (
         "padded",
         "",
@@ -262,8 +291,9 @@ LOOK_ALIKES = {
 
 def script(task, before, scoring):
     scoring = textwrap.indent(textwrap.dedent(scoring), " " * 8)
-    rate = 0.1 if task == "classes" else 0.2
-    return SCRIPT.format(task=TASKS[task], before=before, scoring=scoring, rate=rate)
+    # Units are judged only of a model that has had the steps to show its skill.
+    rate, batch = {"classes": (0.1, 32), "scaled": (0.1, 6)}.get(task, (0.2, 32))
+    return SCRIPT.format(task=TASKS[task], before=before, scoring=scoring, rate=rate, batch=batch)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

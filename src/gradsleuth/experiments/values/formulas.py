@@ -1,5 +1,7 @@
 """The usual metrics, each in all the variants that go by its name, the commonest first."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,7 +51,7 @@ def _of_decisions(decided: Classes, labels: Classes, classes: int) -> Figures:
     said, true = (np.bincount(side, minlength=classes) for side in (decided, labels))
     accuracy, seen = float(hits.sum()) / len(labels), said + true > 0
 
-    def averages(wholes: Array) -> tuple[float, ...]:
+    def averages(wholes: NDArray[Any]) -> tuple[float, ...]:
         shares = hits / np.maximum(wholes, _TINY)
         macro, weighted = shares[seen].mean(), (shares * true).sum() / true.sum()
         of_positive = [shares[1]] if classes == 2 else []
@@ -59,8 +61,8 @@ def _of_decisions(decided: Classes, labels: Classes, classes: int) -> Figures:
     return {
         "accuracy": (accuracy, balanced),
         "error": (1 - accuracy, 1 - balanced),
-        "precision": averages(said * 1.0),
-        "recall": averages(true * 1.0),
+        "precision": averages(said),
+        "recall": averages(true),
         "f1": averages((said + true) / 2),
         "dice": averages((said + true) / 2),
         "iou": averages(said + true - hits),

@@ -106,8 +106,10 @@ def _mean(values: tuple[float, ...]) -> float:
 
 
 def _figures(kind: str, scores: NDArray[Any], labels: NDArray[Any]) -> formulas.Figures:
-    formula = {CLASSES: formulas.of_classes, BINARY: formulas.of_binary}.get(kind)
-    return (formula or formulas.of_values)(scores.astype(np.float64), labels)
+    if kind == CLASSES:
+        return formulas.of_classes(scores.astype(np.float64), labels)
+    formula = formulas.of_binary if kind == BINARY else formulas.of_values
+    return formula(scores.astype(np.float64), labels)
 
 
 def _pair(comparison: Comparison) -> Pair | None:

@@ -9,7 +9,9 @@ from gradsleuth.rules.flow.scoring.carrying import carried_over
 from gradsleuth.rules.flow.scoring.figures import figures_of
 from gradsleuth.rules.flow.scoring.flaws import leads_from
 from gradsleuth.rules.flow.scoring.last_batch import cut_short
+from gradsleuth.rules.flow.scoring.misnamed import misnamed
 from gradsleuth.rules.flow.scoring.padding import counted_padding
+from gradsleuth.rules.flow.scoring.units import mixed_units
 from gradsleuth.rules.rule import Harm, Mending
 
 _ABSENT = "no figure from a held-out output was printed"
@@ -19,6 +21,7 @@ _ABSENT = "no figure from a held-out output was printed"
     subject=figures_of,
     absent=_ABSENT,
     needs=("rescoring",),
+    explains=("accuracy-contradicted",),
     harms=Harm.VALIDATION,
     mending=Mending(flatters=True, changes_data=True),
 )
@@ -33,7 +36,8 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
     - labels and predictions in the wrong order, or an AUC from hard decisions;
     - a mean over batches of what is not a mean, such as F1, AUC, R², a root or an exponential;
     - a sum, list or meter that is never emptied, or that keeps only one batch;
-    - a wrong denominator.
+    - a wrong denominator, or predictions and labels in different units;
+    - a variable of the training under the name of a held-out figure.
 
     Silent where the figure is near ours in any usual variant: percent, macro or micro, or a mean of
     unequal batches. Silent too on the best or the mean of epochs or folds, and on other units.
@@ -43,13 +47,15 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
     + f1 = f1_score(torch.cat(labels), torch.cat(predictions))
     ```
     """
-    return leads_from(
+    yield from misnamed(flow)
+    yield from leads_from(
         flow,
         decisions.all_pairs,
         decisions.thresholds,
         decisions.class_axes,
         answers.unshuffled_labels,
         counted_padding,
+        mixed_units,
         formula.swapped_sides,
         formula.ranked_decisions,
         formula.missing_steps,

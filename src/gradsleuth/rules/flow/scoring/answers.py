@@ -15,20 +15,11 @@ from gradsleuth.source.names import spell
 
 _RANKS = ("topk", "argmax", "argmin", "argsort", "sort", "max", "min", "argpartition")
 # These keep the order within a row, or turn it round.
-_MONOTONE = RESHAPES | {
-    "USub",
-    "sqrt",
-    "softmax",
-    "exp",
-    "sum",
-    "norm",
-    "Pow",
-    "pow",
-    "abs",
-    "clamp",
-}
-_PAIRINGS = ("MatMult", "matmul", "mm", "cdist", "Sub", "einsum", "cosine_similarity", "dot")
-_PAIRINGS += ("pairwise_distances", "euclidean_distances")
+_MONOTONE = RESHAPES | word_set("Pow USub abs clamp exp norm pow softmax sqrt sum")
+_PAIRINGS = word_set(
+    "MatMult Sub cdist cosine_similarity dot einsum euclidean_distances matmul mm "
+    "pairwise_distances"
+)
 _FORCING = frozenset({"teacher", "forcing", "tf"})
 _GENERATED = word_set("bleu cer exact forecast generated rollout rouge seq sequence wer word")
 PERFECT = (1, 100)

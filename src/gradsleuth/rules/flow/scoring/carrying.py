@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from gradsleuth.messages.metric_names import words_of
+from gradsleuth.messages.metric_names import OVER_TIME, words_of
 from gradsleuth.messages.phrases import count
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
-from gradsleuth.rules.flow.scoring.figures import OVER_TIME, Figure
+from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
 from gradsleuth.rules.flow.scoring.meters import Meter, holder_of, meters_of
 from gradsleuth.rules.flow.scoring.steps import operation, trains

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from gradsleuth.messages.metric_names import formula_of, word_set, words_of
+from gradsleuth.messages.metric_names import OVER_TIME, formula_of, word_set, words_of
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order
 from gradsleuth.rules.flow.scoring.shown import shown
 from gradsleuth.rules.flow.scoring.steps import RESHAPES, operation
@@ -19,8 +19,6 @@ UNBOUNDED = ("loss", "mae", "mse", "rmse", "perplexity")
 CLEAR_SHARE, CLEAR_RATIO = 0.03, 1.1
 # Where only some batches were measured, our figure is so many times less exact.
 SAMPLED = 3.0
-# Such a figure is not that of the latest evaluation.
-OVER_TIME = word_set("best cumulative cv ema ensemble far folds max min oof running smoothed")
 _PLAIN = RESHAPES | word_set(
     "Add Div Eq Mult Pow Sub abs argmax astype eq exp int long max mean softmax sqrt square sum "
     "type accuracy_score f1_score mean_absolute_error mean_squared_error r2_score roc_auc_score "
@@ -140,7 +138,7 @@ class Figure:
         if self.formula not in UNBOUNDED:
             return abs(one - other) >= times * CLEAR_SHARE
         low, high = sorted((abs(one), abs(other)))
-        return high > low * CLEAR_RATIO**times
+        return high > low * math.pow(CLEAR_RATIO, times)
 
 
 def _is_count(value: Value) -> bool:
@@ -164,16 +162,24 @@ def figures_of(flow: Flow) -> list[Figure]:
 def held_out_outputs(flow: Flow) -> set[Value]:
     """Also those of a model's other methods, and the predictions that Trainer hands over."""
     marked, found = {value.origin for value in flow.used_as("output", held_out=True)}, set()
-    models = {value.look.type for value in flow.values if value.look.kind == "module"}
-    for value in flow.values:
-        if _is_model_call(value, models) and (value.made.no_grad or value.origin in marked):
+    fed = {value.origin for value in flow.used_as("input", held_out=True)} - flow.behind_loss
+    for value in model_calls(flow):
+        # A library's model gives its output before any traced line has seen it.
+        is_fed = any(operand.origin in fed for operand in value.operands)
+        if value.made.no_grad or value.origin in marked or is_fed:
             parts = value.origin.operands if isinstance(value.origin.node, ast.Tuple) else []
             found |= {value.origin, *(part.origin for part in parts)}
-        elif value.look.dtype.startswith("float") and len(value.shape) > 1 and not value.is_read:
+    for value in flow.values:
+        if value.look.dtype.startswith("float") and len(value.shape) > 1 and not value.is_read:
             is_handed = operation(value.node) in ("Name", "Attribute", "Subscript")
             if is_handed and getattr(tree.scope(value.node), "name", "") == "compute_metrics":
                 found.add(value)
     return found - flow.behind_loss
+
+
+def model_calls(flow: Flow) -> list[Value]:
+    models = {value.look.type for value in flow.values if value.look.kind == "module"}
+    return [value for value in flow.values if _is_model_call(value, models)]
 
 
 def _is_model_call(value: Value, models: set[str]) -> bool:

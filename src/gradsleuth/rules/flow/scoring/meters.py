@@ -116,6 +116,7 @@ def _home(name: ast.expr) -> ast.AST:
 
 
 def _binds(function: ast.FunctionDef, name: str) -> bool:
+    declared: list[ast.Global | ast.Nonlocal]
     declared = [*tree.find(function, ast.Global), *tree.find(function, ast.Nonlocal)]
     if any(name in statement.names for statement in declared):
         return False
@@ -130,7 +131,7 @@ def _is_same(node: ast.expr, name: ast.expr) -> bool:
 
 def holder_of(node: ast.AST) -> ast.expr | None:
     """What a statement adds to."""
-    holder = None
+    holder: ast.expr | None = None
     if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
         holder = node.target
     elif isinstance(node, ast.Call) and tree.stands_alone(node) and node.args:
