@@ -138,3 +138,12 @@ class Load(Record, frozen=True):
     # It was given the model's own live tensors: where and when `state_dict` had handed them out.
     alias_site: int = 0
     alias_step: int = 0
+
+
+class Overwritten(Record, frozen=True):
+    """Every weight matrix that a load filled was initialised again, before any training."""
+
+    site: int
+    load_site: int
+    step: int
+    matrices: int

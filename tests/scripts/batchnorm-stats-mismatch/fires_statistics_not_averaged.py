@@ -15,7 +15,7 @@ for rows in torch.randint(len(x), (200, 32)):
     F.cross_entropy(model(x[rows] * 3 + 2), y[rows]).backward()
     optimizer.step()
     with torch.no_grad():
-        for kept, param in zip(average.parameters(), model.parameters(), strict=True):
+        for kept, param in zip(average.parameters(), model.parameters(), strict=True):  # here
             kept.lerp_(param, 0.1)
 with torch.no_grad():
-    print((average(x_val * 3 + 2).argmax(1) == y_val).float().mean())  # here
+    print((average(x_val * 3 + 2).argmax(1) == y_val).float().mean())

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradsleuth.probe.hooks.base import Args, Hook, Kwargs, Outlet, argument
 from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
+from gradsleuth.probe.subjects import ParamState
+from gradsleuth.probe.tensors import readable
 from gradsleuth.probe.torch_api import internals
 from gradsleuth.probe.torch_api.internals import hide_from_compiler
 from gradsleuth.probe.torch_api.patching import Patches
 from gradsleuth.trace.loop import BuiltInForward, Saved
-from gradsleuth.trace.models import Load
+from gradsleuth.trace.models import Load, Overwritten
 
 INITS = (
     "uniform_",
@@ -84,12 +87,39 @@ class ParameterCopied(Provenance):
             registry.revise(original, optional=True)
 
 
+@dataclass(slots=True)
+class LatestLoad:
+    site: int = 0
+    step: int = 0
+    matrices: int = 0
+    # Those that have not been initialised since, by their address.
+    intact: dict[int, ParamState] = field(default_factory=dict)
+
+
 class Initialised(Provenance):
+    def __init__(self, outlet: Outlet, latest: LatestLoad) -> None:
+        super().__init__(outlet)
+        self._latest = latest
+
+    def _note_overwriting(self, probe: Probe, tensor: torch.Tensor) -> None:
+        latest = self._latest
+        state = latest.intact.pop(tensor.data_ptr(), None)
+        if state is None or latest.step != probe.step:
+            return
+        # The address passes to another model once this one is freed, or moved to another device.
+        loaded = readable(state.tensor())
+        if loaded is None or loaded.data_ptr() != tensor.data_ptr():
+            latest.intact.clear()
+        elif not latest.intact:
+            probe.write(Overwritten(probe.sites.here(), latest.site, probe.step, latest.matrices))
+
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> None:
         tensor = argument(args, kwargs, 0, "tensor")
         if type(tensor) not in (nn.Parameter, torch.Tensor) or not internals.is_real():
             return
         registry = probe.registry
+        if self._latest.intact:
+            self._note_overwriting(probe, tensor)
         if not probe.sites.called_by_user():
             registry.init_sites.pop(tensor.data_ptr(), None)
         elif isinstance(tensor, nn.Parameter):
@@ -99,9 +129,9 @@ class Initialised(Provenance):
 
 
 class Loaded(Provenance):
-    def __init__(self, outlet: Outlet, handed_out: WeakIdKeyDictionary) -> None:
+    def __init__(self, outlet: Outlet, handed_out: WeakIdKeyDictionary, latest: LatestLoad) -> None:
         super().__init__(outlet)
-        self._written = 0
+        self._written, self._latest = 0, latest
         self._handed_out = handed_out
 
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
@@ -109,11 +139,17 @@ class Loaded(Provenance):
         missing, unexpected = (getattr(result, f"{n}_keys", []) for n in ("missing", "unexpected"))
         absent = set(missing)
         probe.wake_for(Load)
+        latest = self._latest
+        latest.site, latest.step, latest.intact = probe.sites.here(), probe.step, {}
         for name, param in module.named_parameters():
             if name not in absent:
                 state = probe.registry.param(param)
                 state.loads += 1
                 probe.registry.revise(state, pretrained=True)
+                weight = None if state.trained else readable(param)
+                if weight is not None and weight.dim() > 1:
+                    latest.intact[weight.data_ptr()] = state
+        latest.matrices = len(latest.intact)
         if not isinstance(offered, Mapping) or self._written >= MAX_LOADS:
             return
         self._written += 1
@@ -226,11 +262,11 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(torch.utils, "swap_tensors", Swap(outlet))
     patches.wrap(nn.Module, "__init__", ModuleBuilt(outlet))
     patches.wrap(nn.Module, "__setstate__", ModuleRestored(outlet))
-    handed_out = WeakIdKeyDictionary()
-    patches.wrap(nn.Module, "load_state_dict", Loaded(outlet, handed_out))
+    handed_out, latest = WeakIdKeyDictionary(), LatestLoad()
+    patches.wrap(nn.Module, "load_state_dict", Loaded(outlet, handed_out, latest))
     patches.wrap(nn.Module, "state_dict", StateHandedOut(outlet, handed_out))
     patches.wrap(nn.Module, "train", ModeSet(outlet))
     patches.wrap(nn.Parameter, "__deepcopy__", ParameterCopied(outlet))
     patches.wrap(nn.Parameter, "__reduce_ex__", ParameterPickled(outlet))
     for name in INITS:
-        patches.wrap(nn.init, name, Initialised(outlet))
+        patches.wrap(nn.init, name, Initialised(outlet, latest))

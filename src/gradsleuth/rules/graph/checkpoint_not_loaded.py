@@ -6,11 +6,12 @@ from gradsleuth.findings import Finding
 from gradsleuth.rules.rule import finding, rule
 from gradsleuth.rules.subjects import present
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.code import Code, labelled
+from gradsleuth.source.edits import Edit, Move, Remove, Replace, edit
 from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
-from gradsleuth.trace.models import Load
+from gradsleuth.trace.measures import Evaluation
+from gradsleuth.trace.models import Load, Overwritten
 
 # A backbone under a new head matches most keys of one side or the other.
 MATCHED_SHARE = 0.2
@@ -33,7 +34,8 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
     passing a whole checkpoint where its state dict was meant.
 
     Also a `state_dict()` that was kept without a copy. It shares the model's tensors, so it follows
-    the training, and loading it back restores nothing.
+    the training, and loading it back restores nothing. And weights that are all initialised again
+    straight after they were loaded.
 
     Silent on a new head over a loaded backbone, on adapters, and where the result is used.
 
@@ -44,6 +46,12 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
     """
     loads = run.all(Load)
     yield from (_never_copied(code, load) for load in loads if _is_alias(load))
+    for record in run.all(Overwritten):
+        was_used = any(
+            evaluation.step == record.step < run.steps for evaluation in run.all(Evaluation)
+        )
+        if record.load_site and record.matrices > 1 and not was_used:
+            yield _overwritten(code, record)
     for index, load in enumerate(loads):
         span = code.at(load.site, "this loads almost nothing")
         if span is None or load.strict or not _failed(load):
@@ -91,16 +99,37 @@ def _never_copied(code: Code, load: Load) -> Finding:
     )
 
 
+def _overwritten(code: Code, record: Overwritten) -> Finding:
+    shared = set(code.stack(record.load_site))
+    own = [span for span in code.stack(record.site) if span not in shared]
+    return finding(
+        "error",
+        "the weights that were loaded are initialised again before they are used",
+        labelled(own[-1] if own else None, "this overwrites them"),
+        code.at(record.load_site, "they are loaded here"),
+        seen=f"all {record.matrices:,} weight matrices of the checkpoint were replaced",
+        help="initialise first and load afterwards, or initialise only the new layers",
+        step=record.step,
+        overwritten=True,
+    )
+
+
 def _failed(load: Load) -> bool:
     return load.wanted > 0 and load.matched <= MATCHED_SHARE * min(load.offered, load.wanted)
 
 
 @checkpoint_not_loaded.remedy
 def _match_the_keys(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if found.evidence.get("overwritten"):
+        yield from _load_last(found, project)
+        return
     if found.evidence.get("alias"):
         if (kept := project.call(found.span)) is not None:
             copied = f"{spell(kept, 'copy.deepcopy')}({tree.text(kept)})"
-            yield edit("keep a deep copy of the weights", Replace(kept, copied))
+            shallow = tree.parent(kept)
+            is_replaced = tree.called(shallow) in ("copy", "dict", "OrderedDict")
+            place = shallow if shallow is not None and is_replaced else kept
+            yield edit("keep a deep copy of the weights", Replace(place, copied))
         return
     weights = tree.argument(project.call(found.span), 0, "state_dict")
     offered, wanted = found.evidence["unexpected"], found.evidence["missing"]
@@ -124,6 +153,16 @@ def _match_the_keys(found: Finding, run: Run, project: Project) -> Iterator[Edit
     for how, key in renamings.items():
         code = f"{{{key}: v for k, v in {source}.items()}}"
         yield edit(f"{how} the checkpoint's keys", Replace(weights, code))
+
+
+def _load_last(found: Finding, project: Project) -> Iterator[Edit]:
+    init, load = (project.statement(span) for span in (found.span, *found.related[:1]))
+    if init is None or load is None:
+        return
+    whole = next((loop for loop in tree.loops(init)[::-1] if not tree.holds(loop, load)), init)
+    if tree.scope(whole) is tree.scope(load):
+        yield edit("initialise before loading", Move(whole, load, after=False))
+    yield edit("keep the loaded weights", Remove(whole))
 
 
 def _keys_holding(project: Project, method: str) -> list[str]:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, validation_skill
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.names import model_name
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
 from gradsleuth.rules.subjects import judged, needs_ops, observed, present
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import After, Edit, Replace, edit
 from gradsleuth.source.names import fresh, spell
 from gradsleuth.source.project import Project
@@ -103,6 +103,7 @@ def _left_behind(run: Run, code: Code) -> Iterator[Finding]:
             yield finding(
                 "warning",
                 f"`{name}` has the trained weights, but not BatchNorm's running statistics",
+                _averaging(code),
                 code.at(last.site, "it is evaluated here"),
                 code.at(site, "this still takes its input to have mean 0 and variance 1"),
                 seen=f"after step {last.step:,} they were as first built, "
@@ -112,6 +113,14 @@ def _left_behind(run: Run, code: Code) -> Iterator[Finding]:
                 step=last.step,
                 left_behind=True,
             )
+
+
+def _averaging(code: Code) -> Span | None:
+    """The one loop that pairs two models' parameters."""
+    pairs = (loop.iter for loop in code.find(ast.For))
+    found = [one for one in pairs if len(tree.calls(one, "parameters", "named_parameters")) == 2]
+    label = "this leaves out the buffers"
+    return span_of(tree.file_of(found[0]).path, found[0], label) if len(found) == 1 else None
 
 
 @batchnorm_stats_mismatch.remedy
