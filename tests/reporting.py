@@ -78,14 +78,19 @@ def validated(path):
     """A JSON report, which must fit the schema and hold no field that the schema leaves out."""
     schema, document = (json.loads(Path(p).read_text(encoding="utf-8")) for p in (SCHEMA, path))
     jsonschema.Draft202012Validator.check_schema(schema)
-    parts = schema["$defs"]
-    closed = [schema, *(parts[n] for n in ("finding", "proof", "item", "fix", "edit", "left"))]
-    health = parts["health"]
-    closed += [health, *(health["properties"][n] for n in ("loss", "validation", "learning_rate"))]
-    for part in [*closed, parts["finding"]["properties"]["related"]["items"]]:
-        part["unevaluatedProperties"] = False
+    _close(schema, schema["$defs"]["place"])
     jsonschema.validate(document, schema)
     return document
+
+
+def _close(part, extended):
+    """`extended` gets further fields from those that refer to it, so they are closed instead."""
+    for key, inner in part.items() if isinstance(part, dict) else ():
+        if key != "if":
+            _close(inner, extended)
+    is_place = isinstance(part, dict) and part.get("$ref") == "#/$defs/place"
+    if is_place or (isinstance(part, dict) and "properties" in part and part is not extended):
+        part["unevaluatedProperties"] = False
 
 
 def notebook(*cells, **metadata):
