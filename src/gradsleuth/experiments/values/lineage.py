@@ -71,7 +71,7 @@ class Lineage:
         self.made: list[Made] = []
         self._held: dict[int, Seen] = {}
         self._known: dict[int, _Known] = {}
-        self._by_memory: dict[int, int] = {}
+        self._by_memory: dict[int, _Known] = {}
         self._numbers: dict[int, Seen] = {}
         self._variables: dict[Variable, tuple[int, Look, bool]] = {}
         self._latest: dict[int, int] = {}
@@ -89,6 +89,7 @@ class Lineage:
 
     def forget_objects(self) -> None:
         self._known.clear()
+        self._by_memory.clear()
 
     def id_of(self, value: object, *, or_a_view: bool = False) -> int:
         """0 for a value that no traced line has seen."""
@@ -97,7 +98,7 @@ class Lineage:
             return known.id
         if not or_a_view or (tensor := readable(value)) is None:
             return 0
-        owner = self._known.get(self._by_memory.get(tensor.data_ptr(), 0))
+        owner = self._by_memory.get(tensor.data_ptr())
         return owner.id if owner is not None and owner.is_it(None) else 0
 
     def note(self, spot: Spot, value: Any) -> Operation | None:
@@ -255,7 +256,7 @@ class Lineage:
             return
         self._known[id(value)] = _Known(seen.id, look, seen.private, _test(value), _writes(value))
         if (tensor := readable(value)) is not None:
-            self._by_memory[tensor.data_ptr()] = id(value)
+            self._by_memory[tensor.data_ptr()] = self._known[id(value)]
 
 
 def _test(value: Any) -> Callable[[Any], bool]:
