@@ -34,6 +34,8 @@ class Look(Part, frozen=True):
     grad: bool = False
     # A frame's, or a series' name.
     columns: tuple[str, ...] = ()
+    # It holds NaN or Inf, which the figures leave out.
+    non_finite: bool = False
 
 
 class Made(Part, frozen=True):

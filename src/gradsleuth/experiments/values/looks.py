@@ -137,6 +137,7 @@ def look_at(value: Any, kind: Kind, numbers: Numbers | None, digest: int, privat
                 "std": (float(np.square(finite - mean).sum()) / count) ** 0.5,
                 "distinct": 1 + int(np.count_nonzero(finite[1:] != finite[:-1])),
             }
+        figures["non_finite"] = count < len(numbers)
     if kind == "frame":
         figures["columns"] = tuple(map(str, value.columns[:MAX_COLUMNS]))
     elif kind == "array" and not isinstance(value, np.ndarray) and isinstance(value.name, str):

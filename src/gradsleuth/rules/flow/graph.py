@@ -127,6 +127,9 @@ class Flow:
         point = next(filter(None, map(self._points.get, tree.ancestors(node))), None)
         return max([point.runs if point else 0, *(v.made.run for v in self.at(node)[-1:])])
 
+    def is_counted(self, statement: ast.stmt) -> bool:
+        return statement in self._points
+
     def starts(self, loop: ast.For) -> tuple[tuple[int, int], ...]:
         """Some of a loop's starts: which that was, and the passes that it had made until then."""
         return self._points[loop].starts if loop in self._points else ()
