@@ -2,13 +2,13 @@ import ast
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Finding
+from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.experiment.results import at, experiments, failures, proven
 from gradsleuth.rules.repairs.activations import along, operand
 from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.source import tree
-from gradsleuth.source.code import Code
+from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
 from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
@@ -45,6 +45,7 @@ def future_leak(run: Run, code: Code) -> Iterator[Finding]:
         found = finding(
             "warning",
             "the model can see the later positions that it is trained to predict",
+            _shifted_mask(code),
             at(code, test.place, "later positions first reach earlier ones here"),
             at(code, test.call, "the targets are this input, shifted by one"),
             seen=f"changing later positions of `{test.input}` moved earlier outputs by "
@@ -59,19 +60,30 @@ def future_leak(run: Run, code: Code) -> Iterator[Finding]:
         yield proven(found, "movement of earlier outputs, over their spread", test.effect)
 
 
+def _off_diagonal(code: Code) -> Iterator[tuple[ast.Call, ast.expr]]:
+    """Triangular masks that take in later positions, with the argument that makes them."""
+    for mask in code.calls("tril", "triu"):
+        shift = tree.argument(mask, 1 - (operand(mask) not in mask.args), "diagonal")
+        if shift is not None and (tree.number(shift) or 0) > (tree.called(mask) == "triu"):
+            yield mask, shift
+
+
+def _shifted_mask(code: Code) -> Span | None:
+    label = "this mask leaves later positions open"
+    return next((span_of(tree.file_of(m).path, m, label) for m, _ in _off_diagonal(code)), None)
+
+
 @future_leak.remedy
 def _look_only_backwards(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    for mask, shift in _off_diagonal(project):
+        diagonal = "0" if tree.called(mask) == "tril" else "1"
+        yield edit("put the causal mask on the diagonal", Replace(shift, diagonal))
     call = project.call(found.span)
     yield edit("normalise over the keys, with `dim=-1`", *along(call, -1))
     if call is not None and tree.called(call) == "scaled_dot_product_attention":
         yield edit("pass `is_causal=True`", Keyword(call, "is_causal", "True"))
     if call is not None:
         yield from _masked(project, call)
-    for mask in project.calls("tril", "triu"):
-        method = operand(mask) not in mask.args
-        if (shift := tree.argument(mask, 1 - method, "diagonal")) is not None:
-            diagonal = "0" if tree.called(mask) == "tril" else "1"
-            yield edit("put the causal mask on the diagonal", Replace(shift, diagonal))
 
 
 _MASK_ARGUMENTS = {"TransformerEncoderLayer": "src_mask", "TransformerEncoder": "mask"}
