@@ -17,6 +17,7 @@ from gradsleuth.trace.plan import Intervention
 Check = Callable[[Run, Code], Iterable[Finding]]
 Subject = Callable[[Run], Sized]
 Remedy = Callable[[Finding, Run, Project], Iterable[Edit]]
+Locator = Callable[[Finding, Run, Code], Finding]
 # A fact is something that the script does or is given. A mechanism is a way in which the training
 # goes wrong, which a fact can also bring about or pass for. A symptom is a bad result.
 Stage = Literal["fact", "mechanism", "symptom"]
@@ -88,6 +89,8 @@ class Rule:
     remedies: list[Remedy] = field(default_factory=list, compare=False)
     # Those that also apply to a note. Other notes are about what may well be meant.
     minor_remedies: list[Remedy] = field(default_factory=list, compare=False)
+    # Each moves a finding from where the fault shows to where it was made, if it knows the place.
+    locators: list[Locator] = field(default_factory=list, compare=False)
 
     def __post_init__(self) -> None:
         if EXAMPLE not in self.page:
@@ -123,7 +126,10 @@ class Rule:
         found = [replace(finding, rule=self.name) for finding in self.check(run, code)]
         if not found and not self.subject(run):
             raise NotChecked("nothing that it could judge was seen")
-        return [restated(finding, self.advice, run, code) for finding in found]
+        found = [restated(finding, self.advice, run, code) for finding in found]
+        for locator in self.locators:
+            found = [locator(finding, run, code) for finding in found]
+        return found
 
 
 def rule(

@@ -54,6 +54,14 @@ class Keyword:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """Give a function a further parameter, which callers pass by keyword."""
+
+    node: ast.FunctionDef
+    name: str
+
+
+@dataclass(frozen=True)
 class Decorate:
     node: ast.FunctionDef
     code: str
@@ -92,7 +100,9 @@ class Declined:
     for_trial: SetText | None = None
 
 
-CodeChange = Replace | Before | After | Remove | Move | Keyword | Decorate | Wrap | Unwrap
+CodeChange = (
+    Replace | Before | After | Remove | Move | Keyword | Parameter | Decorate | Wrap | Unwrap
+)
 Change = CodeChange | Declined
 
 

@@ -18,6 +18,7 @@ from gradsleuth.source.edits import (
     Decorate,
     Keyword,
     Move,
+    Parameter,
     Remove,
     Replace,
     Unwrap,
@@ -26,7 +27,7 @@ from gradsleuth.source.edits import (
 from gradsleuth.source.names import bound_names
 
 # New code may use these without asking whether the file imports them.
-_IMPORTED_ON_DEMAND = ("copy", "math", "torch")
+_IMPORTED_ON_DEMAND = ("copy", "math", "numpy", "torch")
 _TIGHT = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.Attribute, ast.Starred)
 _LOOSE = (
     cst.BinaryOperation,
@@ -144,6 +145,9 @@ class _Rewriter(cst.CSTTransformer):
         for change in self._changes.get(original_node, ()):
             if isinstance(change, Keyword):
                 node = layout.with_keyword(node, change.name, self._expression(change.code))
+            elif isinstance(change, Parameter):
+                added = [*node.params.kwonly_params, cst.Param(cst.Name(change.name))]
+                node = node.with_changes(params=node.params.with_changes(kwonly_params=added))
             elif isinstance(change, Decorate):
                 decorator = cst.Decorator(self._expression(change.code))
                 node = node.with_changes(decorators=[*node.decorators, decorator])

@@ -17,7 +17,7 @@ from gradsleuth.trace.experiments import LabelAudit
     needs=("experiments",),
     harms=Harm.DRIFT,
     explains=("overfitting", "constant-prediction"),
-    mending=Mending(changes_loss=True),
+    mending=Mending(changes_loss=True, changes_data=True),
     advice=(Advice(TRAINER, at=("train_dataset",)),),
 )
 def label_noise(run: Run, code: Code) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ _KEEP_TOGETHER = "shuffle, sort, filter and split the inputs and the labels with
     needs=("experiments",),
     harms=Harm.DRIFT,
     explains=("label-noise",),
-    mending=Mending(changes_loss=True),
+    mending=Mending(changes_loss=True, changes_data=True),
     advice=(Advice(TRAINER, at=("train_dataset",)),),
 )
 def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from gradsleuth.source.values import origins
 _HELD_OUT = re.compile(r"(?i)val|test")
 _SCALING = re.compile(r"(?i)normali[sz]|standardi[sz]|(?<![a-z])(re)?scal|[a-z]Scaler")
 # `RandomScale` augments.
-_RANDOM = re.compile(r"(?i)rand|jitter")
+RANDOM = re.compile(r"(?i)rand|jitter")
 
 
 def missing_scaling(project: Project) -> Iterator[Edit]:
@@ -22,26 +22,26 @@ def missing_scaling(project: Project) -> Iterator[Edit]:
         if isinstance(tree.parent(steps), ast.Call | ast.keyword) and steps.elts
     ]
     for held_out in (p for p in pipelines if _HELD_OUT.search(tree.text(tree.statement(p)))):
-        own = list(map(_kind, held_out.elts))
+        own = list(map(step_kind, held_out.elts))
         for other in (p for p in pipelines if p is not held_out):
-            missing = [s for s in other.elts if _kind(s) not in own and _scales(project, s)]
-            if missing and set(own) & set(map(_kind, other.elts)):
-                names = ", ".join(f"`{_kind(step)}`" for step in missing)
-                change = Replace(held_out, _with_steps(held_out, missing))
+            missing = [s for s in other.elts if step_kind(s) not in own and _scales(project, s)]
+            if missing and set(own) & set(map(step_kind, other.elts)):
+                names = ", ".join(f"`{step_kind(step)}`" for step in missing)
+                change = Replace(held_out, with_steps(held_out, missing))
                 yield edit(f"add {names} to the validation's transforms", change)
 
 
-def _kind(step: ast.expr) -> str:
+def step_kind(step: ast.expr) -> str:
     return tree.called(step) or tree.text(step)
 
 
 def _scales(project: Project, step: ast.expr) -> bool:
     """By its name alone: an argument such as `scale=` may belong to an augmentation."""
     names = [tree.called(source) or tree.last_name(source) for source in origins(project, step)]
-    return any(map(_SCALING.search, names)) and not any(map(_RANDOM.search, names))
+    return any(map(_SCALING.search, names)) and not any(map(RANDOM.search, names))
 
 
-def _with_steps(steps: ast.List, added: list[ast.expr]) -> str:
+def with_steps(steps: ast.List, added: list[ast.expr]) -> str:
     """The list's own lines and comments stay as they are."""
     text, last = tree.text(steps), tree.text(steps.elts[-1])
     head, _, tail = text.rpartition(last)

@@ -1,0 +1,1 @@
+"""Where the rows go: the mechanisms behind the rules on alignment, leakage and parity."""

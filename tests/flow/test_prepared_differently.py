@@ -1,0 +1,123 @@
+import pytest
+from flow.rows_scripts import assert_mended, assert_quiet, script
+from tracing import assert_found_and_mended
+
+RULE = "prepared-differently"
+FRAMES = """
+        SPLIT
+        first, second = (pd.DataFrame(x_train[:, :3], columns=list("abc")),
+                         pd.DataFrame(x_test[:, :3], columns=list("abc")))
+"""
+FAULTS = {
+    "columns": FRAMES
+    + """\
+        x_train = first[["a", "b", "c"]].to_numpy()
+        x_test = second[["b", "a", "c"]].to_numpy()  # here
+        """,
+    "own statistics": """
+        SPLIT
+        x_train = (x_train - x_train.mean(0)) / x_train.std(0)
+        x_test = (x_test - x_test.mean(0)) / x_test.std(0)  # here
+        """,
+    "statistics in a helper": """
+        SPLIT
+        def scale(rows):
+            values = rows * 2
+            return values - values.mean(0)  # here
+        raw = x_train
+        x_train, x_test = scale(raw), scale(x_test)
+        """,
+    "a scaler fitted again": """
+        from sklearn.preprocessing import StandardScaler
+        SPLIT
+        scaler = StandardScaler()
+        x_train = scaler.fit_transform(x_train)
+        x_test = scaler.fit_transform(x_test)  # here
+        """,
+    "a missing step": """
+        x_train, y_train, y_test = x[:150], y[:150], y[150:]
+        x_train = np.tanh(x_train) / 4
+        test = TensorDataset(torch.tensor(x[150:]).float(), torch.tensor(y_test))  # here
+        train = TensorDataset(torch.tensor(x_train).float(), torch.tensor(y_train))
+        """,
+    "another constant": "SPLIT\nx_train = x_train / 16\nx_test = x_test / 255  # here\n",
+    "reversed channels": "SPLIT\nx_test = x_test[:, ::-1].copy()  # here\n",
+    "classes numbered as they come": """
+        names = np.array(["no", "yes"])[y].tolist()
+        names[0], names[150] = "no", "yes"
+        def encode(words):
+            classes = list(dict.fromkeys(words))  # here
+            index = {word: i for i, word in enumerate(classes)}
+            return [index[word] for word in words]
+        x_train, x_test = x[:150], x[150:]
+        y_train, y_test = encode(names[:150]), encode(names[150:])
+        """,
+}
+SOUND = {
+    "the training's statistics": """
+        SPLIT
+        mean, std = x_train.mean(0), x_train.std(0)
+        x_train, x_test = (x_train - mean) / std, (x_test - mean) / std
+        """,
+    "each row by its own": """
+        SPLIT
+        def centre(rows):
+            return rows - rows.mean(1, keepdims=True)
+        x_train, x_test = centre(x_train), centre(x_test)
+        """,
+    "noise in training": "SPLIT\nx_train = x_train + 0.1 * rng.normal(size=x_train.shape)\n",
+}
+PARTS = """
+import torch
+
+class Compose:
+    def __init__(self, steps):
+        self.steps = steps
+    def __call__(self, row):
+        for step in self.steps:
+            row = step(row)
+        return row
+
+def ToTensor():
+    return lambda row: torch.tensor(row).float()
+
+def Normalize(by):
+    return lambda row: row / by
+
+def RandomNoise():
+    return lambda row: row + torch.randn_like(row)
+
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, x, y, transform):
+        self.x, self.y, self.transform = x, y, transform
+    def __len__(self):
+        return len(self.x)
+    def __getitem__(self, i):
+        return self.transform(self.x[i]), self.y[i]
+"""
+PIPELINES = """
+    from parts import *
+    first = Compose([ToTensor(), RandomNoise(), Normalize(2)])
+    second = Compose([%s])  # here
+    train = Rows(x[:150], y[:150], first)
+    test = Rows(x[150:], y[150:], second)
+"""
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_two_paths_differ(tmp_path, fault):
+    assert_mended(tmp_path, RULE, FAULTS[fault])
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_the_two_paths_agree(tmp_path, name):
+    assert_quiet(tmp_path, RULE, SOUND[name])
+
+
+@pytest.mark.parametrize(
+    "steps", ["ToTensor()", "ToTensor(), Normalize(3)", "ToTensor(), RandomNoise(), Normalize(2)"]
+)
+def test_lists_of_transforms_across_files(tmp_path, steps):
+    (tmp_path / "parts.py").write_text(PARTS)
+    _, after = assert_found_and_mended(tmp_path, script(PIPELINES % steps), RULE)
+    assert "Compose([ToTensor(), Normalize(2)])" in after.path.read_text()
