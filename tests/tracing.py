@@ -70,7 +70,9 @@ def trace_script(path, config=None, observers=()):
         stack.callback(sys.path.remove, str(path.parent))
         stack.callback(setattr, sys, "argv", sys.argv)
         sys.argv = [str(path)]
-        session = Session(Plan(synchronous=True, observers=(TRACER, *observers)), store.add)
+        columns = {"groups": config.groups, "time": config.time} if config else {}
+        plan = Plan(synchronous=True, observers=(TRACER, *observers), **columns)
+        session = Session(plan, store.add)
         stack.callback(session.close, "exit")
         runpy.run_path(str(path), run_name="__main__")
     result = replace(judge(runs_of([store]), config or Config()), root=str(path.parent))

@@ -18,7 +18,7 @@ LEVELS = ("error", "warning")
 # The largest projects' files are a few hundred kilobytes, and parsing takes a second a megabyte.
 MAX_BYTES = 4_000_000
 _TABLE = ("tool", "gradsleuth")
-_KEYS = ("select", "ignore", "fail-on", "stop-on", "metric")
+_KEYS = ("select", "ignore", "fail-on", "stop-on", "metric", "groups", "time")
 # A word this close to one of ours has a slip or two of the keyboard in it.
 _ALIKE = 0.8
 _COMMENT = re.compile(r"#\s*gradsleuth\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?", re.IGNORECASE)
@@ -32,6 +32,9 @@ class Config:
     fail_on: str | None = None
     stop_on: str | None = None
     metric: Metric | None = None
+    # The columns that hold each row's group and its time.
+    groups: str = ""
+    time: str = ""
 
     def selects(self, rule: str) -> bool:
         return not self.select or _covers(self.select, rule)
@@ -66,6 +69,8 @@ def load_config(
         fail_on=fail_on or saved.fail_on,
         stop_on=stop_on or saved.stop_on,
         metric=saved.metric if metric is None else parse_metric(metric, "--metric"),
+        groups=saved.groups,
+        time=saved.time,
     )
 
 
@@ -173,6 +178,9 @@ def _settings(table: Any, where: str) -> Config:
             value = rule_names(values, where)
         elif key == "metric":
             value = parse_metric(value, f"{where}: `{written}`")
+        elif key in ("groups", "time"):
+            if not isinstance(value, str) or not value:
+                raise UsageError(f"{where}: `{written}` must be the name of one column")
         elif value not in LEVELS:
             given = f", not {reprlib.repr(value)}" if isinstance(value, str) else ""
             raise UsageError(f'{where}: `{written}` must be "error" or "warning"{given}')

@@ -233,6 +233,8 @@ class Executor:
                 experiment_seconds=EXPERIMENT_SHARE * self.budget if experiments else 0.0,
                 seed=seed,
                 intervention=change.intervention,
+                groups=self.config.groups,
+                time=self.config.time,
             )
             deadline = min(self._started + self.budget, time.monotonic() + (seconds or math.inf))
             limits = Limits(

@@ -58,6 +58,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # Added to each of torch's seeds, the script's own included.
     seed: int = 0
     intervention: Intervention | None = None
+    # The columns that hold groups and time, if the user has named them.
+    groups: str = ""
+    time: str = ""
 
 
 def write_plan(folder: Path, plan: Plan) -> None:

@@ -10,6 +10,7 @@ from gradsleuth.trace import (
     process,
     remedies,
     stacks,
+    tables,
     values,
 )
 from gradsleuth.trace.base import Record
@@ -24,6 +25,7 @@ _MODULES = (
     process,
     remedies,
     stacks,
+    tables,
     values,
 )
 

@@ -4,6 +4,7 @@ from gradsleuth.experiments.values.asymmetry import Asymmetry
 from gradsleuth.experiments.values.inspector import Inspector
 from gradsleuth.experiments.values.padding import Padding
 from gradsleuth.experiments.values.rescoring import Rescoring
+from gradsleuth.experiments.values.tables import Tables
 from gradsleuth.experiments.values.wrapping import Wrapping
 
 INSPECTORS: tuple[type[Inspector], ...] = (
@@ -11,4 +12,5 @@ INSPECTORS: tuple[type[Inspector], ...] = (
     Padding,
     Wrapping,
     Rescoring,
+    Tables,
 )
