@@ -8,7 +8,7 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
-from sklearn.metrics import f1_score, r2_score, roc_auc_score
+from sklearn.metrics import confusion_matrix, f1_score, r2_score, roc_auc_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -33,6 +33,10 @@ TASKS = {
     "criterion = F.binary_cross_entropy_with_logits",
     "rare": "y, model = (x[:, :1] > 1).float(), nn.Linear(4, 1)\nmodel.bias.data.fill_(-1)\n"
     "criterion = F.binary_cross_entropy_with_logits",
+    "sure": "y, model = (x[:, :1] > 0).float(), nn.Linear(4, 1)\n"
+    "criterion = F.binary_cross_entropy_with_logits",
+    "tags": "y, model = (x > 0).float(), nn.Linear(4, 4)\n"
+    "criterion = F.binary_cross_entropy_with_logits",
     "values": "y, model, criterion = x[:, :1] * 3 + x[:, 1:2] ** 2, nn.Linear(4, 1), F.mse_loss",
     "scaled": "price = 500 + 80 * x[:, :1]\ncentre, spread = price.mean(), price.std()\n"
     "y, model, criterion = (price - centre) / spread, nn.Linear(4, 1), F.mse_loss",
@@ -50,9 +54,96 @@ class Meter:
         self.total += value * n
         self.count += n
 """
+CELLS = """
+        logits = model(x_val)
+        print("val_loss", criterion(logits, y_val).item())
+        said, truth = logits > 0, y_val > 0.5
+        tp, fp, fn = (said & truth).sum(), (said & ~truth).sum(), (~said & truth).sum()
+"""
 # Each is a task, what stands before the training, and the scoring. The line that ends in `# here`
 # is at fault.
 FAULTS = {
+    "the recall for the precision": (
+        "binary",
+        "",
+        CELLS
+        + """
+        precision = tp / (tp + fn + 1e-9)  # here
+        print(f"val_precision {precision:.3f}")
+        """,
+    ),
+    "a union that counts the overlap twice": (
+        "binary",
+        "",
+        CELLS
+        + """
+        iou = tp / (said.sum() + truth.sum())  # here
+        print(f"val_iou {iou:.3f}")
+        """,
+    ),
+    "the cells in another order": (
+        "binary",
+        "",
+        """
+        tp, fp, fn, tn = confusion_matrix(y_val, model(x_val) > 0).ravel()  # here
+        print(f"val_recall {tp / (tp + fn):.3f}")
+        """,
+    ),
+    "micro for macro": (
+        "rare",
+        "",
+        """
+        f1 = f1_score(y_val, model(x_val) > 0, average="micro")  # here
+        print(f"val_macro_f1 {f1:.3f}")
+        """,
+    ),
+    "a share of the guesses": (
+        "classes",
+        "",
+        """
+        hits = model(x_val).topk(2).indices == y_val[:, None]  # here
+        print(f"val_top2 {hits.float().mean():.3f}")
+        """,
+    ),
+    "the best score for its class": (
+        "classes",
+        "",
+        """
+        said, _ = torch.max(model(x_val), 1)  # here
+        print(f"val_acc {(said.long() == y_val).float().mean():.3f}")
+        """,
+    ),
+    "the first batch": (
+        "classes",
+        "",
+        """
+        hits = 0
+        for xb, yb in val_loader:
+            hits += (model(xb).argmax(1) == yb).sum().item()
+            break  # here
+        print(f"val_acc {hits / len(y_val):.3f}")
+        """,
+    ),
+    "dropped rows": (
+        "classes",
+        "loader = DataLoader(TensorDataset(x_val, y_val), 24, drop_last=True)  # here",
+        """
+        hits = 0
+        for xb, yb in loader:
+            hits += (model(xb).argmax(1) == yb).sum().item()
+        print(f"val_acc {hits / len(loader.dataset):.3f}")
+        """,
+    ),
+    "a small last batch": (
+        "values",
+        "y_val[-2:] += 40",
+        """
+        errors = []
+        for xb, yb in DataLoader(TensorDataset(x_val, y_val), 62):
+            errors.append((model(xb) - yb).abs().mean().item())  # here
+        print(f"val_mae {np.mean(errors):.3f}")
+        """,
+    ),
     "all pairs": (
         "classes",
         "",
@@ -230,7 +321,84 @@ def score(errors=[]):  # here
         """,
     ),
 }
+# These are settled only by a trial.
+SUSPECTS = {
+    "the lowest scores first": (
+        "classes",
+        "",
+        """
+        logits = model(x_val)
+        ranked = logits.argsort(1)[:, :1]  # here
+        print(f"hit@1 {(ranked == y_val[:, None]).any(1).float().mean():.3f}")
+        """,
+    ),
+    "truncated probabilities": (
+        "binary",
+        "",
+        """
+        said = model(x_val).sigmoid().long()  # here
+        print(f"val_acc {(said == y_val).float().mean():.3f}")
+        """,
+    ),
+    "a score that is low for the positives": (
+        "sure",
+        "",
+        """
+        scores = -model(x_val)  # here
+        print(f"val_auc {roc_auc_score(y_val, scores):.3f}")
+        """,
+    ),
+    "a softmax over several labels": (
+        "tags",
+        "",
+        """
+        chances = model(x_val).softmax(1)  # here
+        print(f"val_acc {((chances > 0.5) == y_val).float().mean():.3f}")
+        """,
+    ),
+    "a gallery from before the training": (
+        "classes",
+        "with torch.no_grad():\n    bank = model(x_train)  # here",
+        """
+        nearest = (model(x_val) @ bank.T).argmax(1)
+        print(f"knn_acc {(y_train[nearest] == y_val).float().mean():.3f}")
+        """,
+    ),
+}
 LOOK_ALIKES = {
+    "counts by hand, also of the other class": (
+        "binary",
+        "",
+        CELLS
+        + """
+        tn = len(said) - tp - fp - fn
+        precision, recall = tp / (tp + fp), tp / (tp + fn)
+        f1 = 2 * precision * recall / (precision + recall)
+        print(f"precision {precision:.3f} recall {recall:.3f} f1 {f1:.3f}")
+        print(f"negative recall {tn / (tn + fp):.3f} iou {tp / (tp + fp + fn):.3f}")
+        """,
+    ),
+    "a ranking that is read from its end, and the drift of the same rows": (
+        "classes",
+        "with torch.no_grad():\n    before = model(x_val)",
+        """
+        logits = model(x_val)
+        ranked = logits.argsort(1)[:, -1:]
+        print(f"hit@1 {(ranked != y_val[:, None]).float().mean():.3f}")
+        print(f"similarity {F.cosine_similarity(logits, before).mean():.3f}")
+        """,
+    ),
+    "dropped rows that are not counted": (
+        "classes",
+        "loader = DataLoader(TensorDataset(x_val, y_val), 24, drop_last=True)",
+        """
+        hits = seen = 0
+        for xb, yb in loader:
+            _, said = torch.max(model(xb), 1)
+            hits, seen = hits + (said == yb).sum().item(), seen + len(yb)
+        print(f"val_acc {hits / seen:.3f}")
+        """,
+    ),
     "meters that are reset, and the best and the mean so far": (
         "classes",
         METER + "meter, history = Meter(), []",
@@ -292,7 +460,7 @@ LOOK_ALIKES = {
 def script(task, before, scoring):
     scoring = textwrap.indent(textwrap.dedent(scoring), " " * 8)
     # Units are judged only of a model that has had the steps to show its skill.
-    rate, batch = {"classes": (0.1, 32), "scaled": (0.1, 6)}.get(task, (0.2, 32))
+    rate, batch = {"classes": (0.1, 32), "scaled": (0.1, 6), "sure": (0.1, 6)}.get(task, (0.2, 32))
     return SCRIPT.format(task=TASKS[task], before=before, scoring=scoring, rate=rate, batch=batch)
 
 
@@ -302,6 +470,12 @@ def test_the_step_that_went_wrong_is_marked_and_mended(tmp_path, fault):
     assert before.found("wrong-figure")[0].likelihood == 1
     assert not after.found("wrong-figure")
     assert before.stdout != after.stdout
+
+
+@pytest.mark.parametrize("fault", SUSPECTS)
+def test_a_suspect_step_is_marked_and_its_edit_raises_the_figure(tmp_path, fault):
+    before, after = assert_found_and_mended(tmp_path, script(*SUSPECTS[fault]), "wrong-figure")
+    assert float(after.stdout.split()[-1]) > float(before.stdout.split()[-1])
 
 
 @pytest.mark.parametrize("name", LOOK_ALIKES)

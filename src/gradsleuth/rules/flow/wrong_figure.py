@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow
 from gradsleuth.rules.flow.leads import Lead, flow_rule
-from gradsleuth.rules.flow.scoring import answers, decisions, formula, pooling
+from gradsleuth.rules.flow.scoring import answers, decisions, formula, impostors, pooling, rankings
 from gradsleuth.rules.flow.scoring.carrying import carried_over
 from gradsleuth.rules.flow.scoring.figures import figures_of
 from gradsleuth.rules.flow.scoring.flaws import leads_from
-from gradsleuth.rules.flow.scoring.last_batch import cut_short
+from gradsleuth.rules.flow.scoring.last_batch import cut_short, dropped_rows
 from gradsleuth.rules.flow.scoring.misnamed import misnamed
 from gradsleuth.rules.flow.scoring.padding import counted_padding
 from gradsleuth.rules.flow.scoring.units import mixed_units
@@ -37,10 +37,12 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
     - a mean over batches of what is not a mean, such as F1, AUC, R², a root or an exponential;
     - a sum, list or meter that is never emptied, or that keeps only one batch;
     - a wrong denominator, or predictions and labels in different units;
-    - a variable of the training under the name of a held-out figure.
+    - a variable of the training under the name of a held-out figure;
+    - exactly another metric, such as the recall for the precision, or micro for macro;
+    - a ranking from the wrong end, or against outputs from before the training.
 
     Silent where the figure is near ours in any usual variant: percent, macro or micro, or a mean of
-    unequal batches. Silent too on the best or the mean of epochs or folds, and on other units.
+    batches. Silent too on the best or the mean of epochs or folds, and on other units.
 
     ```diff
     - f1 = np.mean([f1_score(y, p) for y, p in zip(labels, predictions)])
@@ -53,6 +55,11 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
         decisions.all_pairs,
         decisions.thresholds,
         decisions.class_axes,
+        rankings.wrong_end,
+        rankings.inverted_area,
+        rankings.undecided,
+        rankings.stale_gallery,
+        impostors.misread_table,
         answers.unshuffled_labels,
         counted_padding,
         mixed_units,
@@ -60,10 +67,12 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
         formula.ranked_decisions,
         formula.missing_steps,
         cut_short,
+        dropped_rows,
         carried_over,
         pooling.mean_of_batches,
         pooling.wrong_denominator,
-        formula.unexplained,
+        pooling.unequal_batches,
+        otherwise=(impostors.another_metric, formula.unexplained),
     )
 
 

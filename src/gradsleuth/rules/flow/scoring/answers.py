@@ -8,7 +8,7 @@ from gradsleuth.rules.flow.graph import Value, ancestors, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import RESHAPES, inputs, operation
+from gradsleuth.rules.flow.scoring.steps import PAIRINGS, RESHAPES, inputs, operation
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Keyword, Replace, edit
 from gradsleuth.source.names import spell
@@ -16,10 +16,6 @@ from gradsleuth.source.names import spell
 _RANKS = ("topk", "argmax", "argmin", "argsort", "sort", "max", "min", "argpartition")
 # These keep the order within a row, or turn it round.
 _MONOTONE = RESHAPES | word_set("Pow USub abs clamp exp norm pow softmax sqrt sum")
-_PAIRINGS = word_set(
-    "MatMult Sub cdist cosine_similarity dot einsum euclidean_distances matmul mm "
-    "pairwise_distances"
-)
 _FORCING = frozenset({"teacher", "forcing", "tf"})
 _GENERATED = word_set("bleu cer exact forecast generated rollout rouge seq sequence wer word")
 PERFECT = (1, 100)
@@ -55,7 +51,7 @@ def _pairing(scores: Value) -> Value | None:
     value = scores.origin
     while True:
         name, arrays = operation(value.node), [o for o in inputs(value) if len(o.shape) > 1]
-        is_pair = name in _PAIRINGS and (len(arrays) == 2 or name not in ("Sub", "MatMult"))
+        is_pair = name in PAIRINGS and (len(arrays) == 2 or name not in ("Sub", "MatMult"))
         if is_pair and len({_source(array) for array in arrays}) == 1:
             return value
         is_scaled = name in ("Div", "Mult", "Sub", "Add") and len(value.operands) <= 2

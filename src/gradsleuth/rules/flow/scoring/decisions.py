@@ -113,6 +113,15 @@ def class_axes(figure: Figure) -> Iterator[Flaw]:
                 CERTAIN,
                 [edit("decide by a threshold", Replace(node, code))],
             )
+        elif tasks == {"binary"} and name == "softmax" and figure.reading is not None:
+            yield Flaw(
+                node,
+                "makes the labels of a row compete",
+                "each label was trained on its own, so its score needs a sigmoid",
+                "apply a sigmoid",
+                LIKELY,
+                [edit("apply a sigmoid", Replace(node, f"{text}.sigmoid()"))],
+            )
         elif tasks != {"classes"} or scores.shape[1] not in classes:
             continue
         elif axis == 0 and written is not None and scores.shape[0] != scores.shape[1]:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from gradsleuth.messages.metric_names import OVER_TIME, formula_of, word_set, words_of
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order
+from gradsleuth.rules.flow.scoring.confusions import confusions
 from gradsleuth.rules.flow.scoring.shown import shown
 from gradsleuth.rules.flow.scoring.steps import RESHAPES, operation
 from gradsleuth.source import tree
@@ -36,6 +37,8 @@ class Reading:
     ours: float
     rescored: Rescored
     is_clear: bool
+    # Another metric, if the script's figure is exactly that.
+    equals: str = ""
 
 
 @dataclass(eq=False)
@@ -130,6 +133,9 @@ class Figure:
             ]
             if ours:
                 nearest, rescored = min(ours, key=lambda one: abs(one[0] - printed))
+                for what, right in confusions(self.name, printed, rescored.pooled):
+                    if rescored.is_whole and self.differ(printed, right):
+                        return Reading(printed, right, rescored, True, what)
                 clear = self.differ(printed, nearest, 1 if rescored.is_whole else SAMPLED)
                 return Reading(printed, nearest, rescored, clear)
         return None

@@ -31,18 +31,28 @@ class Flaw:
 Mechanism = Callable[[Figure], Iterable[Flaw]]
 
 
-def leads_from(flow: Flow, *mechanisms: Mechanism) -> Iterator[Lead]:
-    """A flaw that is seen to make little difference to any figure is none."""
+def leads_from(
+    flow: Flow, *mechanisms: Mechanism, otherwise: Sequence[Mechanism] = ()
+) -> Iterator[Lead]:
+    """A flaw that is seen to make little difference to any figure is none.
+
+    Where there is no flaw, the first of `otherwise` that finds one accounts for the figure.
+    """
     found: dict[ast.AST, list[tuple[Figure, Flaw]]] = defaultdict(list)
     for figure in figures_of(flow):
-        flaws = [flaw for mechanism in mechanisms for flaw in mechanism(figure)]
-        reading = figure.reading
-        flaws = [f for f in flaws if f.misleads_us or reading is None or reading.is_clear]
+        flaws = [flaw for mechanism in mechanisms for flaw in _telling(figure, mechanism)]
+        for mechanism in otherwise:
+            flaws = flaws or _telling(figure, mechanism)
         # One statement accounts for a figure.
         for flaw in [f for f in flaws if f.likelihood == CERTAIN][:1] or flaws:
             found[flaw.node].append((figure, flaw))
     for cases in found.values():
         yield max((_lead(*case) for case in cases), key=_strength)
+
+
+def _telling(figure: Figure, mechanism: Mechanism) -> list[Flaw]:
+    reading = figure.reading
+    return [f for f in mechanism(figure) if f.misleads_us or reading is None or reading.is_clear]
 
 
 def _strength(one: Lead) -> tuple[float, bool]:

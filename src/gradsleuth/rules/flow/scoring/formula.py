@@ -35,6 +35,8 @@ def swapped_sides(figure: Figure) -> Iterator[Flaw]:
         if truth is None or guess is None or figure.is_guess(guess):
             continue
         if figure.is_guess(truth):
+            is_table = operation(value.node) == "confusion_matrix"
+            is_seen = figure.reading is not None and figure.reading.equals
             swaps = (
                 Replace(a.node, tree.text(b.node)) for a, b in ((truth, guess), (guess, truth))
             )
@@ -44,7 +46,7 @@ def swapped_sides(figure: Figure) -> Iterator[Flaw]:
                 f"{figure.flow.quote(truth.node)} comes from the model, and the labels go first",
                 "pass the labels first, and then the predictions",
                 # A table may be meant to stand on its side.
-                POSSIBLE if operation(value.node) == "confusion_matrix" else CERTAIN,
+                POSSIBLE if is_table and not is_seen else CERTAIN,
                 [edit("pass the labels first", *swaps)],
             )
 

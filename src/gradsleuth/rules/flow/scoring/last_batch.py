@@ -1,4 +1,4 @@
-"""A figure that holds only one of an evaluation's batches."""
+"""A figure that holds only some of an evaluation's batches."""
 
 import ast
 from collections.abc import Iterator
@@ -36,8 +36,36 @@ def cut_short(figure: Figure) -> Iterator[Flaw]:
                 yield Flaw(
                     last, "holds only the first batch", label, help_, CERTAIN, edits, None, True
                 )
+        elif isinstance(last, ast.Break):
+            # One batch may be looked at on purpose, so only our own figure can speak against it.
+            label, help_ = "this leaves the loop in its first pass", "score all the batches"
+            edits = [edit(help_, Remove(last))]
+            if figure.reading is not None:
+                yield Flaw(last, "holds only the first batch", label, help_, CERTAIN, edits)
         elif flow.runs(loop.body[0]) > flow.runs(loop):
             yield from _overwritten(figure, loop)
+
+
+def dropped_rows(figure: Figure) -> Iterator[Flaw]:
+    """The loader leaves out its last rows, and the hits are divided by all of them."""
+    if not _is_short_of_a_batch(figure):
+        return
+    behind = ancestors(figure.outputs & figure.behind, lambda value: value.look.kind == "module")
+    for loader in {value.node for value in behind if tree.called(value.node) == "DataLoader"}:
+        flag = tree.argument(loader, None, "drop_last")
+        if flag is not None and getattr(flag, "value", None) is True:
+            label, help_ = "this leaves out the last rows", "keep the last batch of an evaluation"
+            edits = [edit(help_, Replace(flag, "False"))]
+            yield Flaw(flag, "counts rows that were never scored", label, help_, CERTAIN, edits)
+
+
+def _is_short_of_a_batch(figure: Figure) -> bool:
+    """Whether the rows that were divided by, and not scored, are fewer than one batch."""
+    rescored = figure.reading.rescored if figure.reading else None
+    counts = [v.operands[-1].look.mean or 0 for v in figure.made_by("Div")]
+    return rescored is not None and any(
+        0 < count - rescored.rows < rescored.rows / rescored.batches for count in counts
+    )
 
 
 def _is_emptied_by(statement: ast.stmt, loop: ast.For) -> bool:

@@ -8,6 +8,7 @@ from gradsleuth.messages.metric_names import TRAINING, word_set, words_of
 from gradsleuth.messages.phrases import figure as written
 from gradsleuth.rules.flow.graph import Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.scoring.confusions import SAME
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
 from gradsleuth.rules.flow.scoring.meters import holder_of, meters_of
@@ -23,6 +24,7 @@ from gradsleuth.rules.flow.scoring.steps import (
 from gradsleuth.source import tree
 from gradsleuth.source.edits import After, Before, Edit, Replace, edit
 from gradsleuth.source.names import fresh, spell
+from gradsleuth.trace.figures import Rescored
 
 _NOT_MEANS = word_set(
     "ap auc auprc auroc corr f1 kappa mcc pearson perplexity ppl precision r2 recall rmse "
@@ -33,6 +35,8 @@ _MEANS = ("mean", "Div", "average", "nanmean")
 _BY_IMAGE = ("dice", "iou")
 # A count is known again to within this share, as a mean of unequal batches is off by a little.
 SAME_COUNT = 0.03
+# A mean of batches is usual, so it must be off by this many times what would mislead elsewhere.
+FAR = 3.0
 # Each figure as the mean that was divided.
 _AS_MEAN: dict[str, Callable[[float], float]] = {
     "rmse": lambda value: value * value,
@@ -139,6 +143,43 @@ def _pooled(each: Value, mean: Value) -> Iterator[Edit]:
         gathering = (Replace if is_feed else After)(own, "\n".join(gather))
         begin = Before(loop, f"{', '.join(lists)} = [], []")
         yield edit(why, begin, gathering, Replace(mean.node, call(lists)))
+
+
+def unequal_batches(figure: Figure) -> Iterator[Flaw]:
+    """A small batch counts as much as a large one, and that moves the figure far."""
+    reading = figure.reading
+    if reading is None or figure.formula not in ("accuracy", "error", "mae", "mse"):
+        return
+    alike = (r for r in figure.flow.run.all(Rescored) if r.step == reading.rescored.step)
+    means = (mean for r in alike if r.is_whole for mean in r.by_batch.get(figure.formula, ())[:1])
+    is_it = any(math.isclose(reading.printed, mean, rel_tol=SAME) for mean in means)
+    if not is_it or not figure.differ(reading.printed, reading.ours, FAR):
+        return
+    labels = [sides[1] for v in figure.latest.values() if (sides := figure.sides(v))]
+    for meter in [meter for meter in meters_of(figure) if meter.loop is not None][:1]:
+        loop, feed = meter.loop, meter.feed.node
+        near = [value.node for value in labels if loop and tree.holds(loop, value.node)]
+        after = [v.node for v in figure.made_by(*_MEANS) if loop and not tree.holds(loop, v.node)]
+        term, edits = tree.argument(feed, 0) or getattr(feed, "value", None), []
+        if loop and near and after and term and not meter.is_object:
+            size, rows = f"len({tree.text(near[0])})", fresh(loop, "rows_seen")
+            total = tree.text(meter.holder)
+            total = total if isinstance(feed, ast.AugAssign) else f"sum({total})"
+            changes = (
+                Before(loop, f"{rows} = 0"),
+                Replace(term, f"{tree.atom(term)} * {size}"),
+                After(feed, f"{rows} += {size}"),
+                Replace(after[0], f"({total} / {rows})"),
+            )
+            edits = [edit("weigh each batch by its rows", *changes)]
+        yield Flaw(
+            feed,
+            "gives a small batch the same weight as a large one",
+            "this is one batch's mean, whatever its size",
+            "weigh each batch by its rows",
+            CERTAIN,
+            edits,
+        )
 
 
 def wrong_denominator(figure: Figure) -> Iterator[Flaw]:

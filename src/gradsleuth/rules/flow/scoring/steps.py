@@ -14,6 +14,11 @@ RESHAPES = word_set(
     "clone concatenate contiguous copy cpu detach double extend flatten float hstack item numpy "
     "ravel reshape squeeze stack tensor to tolist unsqueeze view view_as vstack zip arg"
 )
+# These may set every row of one array against every row of another.
+PAIRINGS = word_set(
+    "MatMult Sub cdist cosine_similarity dot einsum euclidean_distances matmul mm "
+    "pairwise_distances"
+)
 
 
 def operation(node: ast.AST) -> str:
