@@ -128,6 +128,75 @@ state.update({name: value for name, value in saved.items() if name in state})  #
 model.load_state_dict(state)
 train(model, optimizer)
 """
+BEST = """
+best_loss, file = float("inf"), io.BytesIO()
+for epoch in range(6):
+    train(model, optimizer, x, y if epoch < 3 else -y)
+    val_loss = validate(model)
+    {first}
+    if val_loss < best_loss:
+        best_loss = val_loss
+        {under}
+    {beside}
+{restore}
+print("test_loss", validate(model)){mark}
+"""
+STOPPER = """
+class Stopper:
+    def __init__(self):
+        self.best_loss, self.bad = float("inf"), 0
+    def __call__(self, loss):
+        if loss >= self.best_loss:
+            self.bad += 1{count}
+        else:
+            self.best_loss = loss
+            {renew}
+        return self.bad >= 2
+{outside}
+for trial in range(2):
+    {inside}
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for epoch in range(6):
+        train(model, optimizer, x, -y if epoch % 2 else y)
+        if stopper(validate(model)):
+            break
+"""
+SERVED = """
+class Net(nn.Module):
+    def __init__(self, gain=1.0):
+        super().__init__()
+        self.body, self.head, self.gain = nn.Linear(4, 4), nn.Linear(4, 1), gain
+    def forward(self, x):
+        return self.head(self.body(x)) * self.gain
+model = Net(gain=0.5)
+train(model, torch.optim.SGD(model.parameters(), lr=0.1))
+saved = copy.deepcopy(model{part}.state_dict()){kept}
+served = {built}
+served{part}.load_state_dict(saved)
+print("val_loss", validate(served))
+"""
+SEEDED = """
+for epoch in range(6):
+    torch.manual_seed({seed})  # here
+    train(model, optimizer)
+"""
+ENSEMBLE = """
+members = []
+for cycle in range(3):
+    train(model, optimizer)
+    members.append({member})  # here
+print("val_loss", sum(validate(member) for member in members))
+"""
+STAGES = """
+train(model, optimizer)
+saved = {"optimizer": optimizer.state_dict()}
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+optimizer.load_state_dict(saved["optimizer"])  # here
+train(model, optimizer)
+"""
+COPY = "best_state = copy.deepcopy(model.state_dict())"
+RESTORE = "model.load_state_dict(best_state)"
 HERE = "  # here"
 OPTIMIZER = 'optimizer.load_state_dict(saved["optimizer"])'
 BOTH = f'{OPTIMIZER}; schedule.load_state_dict(saved["schedule"])'
@@ -149,7 +218,40 @@ def resume(restore=BOTH, rate="", mark=HERE):
     return RESUME.format(restore=restore, rate=rate, mark=mark)
 
 
+def best(**changes):
+    right = {"first": "", "under": COPY, "beside": "", "restore": RESTORE, "mark": ""}
+    return BUILD + BEST.format(**(right | changes))
+
+
+def stopper(**changes):
+    right = {"count": "", "renew": "self.bad = 0", "outside": "", "inside": "stopper = Stopper()"}
+    return STOPPER.format(**(right | changes))
+
+
 FAULTS = {
+    "a best that is never loaded": ("worst-kept", best(restore="", mark=HERE)),
+    "kept whatever the figure": ("worst-kept", best(under="", beside=COPY + HERE)),
+    "updated before the comparison": (
+        "worst-kept",
+        best(first="best_loss = min(best_loss, val_loss)" + HERE, under="", restore=""),
+    ),
+    "kept before the training": (
+        "worst-kept",
+        f"{BUILD}{COPY}{HERE}\ntrain(model, optimizer)\n{RESTORE}\nvalidate(model)",
+    ),
+    "one stopper for all": (
+        "model-carried-over",
+        stopper(outside="stopper = Stopper()" + HERE, inside=""),
+    ),
+    "a stopper that never forgives": ("idle-loop", stopper(count=HERE, renew="")),
+    "other settings": ("state-not-restored", SERVED.format(part="", kept="", built="Net()" + HERE)),
+    "only the head": (
+        "state-not-restored",
+        SERVED.format(part=".head", kept=HERE, built="Net(gain=0.5)"),
+    ),
+    "the old stage's rate": ("state-not-restored", BUILD + STAGES),
+    "one seed for each epoch": ("reseeded-in-training", BUILD + SEEDED.format(seed=0)),
+    "an ensemble of one": ("broken-copy", BUILD + ENSEMBLE.format(member="model")),
     "an inverted comparison": ("worst-kept", keep(start=0, sign=">", mark=HERE)),
     "a best that is never updated": ("worst-kept", keep(update="", mark=HERE)),
     "a best that nothing beats": ("worst-kept", keep(start="0" + HERE)),
@@ -181,6 +283,12 @@ FAULTS = {
     "a recurrent state": ("state-carried-over", RECURRENT.format(kept="state.detach()")),
 }
 LOOK_ALIKES = {
+    "the best is restored": best(),
+    "the last is kept beside the best": best(beside=COPY.replace("best", "last")),
+    "a stopper for each model": stopper(),
+    "rebuilt alike": SERVED.format(part="", kept="", built="Net(gain=0.5)"),
+    "another seed for each epoch": BUILD + SEEDED.format(seed="epoch"),
+    "an ensemble of copies": BUILD + ENSEMBLE.format(member="copy.deepcopy(model)"),
     "the best is copied": keep(),
     "patience": keep(sign=">", update="pass", kept="None"),
     "an average": average(),

@@ -138,6 +138,8 @@ class Load(Record, frozen=True):
     # It was given the model's own live tensors: where and when `state_dict` had handed them out.
     alias_site: int = 0
     alias_step: int = 0
+    # Other weights had been loaded into the model since, and so into those tensors.
+    alias_refilled: bool = False
 
 
 class Overwritten(Record, frozen=True):

@@ -74,7 +74,9 @@ class Tracer(Observer):
                 if (operation := self._lineage.note(spot, value)) is not None:
                     self._tell("on_operation", operation)
             # What the next statement calls is then seen on its behalf, however often it has run.
-            if not spot.is_part and spot.key not in self._reported:
+            # So is a last evaluation, by the statement that first hands it the trained model.
+            is_model = self.probe.step and issubclass(type(value), torch.nn.Module)
+            if (is_model or not spot.is_part) and spot.key not in self._reported:
                 self._reported.add(spot.key)
                 self._wake()
             if spot.result_of is not None:

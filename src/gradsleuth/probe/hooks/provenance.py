@@ -92,6 +92,9 @@ class LatestLoad:
     site: int = 0
     step: int = 0
     matrices: int = 0
+    # Which load it was, and the `id` of the module that it filled.
+    number: int = 0
+    module: int = 0
     # Those that have not been initialised since, by their address.
     intact: dict[int, ParamState] = field(default_factory=dict)
 
@@ -140,6 +143,8 @@ class Loaded(Provenance):
         absent = set(missing)
         probe.wake_for(Load)
         latest = self._latest
+        refilled_at = latest.number if latest.module == id(module) else 0
+        latest.number, latest.module = latest.number + 1, id(module)
         latest.site, latest.step, latest.intact = probe.sites.here(), probe.step, {}
         for name, param in module.named_parameters():
             if name not in absent:
@@ -154,7 +159,7 @@ class Loaded(Provenance):
             return
         self._written += 1
         matched = len(offered) - len(unexpected)
-        alias_site, alias_step = self._alias(probe, module, offered)
+        alias_site, alias_step, loads_then = self._alias(probe, module, offered)
         probe.write(
             Load(
                 site=probe.sites.here() if probe.sites.called_by_user() else 0,
@@ -168,19 +173,20 @@ class Loaded(Provenance):
                 missing=str(missing[0]) if missing else "",
                 alias_site=alias_site,
                 alias_step=alias_step,
+                alias_refilled=bool(alias_site) and refilled_at > loads_then,
             )
         )
 
     def _alias(
         self, probe: Probe, module: nn.Module, offered: Mapping[str, Any]
-    ) -> tuple[int, int]:
-        """The line and step of the `state_dict` call, if the live weights are all it holds."""
+    ) -> tuple[int, int, int]:
+        """The `state_dict` call's line, step and earlier loads, if it holds the live weights."""
         first, params = next(iter(offered.values()), None), dict(module.named_parameters())
         if type(first) is not torch.Tensor or first not in self._handed_out:
-            return 0, 0
+            return 0, 0, 0
         trained = any(probe.registry.param(param).trained for param in params.values())
         same = trained and all(_shares_memory(offered.get(n), p) for n, p in params.items())
-        return self._handed_out[first] if same else (0, 0)
+        return self._handed_out[first] if same else (0, 0, 0)
 
 
 def _shares_memory(value: object, param: torch.Tensor) -> bool:
@@ -195,9 +201,9 @@ class ParameterPickled(Provenance):
 
 
 class StateHandedOut(Provenance):
-    def __init__(self, outlet: Outlet, handed_out: WeakIdKeyDictionary) -> None:
+    def __init__(self, outlet: Outlet, handed_out: WeakIdKeyDictionary, latest: LatestLoad) -> None:
         super().__init__(outlet)
-        self._handed_out = handed_out
+        self._handed_out, self._latest = handed_out, latest
 
     def enter(self, probe: Probe, args: Args, kwargs: Kwargs) -> bool | None:
         if kwargs.get("prefix"):
@@ -208,7 +214,7 @@ class StateHandedOut(Provenance):
     def leave(self, probe: Probe, token: Any, result: Any) -> None:
         first = next(iter(result.values()), None) if isinstance(result, Mapping) else None
         if type(first) is torch.Tensor:
-            self._handed_out[first] = (probe.sites.here(), probe.step)
+            self._handed_out[first] = (probe.sites.here(), probe.step, self._latest.number)
 
 
 class ModeSet(Provenance):
@@ -264,7 +270,7 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(nn.Module, "__setstate__", ModuleRestored(outlet))
     handed_out, latest = WeakIdKeyDictionary(), LatestLoad()
     patches.wrap(nn.Module, "load_state_dict", Loaded(outlet, handed_out, latest))
-    patches.wrap(nn.Module, "state_dict", StateHandedOut(outlet, handed_out))
+    patches.wrap(nn.Module, "state_dict", StateHandedOut(outlet, handed_out, latest))
     patches.wrap(nn.Module, "train", ModeSet(outlet))
     patches.wrap(nn.Parameter, "__deepcopy__", ParameterCopied(outlet))
     patches.wrap(nn.Parameter, "__reduce_ex__", ParameterPickled(outlet))

@@ -5,6 +5,7 @@ from gradsleuth.messages.phrases import count, shape
 from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.flow.passes import Pass, passes_of
+from gradsleuth.rules.flow.state.objects import loops_to
 from gradsleuth.rules.flow.variables import Binding, Variables, loads, name_of, stores, variables_of
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
@@ -104,21 +105,24 @@ def _left_at_once(flow: Flow, one: Pass) -> Iterator[Lead]:
 
 def _impatient(flow: Flow, one: Pass) -> Iterator[Lead]:
     """Early stopping whose count of bad epochs is never set back."""
-    for step in tree.find(one.loop, ast.AugAssign):
+    for step in flow.code.find(ast.AugAssign):
         branch, counter = tree.parent(step), step.target
-        if (
-            not isinstance(branch, ast.If)
-            or step not in branch.orelse
-            or tree.number(step.value) != 1
-        ):
+        if not isinstance(branch, ast.If) or not branch.orelse or tree.number(step.value) != 1:
             continue
-        resets = (t for a in tree.find(one.loop, ast.Assign) for t in ast.walk(a.targets[0]))
+        is_inline = tree.holds(one.loop, step)
+        if not is_inline and loops_to(flow, step)[:1] != [one.loop]:
+            continue
+        home = one.loop if is_inline else tree.scope(step)
+        resets = (t for a in tree.find(home, ast.Assign) for t in ast.walk(a.targets[0]))
         exits = (
             tree.enclosing(node, ast.If)
             for node in tree.find(one.loop, ast.Break)
             if flow.runs(node)
         )
-        stops = any(exit and tree.mentions(exit.test, counter) for exit in exits)
+        limits = [test for test in tree.find(home, ast.Compare) if tree.mentions(test, counter)]
+        stops = any(
+            tree.mentions(exit.test, counter) if is_inline else limits for exit in exits if exit
+        )
         if stops and not any(isinstance(t, ast.expr) and tree.same(t, counter) for t in resets):
             name = tree.text(counter)
             found = finding(
@@ -129,7 +133,8 @@ def _impatient(flow: Flow, one: Pass) -> Iterator[Lead]:
                 seen=f"the loop was left after {count(one.count, 'pass', 'passes')}",
                 help=f"set `{name} = 0` when the score improves",
             )
-            reset = After(branch.body[-1], f"{name} = 0")
+            better = branch.body if step in branch.orelse else branch.orelse
+            reset = After(better[-1], f"{name} = 0")
             yield lead(found, POSSIBLE, [edit(f"set `{name}` back on an improvement", reset)])
 
 

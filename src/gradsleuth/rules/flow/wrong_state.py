@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow
 from gradsleuth.rules.flow.leads import Lead, flow_rule
-from gradsleuth.rules.flow.state import loading, resuming, syncs
+from gradsleuth.rules.flow.state import keeping, loading, resuming, seeds, stopping, syncs
 from gradsleuth.rules.flow.state.aliases import aliases
 from gradsleuth.rules.flow.state.carrying import carried_states, shared_models
 from gradsleuth.rules.flow.state.objects import trained_models
-from gradsleuth.rules.flow.state.selection import wrong_choices
+from gradsleuth.rules.flow.state.selection import choices_of, wrong_choices
 from gradsleuth.rules.rule import Harm, Mending
 
 _NO_MODEL = "no optimizer was given a model's parameters in the script's own code"
 
 
 @flow_rule(
-    subject=lambda flow: flow.calls("state_dict", "deepcopy", "save"),
+    subject=lambda flow: flow.calls("state_dict", "deepcopy", "save") or choices_of(flow),
     absent="no weights were kept",
     harms=Harm.VALIDATION,
     explains=("evaluating-untrained-model",),
@@ -25,7 +25,8 @@ def worst_kept(flow: Flow) -> Iterator[Lead]:
 
     The comparison is the wrong way round for the figure's name. Or the best so far is never
     updated, is forgotten in each epoch, or starts where nothing can beat it. Or the choice is made
-    by the training's own loss, where a held-out figure is at hand.
+    by the training's own loss, where a held-out figure is at hand. Or the weights are kept whatever
+    the figure, or before the training, or are never loaded for the final evaluation.
 
     Silent where the figure's names do not say which way is better, or disagree.
 
@@ -35,7 +36,8 @@ def worst_kept(flow: Flow) -> Iterator[Lead]:
           best_loss, best = val_loss, copy.deepcopy(model.state_dict())
     ```
     """
-    return wrong_choices(flow)
+    yield from wrong_choices(flow)
+    yield from keeping.wrong_keepings(flow)
 
 
 @flow_rule(subject=trained_models, absent=_NO_MODEL, explains=("evaluating-untrained-model",))
@@ -71,7 +73,9 @@ def state_not_restored(flow: Flow) -> Iterator[Lead]:
     That is the count of steps behind the rate, the schedule, the optimizer, or a normaliser that is
     no buffer. The first is a finding on sight, and the rest only if an edit is shown to help.
 
-    Also a checkpoint whose keys are filtered until none is left.
+    Also a checkpoint whose keys are filtered until none is left, one that holds only a part of the
+    trained model, a model that is rebuilt with other settings, and an old optimizer's rate that
+    replaces a new stage's.
 
     Silent on fine-tuning, which loads only the weights and counts its epochs from the start.
 
@@ -83,6 +87,9 @@ def state_not_restored(flow: Flow) -> Iterator[Lead]:
     yield from resuming.restarted(flow)
     yield from loading.left_out_of_the_state(flow)
     yield from loading.filtered_away(flow)
+    yield from loading.rebuilt_otherwise(flow)
+    yield from loading.rate_overwritten(flow)
+    yield from keeping.kept_in_part(flow)
 
 
 @flow_rule(
@@ -96,7 +103,8 @@ def model_carried_over(flow: Flow) -> Iterator[Lead]:
     """One model is trained on through all the folds or trials.
 
     From the second fold on, it has been trained on the rows that it is scored on. In a search, each
-    setting starts from what the earlier ones learnt.
+    setting starts from what the earlier ones learnt. Or the models are new, and the best so far is
+    not, so that a fold ends with an earlier fold's weights.
 
     Silent where the weights are reset or loaded in the loop, on folds that move forward in time,
     and on stages of one training.
@@ -107,7 +115,8 @@ def model_carried_over(flow: Flow) -> Iterator[Lead]:
     +     model = Net()
     ```
     """
-    return shared_models(flow)
+    yield from shared_models(flow)
+    yield from stopping.best_of_another_model(flow)
 
 
 @flow_rule(
@@ -126,3 +135,21 @@ def state_carried_over(flow: Flow) -> Iterator[Lead]:
     ```
     """
     return carried_states(flow)
+
+
+@flow_rule(subject=lambda flow: flow.calls(*seeds.SEEDINGS), absent="no generator was seeded")
+def reseeded_in_training(flow: Flow) -> Iterator[Lead]:
+    """A generator is given the same seed again and again, so the same batches or noise come back.
+
+    The seed is often set in the evaluation, to make that repeatable. It is a finding only if
+    seeding once is shown to help.
+
+    Silent where the seed changes, and where each seeding starts a new model.
+
+    ```diff
+      for step in range(steps):
+    -     torch.manual_seed(0)
+          rows = torch.randint(len(x), (32,))
+    ```
+    """
+    return seeds.reseeded(flow)

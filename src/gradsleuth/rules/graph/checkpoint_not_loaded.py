@@ -45,7 +45,8 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
     ```
     """
     loads = run.all(Load)
-    yield from (_never_copied(code, load) for load in loads if _is_alias(load))
+    aliases = {load.alias_site: load for load in loads[::-1] if _is_alias(load)}
+    yield from (_never_copied(code, load) for load in aliases.values())
     for record in run.all(Overwritten):
         was_used = any(
             evaluation.step == record.step < run.steps for evaluation in run.all(Evaluation)
@@ -80,7 +81,8 @@ def checkpoint_not_loaded(run: Run, code: Code) -> Iterator[Finding]:
 
 
 def _is_alias(load: Load) -> bool:
-    return bool(load.site and load.alias_site) and load.alias_step < load.step
+    has_moved = load.alias_step < load.step or load.alias_refilled
+    return bool(load.site and load.alias_site) and has_moved
 
 
 def _never_copied(code: Code, load: Load) -> Finding:
@@ -89,8 +91,12 @@ def _never_copied(code: Code, load: Load) -> Finding:
         "the weights that were kept are not a copy, so loading them restores nothing",
         code.at(load.alias_site, "this shares the model's own tensors"),
         code.at(load.site, "so this changes nothing"),
-        seen=f"they were kept at step {load.alias_step:,}, and by step {load.step:,} "
-        "had followed every update since",
+        seen=f"they were kept at step {load.alias_step:,}, and "
+        + (
+            f"by step {load.step:,} had followed every update since"
+            if load.alias_step < load.step
+            else "the next load overwrote them too"
+        ),
         help="keep `copy.deepcopy(model.state_dict())`, or save it to a file",
         step=load.step,
         # It has no effect on any training, and so explains no symptom of one.

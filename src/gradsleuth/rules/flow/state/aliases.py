@@ -40,10 +40,13 @@ def aliases(flow: Flow) -> Iterator[Lead]:
         if tree.last_name(node) == tree.last_name(name) or _role(node) & _role(name):
             continue
         is_synced = tree.last_name(name) in synced or (own_syncs and words(name) & _FOLLOWS)
+        is_listed = tree.called(tree.parent(node)) == "append"
         if is_model and is_synced:
             yield _alias(flow, node, name, CERTAIN)
         elif words(name) & _KEPT and is_one_model and _is_read(flow, name):
             yield _alias(flow, node, name, CERTAIN if len(steps) > 1 else LIKELY)
+        elif is_listed and is_one_model and len(steps) > 1 and _is_read(flow, name):
+            yield _alias(flow, node, name, CERTAIN)
         elif words(name) & _FOLLOWS:
             yield _alias(flow, node, name, LIKELY)
 

@@ -3,12 +3,20 @@
 import ast
 from collections.abc import Iterator
 
-from gradsleuth.rules.flow.graph import Flow, ancestors
+from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, Lead, lead
-from gradsleuth.rules.flow.state.objects import calls_of
+from gradsleuth.rules.flow.state.objects import (
+    building,
+    calls_of,
+    identity,
+    is_schedule,
+    optimizers,
+    trained_models,
+)
+from gradsleuth.rules.flow.state.resuming import resumes_of
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.edits import Edit, Remove, Replace, edit
 
 
 def left_out_of_the_state(flow: Flow) -> Iterator[Lead]:
@@ -67,3 +75,61 @@ def filtered_away(flow: Flow) -> Iterator[Lead]:
         )
         code = f'{{k.split(".", 1)[-1]: v for k, v in {tree.text(rows)}}}.items()'
         yield lead(found, CERTAIN, [edit("strip the keys' prefix", Replace(rows, code))])
+
+
+def rebuilt_otherwise(flow: Flow) -> Iterator[Lead]:
+    """The weights fit, and a setting that is no weight is not the one that they learnt under."""
+    trained = [(model, _built_by(flow, model)) for model in trained_models(flow)]
+    for load in {load.node: load for load in calls_of(flow, "load_state_dict")}.values():
+        model = identity(load.operands[0])
+        new = _built_by(flow, model)
+        twins = [call for m, call in trained if call and m.look.type == model.look.type]
+        if new is None or not twins or model in trained_models(flow) or not load.made.step:
+            continue
+        if any(_arguments(flow, call) == _arguments(flow, new) for call in twins):
+            continue
+        for old in [call for call in twins if tree.same(call.func, new.func)][:1]:
+            found = finding(
+                "warning",
+                "the trained weights are loaded into a model with other settings",
+                flow.span(new, "this is the model that is scored"),
+                flow.span(old, "and this the one that was trained"),
+                seen="a `state_dict()` holds the weights, and none of the constructor's arguments",
+                help="build both with the same arguments",
+            )
+            yield lead(found, LIKELY, [edit("build it alike", Replace(new, tree.text(old)))])
+
+
+def _built_by(flow: Flow, model: Value) -> ast.Call | None:
+    own = building(flow, model)
+    call = own.value if own is not None else None
+    while tree.called(call) in ("to", "cuda", "cpu", "eval", "train"):
+        call = tree.receiver(call)
+    return call if isinstance(call, ast.Call) else None
+
+
+def _arguments(flow: Flow, call: ast.Call) -> list[tuple[str | None, object]]:
+    given = [*((None, node) for node in call.args), *((k.arg, k.value) for k in call.keywords)]
+    return [(n, v.look.digest if (v := flow.first(node)) else tree.text(node)) for n, node in given]
+
+
+def rate_overwritten(flow: Flow) -> Iterator[Lead]:
+    """An optimizer is built for a new stage, and then takes on the old one's rate."""
+    built = optimizers(flow)
+    loads = calls_of(flow, "load_state_dict")
+    for load in loads:
+        made = identity(load.operands[0])
+        is_resumed = any(r.loop for r in resumes_of(flow))
+        if made not in built[1:] or is_resumed or any(is_schedule(v.operands[0]) for v in loads):
+            continue
+        if load.made.step < flow.run.steps and tree.stands_alone(load.node):
+            found = finding(
+                "warning",
+                "the new optimizer takes on the learning rate with which the old one ended",
+                flow.span(load.node, "this restores the rate too"),
+                flow.span(made.node, "so the rate that is given here is lost"),
+                seen=f"the training goes on from step {load.made.step:,}, as a new stage",
+                help="start a new stage with a fresh optimizer, or set its rate after loading",
+            )
+            change = Remove(tree.statement(load.node))
+            yield lead(found, LIKELY, [edit("start with a fresh optimizer", change)])

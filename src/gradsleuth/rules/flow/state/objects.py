@@ -71,3 +71,34 @@ def step_call(flow: Flow) -> ast.Call | None:
     built = {identity(value) for value in optimizers(flow)}
     steps = (v for v in calls_of(flow, "step") if identity(v.operands[0]) in built)
     return next((value.node for value in steps if isinstance(value.node, ast.Call)), None)
+
+
+def call_chain(flow: Flow, node: ast.AST) -> list[ast.AST]:
+    """A node, and then the user's calls that led to it, innermost first."""
+    chain = [node]
+    while isinstance(function := tree.scope(chain[-1]), ast.FunctionDef):
+        holder = tree.parent(function)
+        owner = holder.name if isinstance(holder, ast.ClassDef) else ""
+        is_special = function.name in ("__init__", "__call__")
+        name = owner if is_special else f"{owner}.{function.name}".lstrip(".")
+        calls = (
+            value.node
+            for value in flow.values
+            if value.made.callee.endswith(f".{name}") and value.node not in chain
+            if not is_special or (value.look.type == owner) == (function.name == "__init__")
+        )
+        if (call := next(calls, None)) is None:
+            break
+        chain.append(call)
+    return chain
+
+
+def loops_to(flow: Flow, node: ast.AST) -> list[tree.Loop]:
+    """Those around a node and around the calls that led to it, innermost first."""
+    return [loop for link in call_chain(flow, node) for loop in tree.loops(link)]
+
+
+def stores_of(flow: Flow, name: ast.expr) -> list[ast.expr]:
+    """All assignments to a variable or an attribute of that name, in any function."""
+    alike = (n for n in flow.code.find(type(name)) if tree.last_name(n) == tree.last_name(name))
+    return [node for node in alike if isinstance(getattr(node, "ctx", None), ast.Store)]

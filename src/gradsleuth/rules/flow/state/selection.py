@@ -11,6 +11,7 @@ from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, Lead, lead
 from gradsleuth.rules.flow.scoring.figures import figures_of
 from gradsleuth.rules.flow.scoring.steps import operation, words
+from gradsleuth.rules.flow.state.objects import stores_of
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Change, Move, Replace, edit
@@ -34,8 +35,12 @@ class Choice:
     keeps_higher: bool
 
 
+def choices_of(flow: Flow) -> list[Choice]:
+    return list(filter(None, (_choice(flow, test) for test in flow.nodes(ast.Compare))))
+
+
 def wrong_choices(flow: Flow) -> Iterator[Lead]:
-    for choice in filter(None, (_choice(flow, test) for test in flow.nodes(ast.Compare))):
+    for choice in choices_of(flow):
         is_higher_better = _direction(flow, choice.latest)
         if is_higher_better is not None and is_higher_better != choice.keeps_higher:
             yield _inverted(flow, choice)
@@ -151,12 +156,16 @@ def _stuck(flow: Flow, choice: Choice) -> list[Lead]:
     if is_always and loops and first in loops[0].body:
         place, label, change = first, "this forgets the best so far", Move(first, home, after=False)
         help_, fix = f"set `{name}` once, before the loop", edit("set it once", change)
-    elif is_always and not _stores(home, best) and len(_all_stores(flow, best)) == 1:
+    elif is_always and not _stores(home, best) and len(stores_of(flow, best)) == 1:
         label, help_ = f"`{name}` is never updated", f"set `{name}` when the figure improves"
         update = f"{name} = {tree.text(choice.latest.node)}"
         fix = edit("remember the best so far", Before(choice.keeping[0], update))
+    elif not passed and (early := _updated_before(choice)) is not None:
+        place, label = early, f"`{name}` has the latest figure already, which cannot beat itself"
+        help_ = "update the best so far after the comparison"
+        fix = edit(help_, Move(early, test))
     elif not passed and tree.number(start) == 0 and (choice.latest.look.mean or 0) != 0:
-        if len(_all_stores(flow, best)) > 1 + sum(len(_stores(s, best)) for s in choice.keeping):
+        if len(stores_of(flow, best)) > 1 + sum(len(_stores(s, best)) for s in choice.keeping):
             return []
         place, label, help_ = start, "no figure ever beats this", "start from the worst value"
         fix = edit(help_, Replace(start, _worst(choice.keeps_higher)))
@@ -173,10 +182,10 @@ def _stuck(flow: Flow, choice: Choice) -> list[Lead]:
     return [lead(found, CERTAIN, [fix])]
 
 
-def _all_stores(flow: Flow, name: ast.expr) -> list[ast.expr]:
-    found = flow.code.find(type(name))
-    alike = (node for node in found if tree.last_name(node) == tree.last_name(name))
-    return [node for node in alike if isinstance(getattr(node, "ctx", None), ast.Store)]
+def _updated_before(choice: Choice) -> ast.stmt | None:
+    above = [one for one in tree.block(choice.test) if one.lineno < choice.test.lineno]
+    updates = (s for s in above if _stores(s, choice.best) and tree.mentions(s, choice.latest.node))
+    return next(updates, None)
 
 
 def _by_the_training(flow: Flow, choice: Choice) -> Iterator[Lead]:
