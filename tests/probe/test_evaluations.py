@@ -213,3 +213,16 @@ def test_a_validation_loss_is_a_mean_over_the_labels_that_count(loss, tmp_path):
     (seen,) = result.runs[0].all(Evaluation)
 
     assert (seen.script_loss, seen.loss) == pytest.approx((expected, expected), rel=1e-5)
+
+
+def test_a_loader_that_is_read_one_batch_ahead_makes_one_evaluation(tmp_path):
+    ending = """
+        from accelerate.data_loader import DataLoaderShard
+        loader = DataLoaderShard(TensorDataset(held, labels), batch_size=32)
+        with torch.no_grad():
+            accuracy = sum((model(a).argmax(1) == b).sum() for a, b in loader) / 100
+    """
+    result, accuracy = watch(tmp_path, ending)
+
+    assert [evaluation.count for evaluation in result.main_run.all(Evaluation)] == [100]
+    assert result.health.validation.error == pytest.approx(1 - accuracy)

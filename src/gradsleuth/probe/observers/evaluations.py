@@ -42,6 +42,8 @@ class _Open:
 
     measured: bool
     batches: int = 0
+    # Its loader is read one batch ahead, as by Accelerate, and so ends before the last pass.
+    ahead: bool = False
     # Apart for rows that were trained on and rows that were not, where no loader tells them apart.
     parts: dict[bool, Sums] = field(default_factory=dict)
 
@@ -67,6 +69,10 @@ class Evaluations(Observer):
         self._generator: torch.Tensor | None = None
         # Lines that take an output out of torch, and after which no labels could be had.
         self._dead_ends: dict[int, bool] = {}
+
+    def sums_of(self, forward: Forward) -> Sums | None:
+        """The evaluation under way that a forward pass is a measured batch of."""
+        return self._sums.get(forward)
 
     def on_batch(self, batch: Any) -> None:
         # Holding a training batch would keep it in memory for longer than the script does.
@@ -117,12 +123,13 @@ class Evaluations(Observer):
         return due
 
     def _begin_batch(self, forward: Forward, call: Call, loaded: list[torch.Tensor]) -> None:
-        key, self._current = (forward.site, forward.loader), None
+        key, self._current = self._key_of(forward), None
         if (entry := self._open.get(key)) is None:
             if len(self._open) >= MAX_OPEN:
                 return
             entry = self._open[key] = _Open(self._is_due(forward, call))
         entry.batches += 1
+        entry.ahead = forward.loader is not None and forward.batch == entry.batches
         data = readable(call.input)
         # A graph may come as an object of the script's own, whose rows are not known.
         if not entry.measured or (call.input is not None and (data is None or data.dim() == 0)):
@@ -134,7 +141,7 @@ class Evaluations(Observer):
         hashes = [] if data is None else _identities(data, call)
         feed = None if data is None else self._feed_of(forward, call)
         trained = sum(feed.trained_on(hashes)) if feed else 0
-        part = forward.loader is None and trained >= TRAINED_SHARE * len(hashes) > 0
+        part = key[1] is None and trained >= TRAINED_SHARE * len(hashes) > 0
         if (sums := entry.parts.get(part)) is None:
             sums = entry.parts[part] = Sums(self._describe(forward, hashes[0] if hashes else 0))
         sums.add_batch(forward, hashes)
@@ -150,6 +157,11 @@ class Evaluations(Observer):
         self._generator = _generator_state(data) if sums.measured_batches == 1 else None
         if feed is not None:
             self._compare_inputs(self._scoring, feed, data, hashes)
+
+    def _key_of(self, forward: Forward) -> tuple[int, object]:
+        waiting = (k for k, entry in self._open.items() if k[0] == forward.site and entry.ahead)
+        own = (forward.site, forward.loader)
+        return own if forward.loader else next(waiting, own)
 
     def _feed_of(self, forward: Forward, call: Call) -> Feed | None:
         feeds = self.probe.observer(Feeds)
