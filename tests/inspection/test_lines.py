@@ -118,7 +118,8 @@ def test_only_what_nothing_reads_is_marked_unused(result):
 def test_roles_are_given_to_the_right_values(result):
     roles = {(v.name, v.role) for one in annotate(result) for v in one.values if v.role}
     assert {("x[rows]", "input"), ("y[rows]", "labels"), ("loss", "loss")} <= roles
-    assert {name for name, role in roles if role == "output"} == {"return"}
+    outputs = {name for name, role in roles if role == "output"}
+    assert outputs == {"return", "model(x[rows])", "model(x[150:] * 9)"}
 
 
 def test_evaluation_is_kept_apart_from_training(result):

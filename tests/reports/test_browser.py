@@ -3,10 +3,12 @@
 import shutil
 
 import pytest
+from inspecting import NEXT_TOKEN, TEXT, UNNORMALISED, inspected, script
 from playwright.sync_api import sync_playwright
 from reporting import HEALTHY, MARKUP, MODEL, SETUP, STEPS
 from watching import watch_script
 
+from gradsleuth.report.html.inspection import render_inspection_page
 from gradsleuth.report.text import printable
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -22,7 +24,7 @@ CONTRAST = """() => {
   const ratios = [...document.querySelectorAll("body :not(script, style)")]
     .filter((node) => [...node.childNodes].some((child) => child.nodeValue?.trim()))
     .map((node) => light(getComputedStyle(node).color));
-  ratios.push(light(Chart.helpers.color(Chart.defaults.color).rgbString()));
+  if (window.Chart) ratios.push(light(Chart.helpers.color(Chart.defaults.color).rgbString()));
   return Math.min(...ratios.map((text) => Math.max(text / ground, ground / text)));
 }"""
 
@@ -134,3 +136,46 @@ model.extend([nn.Linear(8, 8) for _ in range({extra_layers})] + [nn.Linear(8, 4)
     chart.hover(position={"x": area["left"] + 5, "y": area["top"] + 3})
     assert chart.locator(".readout").inner_text().startswith(name)
     assert page.locator("a").count() == 0
+
+
+# The darkest and the lightest value in an image, as the browser has decoded it.
+SHADES = """(image) => {
+  const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
+  canvas.drawImage(image, 0, 0);
+  const { data } = canvas.getImageData(0, 0, image.naturalWidth, image.naturalHeight);
+  const reds = data.filter((_, at) => at % 4 === 0);
+  return [Math.min(...reds), Math.max(...reds)];
+}"""
+
+
+@pytest.fixture
+def inspection_page(tmp_path):
+    def write(source):
+        page = render_inspection_page(inspected(tmp_path, source))
+        (tmp_path / "r.html").write_text(page, encoding="utf-8")
+        return tmp_path / "r.html"
+
+    return write
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 600)])
+def test_inspected_images_on_another_scale_look_faded(inspection_page, visit, scheme, width):
+    page = visit(inspection_page(script(UNNORMALISED)), scheme, width)
+    trained, held = (
+        page.locator(f"{n} img").first.evaluate(SHADES) for n in ("#training", "#held-out")
+    )
+
+    assert trained[1] - trained[0] > 230 > 70 > held[1] - held[0]
+    assert page.locator(".difference").bounding_box()["y"] < 400
+    assert page.locator("#confusion td").count() == 4
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(CONTRAST) >= 4.5
+
+
+def test_inspected_tokens_are_marked_and_stay_text(inspection_page, visit):
+    source = script(TEXT + f"stoi[{MARKUP!r}] = stoi.pop('three')", NEXT_TOKEN)
+    page = visit(inspection_page(source))
+
+    assert page.locator(".tokens mark").first.inner_text() == f" {printable(MARKUP)} four"
+    assert page.locator("img, a, script").count() == 0
+    assert "(64, 6) int64" in page.locator(".line", has_text="ids.clone()").inner_text()

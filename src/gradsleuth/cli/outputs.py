@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ def config_from(arguments: argparse.Namespace) -> Config:
 
 def check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse a path that cannot be written now, and not after days of training."""
-    files = [path for option in _FILES if (path := getattr(arguments, option))]
+    files = [path for option in _FILES if (path := getattr(arguments, option, None))]
     for path in files:
         if os.path.isdir(path):
             raise UsageError(f"cannot write {path}: it is a folder")
@@ -34,7 +35,7 @@ def check_outputs(arguments: argparse.Namespace) -> None:
         if sum(os.path.realpath(path) == os.path.realpath(other) for other in files) > 1:
             raise UsageError(f"cannot write two reports to {path}: give each its own path")
         _check_writable(path)
-    if folder := arguments.tensorboard:
+    if folder := getattr(arguments, "tensorboard", None):
         if os.path.exists(folder) and not os.path.isdir(folder):
             raise UsageError(f"--tensorboard takes a folder, and {folder} is a file")
         if find_spec("tensorboard") is None:
@@ -50,16 +51,20 @@ def _check_writable(path: Path) -> None:
 
 def write_outputs(result: Result, arguments: argparse.Namespace) -> None:
     for option, render in _FILES.items():
-        if path := getattr(arguments, option):
-            with _writing(path):
-                data = render(result).encode(errors="replace")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data)
+        write_file(getattr(arguments, option), functools.partial(render, result))
     if arguments.tensorboard:
         with _writing(arguments.tensorboard):
             from gradsleuth.integrations.tensorboard import write_events
 
             write_events(result, arguments.tensorboard)
+
+
+def write_file(path: Path | None, render: Callable[[], str]) -> None:
+    if path:
+        with _writing(path):
+            data = render().encode(errors="replace")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
 
 
 @contextlib.contextmanager

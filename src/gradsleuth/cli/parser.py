@@ -44,6 +44,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_confinement(fix)
     fix.add_argument("--write", action="store_true", help="apply it, and keep the originals")
 
+    inspect = command(
+        "inspect", "show what each line made, and a batch as the model sees it", _TARGET_USAGE
+    )
+    _add_target(inspect)
+    _add_inspection(inspect)
+    _add_confinement(inspect, judges=False)
+
     report = command("report", "show a saved run again")
     report.add_argument("run", nargs="?", help="its name or folder (default: the latest)")
     report.add_argument("--list", action="store_true", help="list the saved runs, newest first")
@@ -78,18 +85,34 @@ def _add_reporting(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_confinement(parser: argparse.ArgumentParser) -> None:
+def _add_inspection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--lines",
+        action="append",
+        default=[],
+        metavar="FILE[:FIRST-LAST]",
+        help="show only this part of the source",
+    )
+    add("--no-examples", action="store_true", help="show no row of the data")
+    add("-v", "--verbose", action="store_true", help="show every line, and every part of each")
+    add("--json", type=Path, metavar="PATH", help="write all of it as JSON")
+    add("--html", type=Path, metavar="PATH", help="write a page, which works offline")
+
+
+def _add_confinement(parser: argparse.ArgumentParser, judges: bool = True) -> None:
     for option, default, name, purpose in [
         ("--steps", 20_000, "N", "stop each execution after N weight updates"),
         ("--budget", 240, "SECONDS", "spend about this long in all"),
     ]:
         text = f"{purpose} (default: {default})"
         parser.add_argument(option, type=positive, default=default, metavar=name, help=text)
-    parser.add_argument(
-        "--metric",
-        metavar="NAME:min|max",
-        help="judge every change by this figure, which the script prints",
-    )
+    if judges:
+        parser.add_argument(
+            "--metric",
+            metavar="NAME:min|max",
+            help="judge every change by this figure, which the script prints",
+        )
     parser.add_argument(
         "--allow-unconfined",
         action="store_true",

@@ -15,6 +15,7 @@ _SPATIAL = {
     "2d": ("channels", "height", "width"),
     "3d": ("channels", "depth", "height", "width"),
 }
+_COLOURS = (1, 3)
 _CLASS_LOSSES = ("cross_entropy", "nll_loss", "CrossEntropyLoss", "NLLLoss")
 # Where an axis has several names, the first of these counts.
 _IS_ROWS, _OWN, _OF_LAYER = range(3)
@@ -82,6 +83,9 @@ def _own(flow: Flow) -> Iterator[Naming]:
 
 
 def _of_layers(flow: Flow) -> Iterator[Naming]:
+    for batch in (*flow.used_as("input"), *flow.used_as("input", True)):
+        if len(batch.shape) == 4 and batch.shape[1] in _COLOURS and batch.shape[3] not in _COLOURS:
+            yield from ((batch, at, name, _OF_LAYER) for at, name in enumerate(_SPATIAL["2d"], 1))
     for value in flow.values:
         if value.is_read or not value.is_array:
             continue

@@ -122,13 +122,15 @@ def _described_in(flow: Flow, statement: ast.stmt) -> Iterator[tuple[int, Descri
         told.update(value.origin for value in values)
         is_unused = place in unused(flow)
         for described in _by_phase(flow, name, values):
-            # A loop's counter is traced at a few passes only, and its range would mislead.
-            is_counter = described.kind == "number" and isinstance(statement, ast.For)
+            # A counter is traced at a few passes only, and its range would mislead.
+            varies = described.dtype == "int" and described.low != described.high
+            is_counter = varies and isinstance(statement, ast.For | ast.FunctionDef)
             if is_unused or (described.kind in _DESCRIBED and not is_counter):
                 line = place if isinstance(tree.parent(place), ast.Dict) else statement
                 yield tree.start(line)[0], replace(described, unused=is_unused)
     for node in _parts(statement, ast.expr):
-        made = [v for v in flow.at(node) if v.is_array and not v.is_read and v not in told]
+        made = [v for v in flow.at(node) if v.is_array and v.origin not in told]
+        made = [v for v in made if not v.is_read or isinstance(node, ast.Call)]
         if not isinstance(node, ast.Name) and not _is_nested(node):
             for described in _by_phase(flow, _text(node), made):
                 yield node.lineno, replace(described, inner=True)

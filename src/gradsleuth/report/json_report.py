@@ -14,7 +14,7 @@ from gradsleuth.trace.base import FORMAT
 _UNPROVEN = {"severity": "note"}
 
 
-def render_json(result: Result) -> str:
+def render_json(result: Result, **further: object) -> str:
     document = {
         "format": FORMAT,
         "steps": result.steps,
@@ -35,7 +35,7 @@ def render_json(result: Result) -> str:
         document["held_back"] = result.held_back
     if result.fix is not None:
         document["fix"] = result.fix
-    return json.dumps(_strict(document), indent=2, allow_nan=False) + "\n"
+    return json.dumps(_strict(document | further), indent=2, allow_nan=False) + "\n"
 
 
 def _finding(finding: Finding, result: Result) -> dict[str, Any]:

@@ -55,6 +55,18 @@ class Terminal:
                 )
         self._write(inert(capture.get()))
 
+    def show_fitted(self, lines: Iterable[Text | str]) -> None:
+        self.show(self._fitted(lines))
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    @property
+    def draws_pixels(self) -> bool:
+        is_rich = self._console.color_system in ("256", "truecolor")
+        return is_rich and self._console.encoding.startswith("utf")
+
     def annotate(self, commands: Iterable[str]) -> None:
         """The only lines that a CI runner is meant to obey."""
         self._write("".join(f"{command}\n" for command in commands))
@@ -178,11 +190,15 @@ def next_step(result: Result) -> str:
     return f"The figures are bad, and no cause was found: {trouble}. Next: {command}."
 
 
-def findings_line(result: Result) -> str:
-    found = tally(result) or ("No cause found" if result.unexplained else "No findings")
+def steps_seen(result: Result) -> str:
     unfinished = not result.ending and result.status is None and result.command
     ending = " so far" if unfinished else _ENDINGS.get(result.ending, "")
-    line = f"{found} in {count(result.steps, 'step')}{ending}."
+    return f"{count(result.steps, 'step')}{ending}"
+
+
+def findings_line(result: Result) -> str:
+    found = tally(result) or ("No cause found" if result.unexplained else "No findings")
+    line = f"{found} in {steps_seen(result)}."
     if result.hidden:
         line += f" {count(result.hidden, 'finding')} hidden."
     return line

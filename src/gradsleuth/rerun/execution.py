@@ -58,6 +58,7 @@ _INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
 _TRACER = "gradsleuth.experiments.values.tracer:Tracer"
 _REWRITER = "gradsleuth.experiments.values.loading:prelude"
+_EXAMPLES = "gradsleuth.experiments.examples.observer:Examples"
 _OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER, _TRACER, _REWRITER)
 # How an overlay refuses another user's folder, and a file system that it cannot cover.
 _OVERLAY_REFUSALS = (os.strerror(errno.EOVERFLOW), os.strerror(errno.EROFS))
@@ -205,6 +206,7 @@ class Executor:
         seed: int = 0,
         experiments: bool = False,
         traced: bool = False,
+        examples: bool = False,
         deep_steps: tuple[int, ...] = (),
         echo: bool = False,
         steps: int | None = None,
@@ -217,13 +219,14 @@ class Executor:
         edits = frozenset(change.edits.items())
         traced = (traced or experiments) and self.can_trace
         request = (edits, change.arguments, change.intervention, seed, experiments, deep_steps)
-        key = (*request, steps, traced)
+        key = (*request, steps, traced, examples)
         with self._turns.setdefault(key, threading.Lock()), self._slot():
             first = self._first
             steps = steps or (first.result.steps if first and first.halted else self.steps)
             if key in self._done:
                 return self._done[key]
             observers = (_FINAL_SCORER, *[_TRACER] * traced, *[_EXPERIMENTER] * experiments)
+            observers += (_EXAMPLES,) * examples
             plan = Plan(
                 steps=steps,
                 deep_steps=deep_steps,

@@ -2,6 +2,7 @@
 
 from gradsleuth.trace import (
     contents,
+    examples,
     experiments,
     figures,
     loop,
@@ -17,6 +18,7 @@ from gradsleuth.trace.base import Record
 
 _MODULES = (
     contents,
+    examples,
     figures,
     experiments,
     loop,

@@ -37,10 +37,14 @@ def whole_rows(data: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]
     return torch.cat([_bits(part).long() for part in parts], 1) if len(parts) > 1 else data
 
 
+def is_data(argument: str) -> bool:
+    return not any(word in argument for word in _NOT_DATA)
+
+
 def _inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     first = args[0] if args else None
     named, rest = (first, args[1:]) if type(first) is dict else (kwargs, args)
-    likely = [v for k, v in named.items() if not any(word in str(k) for word in _NOT_DATA)]
+    likely = [v for k, v in named.items() if is_data(str(k))]
     return [tensor for tensor in tensors_in([likely, rest]) if not tensor.is_nested]
 
 

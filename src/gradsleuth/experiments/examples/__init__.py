@@ -1,0 +1,1 @@
+"""Keeps a few rows as the model receives them, for `inspect` alone."""
