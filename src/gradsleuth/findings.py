@@ -1,7 +1,7 @@
 """What gradsleuth tells the user, as data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
@@ -12,6 +12,8 @@ Evidence = Mapping[str, Any]
 Points = tuple[tuple[int, float], ...]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+# The file of a span in the script's arguments. Its line is the argument's number.
+COMMAND_LINE = "<command line>"
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,15 @@ class Finding:
     proof: Proof | None = None
     # Below 1 it is a suspicion, which is no alarm until a trial has confirmed it.
     likelihood: float = 1.0
+    # Its span is where a value was set, and the first related one is where that acts.
+    moved: bool = False
+
+    @property
+    def as_found(self) -> "Finding":
+        """On the line where the fault acts, by which its rule and its ruling know it."""
+        if not self.moved:
+            return self
+        return replace(self, span=self.related[0], related=self.related[1:], moved=False)
 
     @property
     def file(self) -> str | None:

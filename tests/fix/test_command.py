@@ -1,5 +1,6 @@
 import codecs
 import json
+import re
 import subprocess
 import sys
 
@@ -184,3 +185,24 @@ def test_a_trainers_rate_is_set_in_its_arguments(project):
     assert rules(result["edits"]) == ["lr-too-low"]
     assert float(changed.removeprefix("    learning_rate=").rstrip(",")) >= 1e-3
     assert not (project / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_file_is_written_and_an_argument_is_corrected(project, monkeypatch, capfd):
+    before = f"{SEED}\nimport sys, yaml\nconfig = yaml.safe_load(open('c.yaml'))"
+    before += "\nconfig |= {k: float(v) for k, v in (w.split('=') for w in sys.argv[1:])}"
+    text = script(before).replace("lr=0.1", "lr=config['lr']")
+    write(project, {"train.py": text, "c.yaml": "lr: 30.0  # tuned\n"})
+    monkeypatch.chdir(project)
+    options = ["fix", "--allow-unconfined", "--budget", "900", "--write", "--json", "../out.json"]
+
+    assert main([*options, "train.py", "lr=20"]) == 0
+    result = json.loads((project.parent / "out.json").read_text())
+    assert result["findings"][0]["verdict"] == "confirmed"
+    assert result["fix"]["command"].startswith("python train.py lr=0.")
+    shown = capfd.readouterr()
+    assert shown.out == "" and result["fix"]["command"] in shown.err
+
+    assert main([*options, "train.py"]) == 0
+    assert re.fullmatch(r"lr: 0\.\d+  # tuned\n", (project / "c.yaml").read_text())
+    assert (project / "train.py").read_text() == text

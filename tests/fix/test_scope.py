@@ -17,38 +17,42 @@ from gradsleuth.source.project import Project
 OPTIMIZER = "torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)"
 
 
-def patches(folder, text, rule, *arguments):
+def patches(folder, text, rule):
     (path := folder / "train.py").write_text(text)
     result = watch_script(path)[0]._finished
     finding, run = result.findings[0], result.main_run
     assert finding.rule == rule
-    return list(propose(finding, run, Project(code_of(run), command=["train.py", *arguments])))
+    return list(propose(finding, run, Project(code_of(run))))
 
 
 @pytest.mark.parametrize(
-    ("built", "arguments", "told"),
+    "built",
     [
-        ("torch.optim.Adam(model.parameters(), **settings)", [], "in conf/optim.toml:1"),
-        ("torch.optim.Adam(model.parameters(), settings['lr'] * 1)", [], "in conf/optim.toml:1"),
-        ("partial(torch.optim.Adam, **settings)(model.parameters())", [], "in conf/optim.toml:1"),
-        ("torch.optim.Adam(model.parameters(), settings['lr'])", ["lr=3"], "on the command line"),
+        "torch.optim.Adam(model.parameters(), **settings)",
+        "torch.optim.Adam(model.parameters(), settings['lr'] * 1)",
+        "partial(torch.optim.Adam, **settings)(model.parameters())",
     ],
 )
-def test_a_rate_from_outside_gets_no_edit_and_no_way_round(
-    built, arguments, told, tmp_path, monkeypatch
-):
+def test_a_rate_from_a_file_is_changed_there(built, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "conf").mkdir()
-    (tmp_path / "conf" / "optim.toml").write_text("lr = 3.0\n")
+    (path := tmp_path / "conf" / "optim.toml").write_text("lr = 3.0  # tuned\n")
     before = """
 import pathlib, tomllib
 from functools import partial
 torch.manual_seed(0)
 settings = tomllib.loads(next(pathlib.Path("conf").iterdir()).read_text())
 """
-    found = patches(tmp_path, script(before).replace(OPTIMIZER, built), "lr-too-high", *arguments)
-    assert told in found[0].declined
-    assert all(patch.declined and str(tmp_path / "train.py") not in patch.texts for patch in found)
+    found = patches(tmp_path, script(before).replace(OPTIMIZER, built), "lr-too-high")
+    assert found[0].texts == {str(path): "lr = 0.001  # tuned\n"}
+
+
+def test_a_rate_from_the_environment_gets_no_edit_and_no_way_round(tmp_path, monkeypatch):
+    monkeypatch.setenv("RATE", "3")
+    built = "torch.optim.Adam(model.parameters(), float(os.environ['RATE']))"
+    text = script("import os\ntorch.manual_seed(0)").replace(OPTIMIZER, built)
+    [patch] = patches(tmp_path, text, "lr-too-high")
+    assert "`RATE=3` is set in the environment" in patch.declined and not patch.texts
 
 
 def test_a_model_that_never_ran_is_left_alone(tmp_path):

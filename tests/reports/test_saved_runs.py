@@ -1,13 +1,15 @@
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from reporting import STEPS
+from reporting import SECRET, STEPS
 
 from gradsleuth.store import disk, saved
+from gradsleuth.store.checkout import Checkout, checkout_of
 from gradsleuth.trace.file import Reader, Writer
 from gradsleuth.trace.process import Progress
 
@@ -66,7 +68,28 @@ def test_list(crashed, report, tmp_path):
     assert [row.split()[0] for row in rows] == [damaged.name, running.name, first.name]
     assert "unreadable" in rows[0] and "unfinished" in rows[1]
     assert f" {STEPS} " in rows[2] and "1 error" in rows[2] and "100% é.py" in rows[2]
+    assert " train loss " in rows[2] or " val " in rows[2]
+    assert "--token=***" in rows[2] and SECRET not in (first / "run.json").read_text()
     assert "double-softmax" in report(tmp_path, first.name)[1]
+
+
+def test_a_run_knows_its_commit_and_whether_the_tree_had_changed(tmp_path):
+    def git(*words):
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    git("init")
+    assert checkout_of(".") is None
+    Path("train.py").write_text("a = 1")
+    git("add", ".")
+    git("commit", "-m", "First")
+    Path("untracked.pt").touch()
+    os.utime("train.py", (0, 0))
+    index, commit = Path(".git/index").read_bytes(), git("rev-parse", "HEAD")
+    assert checkout_of(".") == Checkout(commit, changed=False)
+    Path("train.py").write_text("a = 2")
+    assert checkout_of(".") == Checkout(commit, changed=True)
+    assert Path(".git/index").read_bytes() == index
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
+import math
+
 import pytest
 
+from gradsleuth.probe.settings.files import config_files
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import Declined, Keyword, Replace, edit
+from gradsleuth.source.edits import Declined, Keyword, Replace, SetValue, edit
 from gradsleuth.source.patch import patch_of
 from gradsleuth.source.project import Project
 from gradsleuth.source.settings import changes_to, respecting, setting
+from gradsleuth.trace.settings import Setting, Settings
 
 # The rate is written as RATE. A decoy of the same value must be left alone.
 PROJECTS = {
@@ -39,44 +43,62 @@ PROJECTS = {
 }
 
 
-HYDRA = {
-    "train.py": "@hydra.main(config_path='conf')\ndef main(c):\n    SGD(p, c.optim.lr)",
-    "conf/optim/adam.yaml": "lr: 0.001",
-    "conf/optim/sgd.yaml": "momentum: 0.5\nlr: RATE",
+READS = "c = yaml.safe_load(open('c.yaml'))\n"
+FOLDER = {
+    "train.py": "c = load(f'conf/{name}.yaml')\nSGD(p, c.lr)",
+    "conf/a.yaml": "momentum: 0.1\nlr: 0.5",
+    "conf/b.yaml": "momentum: 0.9\nlr: RATE",
 }
-# The files, the arguments, and what the user is told.
-OUTSIDE = {
+# The files, and the arguments.
+IN_FILES = {
     "yaml": (
         {
-            "train.py": "c = yaml.safe_load(open('c.yaml'))\nSGD(p, c['optim'].get('lr', 0.5))",
-            "c.yaml": "# lr: 0.5\ndrop: 0.5\noptim:\n  lr: RATE  # tuned",
+            "train.py": f"{READS}SGD(p, c['optim'].get('lr', 0.5))",
+            "c.yaml": "# lr: 0.5\ndrop: 0.5\noptim:\n  lr:   RATE  # tuned",
         },
         [],
-        "`lr: 0.5` is set in c.yaml:4, which `fix` does not edit: try `lr: 0.02`",
     ),
     "json": (
-        {"train.py": "SGD(p, load(argv[1])['lr'])", "c.json": '{"min_lr": 0.5, "lr": RATE}'},
+        {"train.py": "SGD(p, load(argv[1])['lr'])", "c.json": '{\t"é": 0.5, "lr":RATE}'},
         ["c.json"],
-        '`"lr": 0.5` is set in c.json:1',
     ),
-    "a folder of configs": (HYDRA, [], "`lr: 0.5` is set in conf/optim/sgd.yaml:2"),
-    "an override": (
-        HYDRA,
-        ["optim.lr=0.5"],
-        "command line, which `fix` does not edit: try `optim.lr=0.02`",
+    "toml": (
+        {
+            "train.py": "SGD(p, c.optim.lr)",
+            "c.toml": "note = '''lr = 0.5'''\n[other]\nlr = 0.5\n[optim]\nlr = RATE # tuned",
+        },
+        ["--config=c.toml"],
     ),
-    "an option at its default": (PROJECTS["argparse"], ["-l", "0.5"], "try `-l 0.02`"),
+    "one of two optimizers": (
+        {
+            "train.py": f"{READS}SGD(p, c.critic.lr)",
+            "c.yaml": "{actor: {lr: 0.5}, critic: {lr: RATE}}",
+        },
+        ["actor.lr=0.5"],
+    ),
+    "quoted": ({"train.py": f"{READS}SGD(p, float(c.lr))", "c.yaml": "lr: 'RATE'"}, []),
+    "an anchor": ({"train.py": f"{READS}SGD(p, c.lr)", "c.yaml": "base: &b RATE\nlr: *b"}, []),
+    "a reference": ({"train.py": f"{READS}SGD(p, c.lr)", "c.yaml": "a: {b: RATE}\nlr: ${a.b}"}, []),
+    "a base file": (
+        {"train.py": f"{READS}SGD(p, c.lr)", "c.yaml": "_base_: b.yaml", "b.yaml": "lr: RATE"},
+        [],
+    ),
+    "a parameter that a library fills": (
+        {"train.py": f"{READS}def build(eta=0.1):\n    SGD(p, eta)", "c.yaml": "eta: RATE"},
+        [],
+    ),
+    "the file of a folder that agrees with the settings": (FOLDER, []),
+}
+# The source, the arguments, and those arguments when corrected.
+IN_ARGUMENTS = {
+    "an override": ("SGD(p, c.optim.lr)", "optim.lr=0.5 min_lr=0.5", "optim.lr=0.02 min_lr=0.5"),
+    "an option at its default": (PROJECTS["argparse"], "-l 0.5 --b 0.5", "-l 0.02 --b 0.5"),
     "the last of two": (
         PROJECTS["argparse dest"],
-        ["--speed", "0.5", "--speed=5e-1"],
-        "`--speed=5e-1`",
+        "--speed 0.5 --speed=5e-1",
+        "--speed 0.5 --speed=0.02",
     ),
-    "a parameter": (PROJECTS["keyword default"], ["--rate", "0.5"], "try `--rate 0.02`"),
-    "the environment": (
-        "SGD(p, float(os.getenv('ETA', 0.5)))",
-        [],
-        "`ETA=0.5` is set in the environment",
-    ),
+    "a parameter": (PROJECTS["keyword default"], "--rate 0.5", "--rate 0.02"),
 }
 
 
@@ -93,19 +115,28 @@ def project_of(folder, files, arguments=()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text.replace("RATE", "0.5") + "\n")
     script = folder / "train.py"
-    return files, Project(Code({str(script): script.read_text()}), command=["train.py", *arguments])
+    values = (Setting("lr", 0.5), Setting("momentum", 0.9))
+    read = config_files(arguments, [script.read_text()], values, [str(folder)], math.inf)
+    code = Code({str(script): script.read_text()}, settings=Settings(values, files=read))
+    return files, Project(code, command=["train.py", *arguments])
 
 
 def changes(folder, files, seen, arguments=()):
     files, project = project_of(folder, files, arguments)
     nodes = setting(project, project.calls("SGD")[0], 1, "lr")
-    return files, list(changes_to(project, nodes, seen, 0.02))
+    found = changes_to(project, nodes, seen, 0.02)
+    return files, [patch_of(edit("", change), project) for change in found]
 
 
-@pytest.mark.parametrize("files", PROJECTS.values(), ids=PROJECTS)
-def test_a_value_is_changed_where_it_is_set(files, tmp_path):
-    files, found = changes(tmp_path, files, 0.5)
-    assert patch_of(edit("", found[0])).texts == {
+@pytest.mark.parametrize(
+    ("files", "arguments"),
+    [*((files, []) for files in PROJECTS.values()), *IN_FILES.values()],
+    ids=[*PROJECTS, *IN_FILES],
+)
+def test_a_value_is_changed_where_it_is_set(files, arguments, tmp_path):
+    files, found = changes(tmp_path, files, 0.5, arguments)
+    assert not found[0].words
+    assert found[0].texts == {
         str(tmp_path / name): text.replace("RATE", "0.02") + "\n"
         for name, text in files.items()
         if "RATE" in text
@@ -116,17 +147,24 @@ def test_a_default_that_the_command_line_overrode_is_left_alone(tmp_path):
     assert changes(tmp_path, PROJECTS["argparse"], seen=0.7)[1] == []
 
 
-@pytest.mark.parametrize(("files", "arguments", "told"), OUTSIDE.values(), ids=OUTSIDE)
-def test_a_value_from_outside_is_declined_and_placed(files, arguments, told, tmp_path):
-    files, [found] = changes(tmp_path, files, 0.5, arguments)
-    patch = patch_of(edit("", found))
-    assert told in patch.declined
-    # A throwaway trial may still change the file that sets it, and no other.
-    assert patch.texts == {
-        str(tmp_path / name): text.replace("RATE", "0.02") + "\n"
-        for name, text in files.items()
-        if "RATE" in text and f"in {name}" in told
-    }
+@pytest.mark.parametrize(("text", "given", "corrected"), IN_ARGUMENTS.values(), ids=IN_ARGUMENTS)
+def test_an_argument_is_corrected_and_no_file_is_changed(text, given, corrected, tmp_path):
+    _, [patch] = changes(tmp_path, text, 0.5, words := given.split())
+    for index, (_, new) in patch.words.items():
+        words[index] = new
+    assert (words, patch.texts) == (corrected.split(), {})
+
+
+def test_a_value_from_the_environment_is_left_to_the_user(tmp_path):
+    _, [patch] = changes(tmp_path, "SGD(p, float(os.getenv('ETA', 0.5)))", 0.5)
+    assert "`ETA=0.5` is set in the environment" in patch.declined
+    assert "try `ETA=0.02`" in patch.declined and not patch.texts
+
+
+def test_a_file_that_the_script_writes_sets_nothing(tmp_path):
+    text = PROJECTS["argparse"] + "\njson.dump(vars(a), open('config.json', 'w'))"
+    _, [patch] = changes(tmp_path, {"train.py": text, "config.json": '{"learning_rate": 0.5}'}, 0.5)
+    assert list(patch.texts) == [str(tmp_path / "train.py")]
 
 
 @pytest.mark.parametrize("name", ["in the call", "dataclass"])
@@ -135,25 +173,31 @@ def test_a_config_that_the_value_does_not_come_from_has_no_say(name, tmp_path):
         "train.py": f"{PROJECTS[name]}\nOTHERS = 'conf'",
         "conf/old.yaml": "rate: 0.5\nlr: 0.5",
     }
-    assert isinstance(changes(tmp_path, files, 0.5, ["--min-lr", "0.5"])[1][0], Replace)
+    patch = changes(tmp_path, files, 0.5, ["--min-lr", "0.5"])[1][0]
+    assert (list(patch.texts), patch.words) == ([str(tmp_path / "train.py")], {})
 
 
 @pytest.mark.parametrize(
-    ("call", "arguments", "code", "declined"),
+    ("call", "arguments", "code", "kind", "value"),
     [
-        ("Step(gamma=0.1)", ["--gamma", "0.1"], "0.9", False),
-        ("Step(gamma=a.gamma)", [], "0.9", False),
-        ("Step(gamma=a.gamma)", ["--gamma", "0.1"], "0.9", True),
-        ("Step(gamma=a.gamma / 2)", ["--gamma", "0.1"], "(a.gamma / 2) * 3", True),
-        ("Step(gamma=a.gamma)", ["--gamma", "0.1"], "a.gamma ** (1 / len(loader))", False),
-        ("Step(gamma=library.settings.decay)", [], "0.9", True),
-        ("Step(**{'size': 1})", [], "0.9", False),
-        ("Step(**config.schedule)", [], "0.9", True),
-        ("instantiate(config.schedule)", [], "0.9", True),
+        ("Step(gamma=0.1)", ["--gamma", "0.1"], "0.9", Keyword, "0.9"),
+        ("Step(gamma=a.gamma)", [], "0.9", Replace, "0.9"),
+        ("Step(gamma=a.gamma)", ["--gamma", "0.1"], "0.9", SetValue, "0.9"),
+        ("Step(gamma=a.gamma / 2)", ["--gamma", "0.1"], "(a.gamma / 2) * 3", SetValue, "0.3"),
+        ("Step(gamma=1 - a.gamma)", ["--gamma", "0.1"], "0.9", Declined, None),
+        ("Step(gamma=a.gamma)", ["--gamma", "0.1"], "a.gamma ** 2", Keyword, "a.gamma ** 2"),
+        ("Step(gamma=a.size)\nrange(a.size)", ["--size", "3"], "9", Declined, None),
+        ("Step(gamma=library.settings.decay)", [], "0.9", Declined, None),
+        ("Step(**{'size': 1})", [], "0.9", Keyword, "0.9"),
+        ("Step(**config.schedule)", [], "0.9", Declined, None),
+        ("instantiate(config.schedule)", [], "0.9", Declined, None),
+        ("instantiate(config.schedule)", ["other.gamma=0.1"], "0.9", Declined, None),
+        ("instantiate(config.schedule)", ["schedule.gamma=min"], '"max"', SetValue, "max"),
+        ("instantiate(config.schedule)", ["schedule.gamma=false"], "True", SetValue, "true"),
     ],
 )
-def test_no_constant_is_put_over_a_setting(call, arguments, code, declined, tmp_path):
+def test_no_constant_is_put_over_a_setting(call, arguments, code, kind, value, tmp_path):
     text = f"parser.add_argument('--gamma', default=0.1)\n{call}"
     _, project = project_of(tmp_path, text, arguments)
-    change = Keyword(project.calls("Step", "instantiate")[0], "gamma", code)
-    assert isinstance(respecting(project, change), Declined) == declined
+    made = respecting(project, Keyword(project.calls("Step", "instantiate")[0], "gamma", code))
+    assert (type(made), getattr(made, "code", getattr(made, "value", None))) == (kind, value)

@@ -31,6 +31,7 @@ from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.store import disk, saved
+from gradsleuth.store.checkout import checkout_of
 from gradsleuth.store.shared_folder import joined
 from gradsleuth.trace.plan import Plan, write_plan
 
@@ -47,6 +48,7 @@ def main(arguments: argparse.Namespace) -> int:
         ending = process.follow(process.start(command, os.environ), Path(saved.HOME), list)
         exit_like(ending.status or int(config.fail_on is not None))
     manifest = saved.Manifest(command=tuple(target), root=os.getcwd(), started=time.time())
+    manifest = replace(manifest, checkout=checkout_of(manifest.root))
     saved.write_manifest(folder, manifest)
 
     # Editors and CI would count a finding twice if it were also printed as the script runs.
@@ -59,9 +61,9 @@ def main(arguments: argparse.Namespace) -> int:
 
     status = int(live.asked_to_stop) if ending.halted else ending.status
     note_illegal_instruction(folder, status)
-    manifest = replace(manifest, status=status)
     live.traces.read()
     runs = live.traces.runs()
+    manifest = replace(manifest, status=status, settings=saved.settings_of(runs))
     if problem := _why_unsaved(folder, runs):
         manifest = replace(manifest, unsaved=problem)
     elif not any(run.steps for run in runs):

@@ -1,6 +1,7 @@
 """The remedies to try for a finding: its edits, and failing those an intervention."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -39,11 +40,11 @@ def edits_for(finding: Finding, result: Result) -> Iterator[tuple[Patch, Change]
         return
     for patch in each_patch(finding, run, Project(code_of(run), command=result.command)):
         try:
-            edits = edited_files(patch)
+            change = replace(change_of(patch), diff=diff_text(patch, result.root))
         except (OSError, UnicodeError, UsageError):
             continue
-        if edits:
-            yield patch, Change(patch.description, edits, diff=diff_text(patch, result.root))
+        if not patch.declined:
+            yield patch, change
 
 
 def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
@@ -63,6 +64,11 @@ def _interventions(finding: Finding, run: Run) -> Iterator[Intervention]:
             if (factor - 1) * (intervention.factor - 1) > 0:
                 yield Intervention("rate", factor)
         yield intervention
+
+
+def change_of(patch: Patch) -> Change:
+    words = {index: new for index, (_, new) in patch.words.items()}
+    return Change(patch.description, edited_files(patch), words=words)
 
 
 def edited_files(patch: Patch) -> dict[str, bytes]:

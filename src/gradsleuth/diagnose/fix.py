@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from gradsleuth.diagnose.acceptance import Assessment, assess, is_gone, mending_of, terms_for
-from gradsleuth.diagnose.changes import edited_files
+from gradsleuth.diagnose.changes import change_of
 from gradsleuth.diagnose.search import floor_beside, search
 from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.diffs import diff_text
-from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trials
 from gradsleuth.rules.remedies import patches_for
 from gradsleuth.source.patch import Patch
@@ -68,7 +68,7 @@ def fix(executor: Executor, baseline: Execution) -> Outcome:
 def _searched(executor: Executor, baseline: Execution, floor: float) -> Version:
     for one in search(executor, baseline, floor)[-1:]:
         attempt, proof = one.attempt, one.ruling.proof
-        if one.ruling.verdict == "confirmed" and not attempt.patch.declined:
+        if one.ruling.verdict == "confirmed":
             assessment = Assessment(True, one.outcome, proof, "", one.ruling.clears)
             after = executor.execute(attempt.change, experiments=True)
             return Version(after, (Repair(attempt.lead, attempt.patch, assessment),), attempt.patch)
@@ -143,11 +143,8 @@ def _edited(
     proposed = patches_for(finding, run, project)[: MAX_FOLLOW_UPS if follows_up else None]
     yield from [patch.declined for patch in proposed if patch.declined][:1]
     patches = [patch for patch in proposed if not patch.declined]
-    wholes = [
-        Patch(p.description, {**start.patch.texts, **p.texts}, {**p.before, **start.patch.before})
-        for p in patches
-    ]
-    changes = (Change(whole.description, edited_files(whole)) for whole in wholes)
+    wholes = [patch.after(start.patch) for patch in patches]
+    changes = map(change_of, wholes)
     with closing(trials(executor, start.execution, changes, _terms(finding))) as each:
         for patch, whole, made in zip(patches, wholes, each, strict=True):
             yield Version(made.after, (*start.repairs, Repair(finding, patch)), whole)

@@ -1,6 +1,7 @@
 """What `fix` says: the diff, the lines for the terminal, and its part of the JSON."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from gradsleuth.report.diffs import diff_text
 from gradsleuth.report.text import printable
 from gradsleuth.source.files import encode_like, lines_of
 from gradsleuth.source.patch import Patch, unified_diff
+from gradsleuth.trace.masking import masked_command
 
 _VERDICTS: dict[str, Verdict] = {"better": "confirmed", "same": "no-effect"}
 
@@ -54,11 +56,25 @@ def rulings(outcome: Outcome, findings: tuple[Finding, ...]) -> Iterator[Ruling]
         first = min(alike, key=lambda f: f.span != repair.finding.span, default=None)
         if first is not None and repair.assessment is not None:
             waiting.remove(first)
-            verdict = _VERDICTS.get(repair.assessment.outcome, "inconclusive")
-            verdict = "confirmed" if mending_of(first).flatters else verdict
             if first.verdict != "confirmed":
                 proof, clears = repair.assessment.proof, repair.assessment.clears
-                yield Ruling(first.rule, first.file, first.line, verdict, proof, clears)
+                found = first.as_found
+                yield Ruling(found.rule, found.file, found.line, _verdict(repair), proof, clears)
+
+
+def _verdict(repair: Repair) -> Verdict:
+    assert repair.assessment is not None
+    if mending_of(repair.finding).flatters or repair.finding.verdict == "confirmed":
+        return "confirmed"
+    return _VERDICTS.get(repair.assessment.outcome, "inconclusive")
+
+
+def corrected_command(outcome: Outcome) -> str | None:
+    if not outcome.version.patch.words:
+        return None
+    words = masked_command(outcome.version.execution.result.command)
+    is_python = words[0] == "-m" or words[0].lower().endswith(".py")
+    return shlex.join(["python"] * is_python + list(words))
 
 
 def _proof(repair: Repair) -> Proof:
@@ -68,8 +84,11 @@ def _proof(repair: Repair) -> Proof:
 
 def lines(outcome: Outcome) -> Iterator[str]:
     for repair in outcome.version.repairs:
-        yield f"fixed[{repair.finding.rule}]: {repair.patch.description}"
-        yield f"  = tested: {proof_text(_proof(repair))}"
+        done, tested = "fixed", proof_text(_proof(repair))
+        if _verdict(repair) == "inconclusive":
+            done, tested = "edited", f"the finding is gone, but no gain is proven: {tested}"
+        yield f"{done}[{repair.finding.rule}]: {repair.patch.description}"
+        yield f"  = tested: {tested}"
     for finding, reason in outcome.left:
         yield f"not fixed[{finding.rule}]: {finding.message}"
         yield f"  = because: {reason}"
@@ -78,9 +97,15 @@ def lines(outcome: Outcome) -> Iterator[str]:
 
 def closing(outcome: Outcome, kept: Mapping[str, Path] | None) -> Iterator[str]:
     """`kept` says where each original is, once the files are written."""
-    edits = count(len(outcome.version.repairs), "tested edit")
+    in_files = [repair for repair in outcome.version.repairs if repair.patch.texts]
+    edits = count(len(in_files), "tested edit")
+    if command := corrected_command(outcome):
+        yield "A value to change is on the command line. This command was tested:"
+        yield f"    {command}"
     if not outcome.version.repairs:
         yield "No edit to make." if not outcome.left else "No edit held up, so nothing is changed."
+    elif not in_files:
+        yield "No file needs to change."
     elif kept is None:
         can_write, root = is_in_files(patch := outcome.version.patch), os.getcwd()
         above = os.path.relpath(folder_to_apply_in(patch, root), root) if can_write else os.curdir
@@ -113,6 +138,7 @@ def document(outcome: Outcome, diff: bytes, kept: Mapping[str, Path] | None) -> 
             for finding, why in outcome.left
         ],
         "diff": diff.decode(errors="replace"),
+        "command": corrected_command(outcome),
         "written": kept is not None,
         "originals": {os.path.relpath(p): os.path.relpath(c) for p, c in (kept or {}).items()},
     }

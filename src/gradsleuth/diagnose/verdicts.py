@@ -23,7 +23,7 @@ def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling
     tried = [_explained(one) for one in _remedies_tried(executor, baseline, finding)]
     if not tried:
         return None
-    place = (finding.rule, finding.file, finding.line)
+    place = (finding.rule, finding.as_found.file, finding.as_found.line)
     if not tried[-1].objection:
         return Ruling(*place, "confirmed", tried[-1].proof, tried[-1].clears)
     if helped := [one for one in tried if one.outcome == "better"]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gradsleuth.analysis.ranks import jobs, missing_ranks
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Check, Finding, Ruling, Span, Verdict
-from gradsleuth.judge import triage
+from gradsleuth.judge import placing, triage
 from gradsleuth.judge.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, listed
@@ -14,6 +14,7 @@ from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotApplicable, NotChecked, Rule
 from gradsleuth.source.code import Code
 from gradsleuth.trace.process import SourceFile
+from gradsleuth.trace.settings import Settings
 from gradsleuth.trace.values import Untraced
 
 # With nothing worse to report, advice beyond this many notes is noise.
@@ -34,6 +35,7 @@ def code_of(run: Run) -> Code:
         {source.path: source.text for source in run.all(SourceFile)},
         {s.id: Span(s.file, s.line, s.column, s.end_line, s.end_column) for s in sites},
         {site.id: site.caller for site in sites},
+        next(iter(run.all(Settings)), None),
     )
 
 
@@ -66,17 +68,31 @@ def judge(
         for finding in triage.fold(f for f in found if config.selects(f.rule))
         if not config.ignores(finding.rule) and not _hidden_by_comment(finding, code)
     ]
+    if shown and not live:
+        shown, code = _placed(shown, max(runs, key=lambda run: run.steps), code)
     shown = triage.rank(shown, list(catalogue()))
     if all(finding.severity == "note" for finding in shown):
         shown = shown[:MAX_NOTES]
     for rule in rules:
         if not config.selects(rule.name) or config.ignores(rule.name):
             checks[rule.name] = Check("skipped", "switched off in the settings")
-    places = {(finding.rule, finding.span) for finding in shown}
+    places = {(finding.rule, finding.as_found.span) for finding in shown}
     hidden = sum((finding.rule, finding.span) not in places for finding in triage.fold(found))
     problems = (*_failures(runs), *_untraced(runs), *_absent(runs), *_typos(code))
     leads.sort(key=lambda finding: -finding.likelihood)
     return Result(tuple(shown), checks, runs, code, hidden, problems, leads=tuple(leads))
+
+
+def _placed(findings: list[Finding], run: Run, code: Code) -> tuple[list[Finding], Code]:
+    """Each where its value was set, unless a comment there hides it; and the texts to show."""
+    own = code_of(run)
+    findings = [placing.placed(finding, run, own) for finding in findings]
+    code = Code(code.texts, others=placing.texts_of(findings, own))
+    lines = (
+        code.lines(f.span.file)[f.span.line - 1] if f.moved and f.span else "" for f in findings
+    )
+    pairs = zip(findings, lines, strict=True)
+    return [finding for finding, line in pairs if not comment_hides(line, finding.rule)], code
 
 
 def is_lead(finding: Finding) -> bool:

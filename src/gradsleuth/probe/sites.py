@@ -4,10 +4,12 @@ import inspect
 import itertools
 import linecache
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -168,6 +170,26 @@ def _read_source(path: str) -> str:
         return decode(Path(path).read_bytes()) if os.path.isfile(path) else ""
     except (OSError, ValueError):
         return ""
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    code = frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return {**frame.f_globals, **frame.f_locals}
+    # Older Pythons copy a function's variables into the dictionary that `locals()` returns.
+    if frame.f_trace is not None or _asks_for_locals(code):
+        return {}
+    variables = {**frame.f_globals, **(copy := frame.f_locals)}
+    copy.clear()
+    return variables
+
+
+def _asks_for_locals(code: CodeType) -> bool:
+    """`vars(args)` does not."""
+    if "locals" in code.co_names or "vars" not in code.co_names:
+        return "locals" in code.co_names
+    text = "".join(linecache.getlines(code.co_filename))
+    return not text or bool(re.search(r"\bvars\b(?!\(\s*\w)", text))
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:

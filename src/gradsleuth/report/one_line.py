@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradsleuth.findings import Finding
 from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import location, remarks
-from gradsleuth.report.places import place_of, repository_root, script_of
+from gradsleuth.report.places import in_files, place_of, repository_root, script_of
 from gradsleuth.report.text import printable
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -14,7 +14,7 @@ _IN_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
 
 def concise(result: Result) -> Iterator[str]:
-    for finding in result.findings:
+    for finding in in_files(result):
         whole = f"{script_of(result) or 'gradsleuth'}:1:1"
         where = location(finding.span, result) if finding.span else whole
         # So that editors still find the file, and no CI runner takes its name for a command.
@@ -25,7 +25,7 @@ def concise(result: Result) -> Iterator[str]:
 
 def annotations(result: Result) -> Iterator[str]:
     root = repository_root(result)
-    yield from (_annotation(finding, result, root) for finding in result.findings)
+    yield from (_annotation(finding, result, root) for finding in in_files(result))
     yield from (_command("warning", {"title": "gradsleuth"}, [text]) for text in result.problems)
 
 

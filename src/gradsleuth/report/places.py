@@ -1,9 +1,9 @@
 """Where a span is, counted as editors and code hosts count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gradsleuth.findings import Span
+from gradsleuth.findings import COMMAND_LINE, Finding, Span
 from gradsleuth.judge.result import Result
 from gradsleuth.report.text import printable, shown_path
 from gradsleuth.trace.cells import split_cell
@@ -55,6 +55,16 @@ def pieces(span: Span, result: Result) -> tuple[str, str, str]:
 def _characters(line: str, offset: int) -> int:
     """`ast` counts bytes. Without the line's text, they are taken to be characters."""
     return len(line.encode(errors="replace")[:offset].decode(errors="ignore")) if line else offset
+
+
+def in_files(result: Result) -> list[Finding]:
+    """The findings for a tool that opens files. It cannot open the command line."""
+    return [
+        replace(f.as_found, message=f"{f.message} (set by `{source_line(f.file, f.line, result)}`)")
+        if f.file == COMMAND_LINE and f.line
+        else f
+        for f in result.findings
+    ]
 
 
 def repository_root(result: Result) -> str:

@@ -11,7 +11,7 @@ from gradsleuth import __version__
 from gradsleuth.findings import Finding, Span
 from gradsleuth.judge.result import Result
 from gradsleuth.report.diagnostic import remarks
-from gradsleuth.report.places import place_of, repository_root, script_of
+from gradsleuth.report.places import in_files, place_of, repository_root, script_of
 from gradsleuth.report.text import printable
 from gradsleuth.trace.cells import split_cell
 
@@ -40,7 +40,7 @@ def render_sarif(result: Result, pages: Mapping[str, str]) -> str:
         "columnKind": "unicodeCodePoints",
         "results": [
             {"ruleIndex": names.index(finding.rule), **_result(finding, result, root)}
-            for finding in result.findings
+            for finding in in_files(result)
         ],
     }
     return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"

@@ -35,6 +35,7 @@ from gradsleuth.sandbox.shadow import Shadow, ShadowError
 from gradsleuth.sandbox.start import STREAMS, UNSTARTED, Start
 from gradsleuth.sandbox.workspace import Workspace
 from gradsleuth.store import saved
+from gradsleuth.store.checkout import checkout_of
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
 from gradsleuth.trace.plan import Intervention, Plan, write_plan
@@ -79,6 +80,12 @@ class Change:
     diff: str | None = None
     # Added to the end of the command.
     arguments: tuple[str, ...] = ()
+    # New words for some of the command's own, by their position from its end, as in -1.
+    words: Mapping[int, str] = field(default_factory=dict)
+
+    def applied_to(self, command: Sequence[str]) -> tuple[str, ...]:
+        own = (self.words.get(index, word) for index, word in enumerate(command, -len(command)))
+        return (*own, *self.arguments)
 
 
 @dataclass(frozen=True)
@@ -151,6 +158,7 @@ class Executor:
         self._first: Execution | None = None
         self._done: dict[tuple[object, ...], Execution] = {}
         self._has_ranks = False
+        self._checkout = checkout_of(os.getcwd())
         self._input_start = _input_position()
         self._cleanup = contextlib.ExitStack()
 
@@ -216,9 +224,9 @@ class Executor:
     ) -> Execution:
         """With `echo`, the script's output is passed on as well as kept. Any thread may call it."""
         change = change or Change()
-        edits = frozenset(change.edits.items())
+        edits, command = frozenset(change.edits.items()), change.applied_to(self._target)
         traced = (traced or experiments) and self.can_trace
-        request = (edits, change.arguments, change.intervention, seed, experiments, deep_steps)
+        request = (edits, command, change.intervention, seed, experiments, deep_steps)
         key = (*request, steps, traced, examples)
         with self._turns.setdefault(key, threading.Lock()), self._slot():
             first = self._first
@@ -309,7 +317,7 @@ class Executor:
         )
 
     def _start(self, change: Change) -> Start:
-        command, access = [*self._command, *change.arguments], self._access()
+        command, access = list(change.applied_to(self._command)), self._access()
         try:
             shadow = self._workspace.new_shadow(
                 command, overlaid=self._overlaid, edits=change.edits
@@ -361,10 +369,12 @@ class Executor:
         traces = Traces(folder)
         traces.read()
         manifest = saved.Manifest(
-            command=(*self._target, *change.arguments),
+            command=change.applied_to(self._target),
+            checkout=self._checkout,
             root=shadow.origin,
             started=time.time() - seconds,
             status=ending.status,
+            settings=saved.settings_of(traces.runs()),
             held_back=tuple(shadow.notes(HELD_BACK)),
         )
         if not any(run.steps for run in traces.runs()):

@@ -32,19 +32,24 @@ def each_patch(finding: Finding, run: Run, project: Project) -> Iterator[Patch]:
 
 
 def propose(finding: Finding, run: Run, project: Project) -> Iterator[Patch]:
-    seen, rule = [], catalogue()[finding.rule]
-    declined = False
+    seen, declined = [], False
+    for edit in edits_of(finding, run, project):
+        try:
+            patch = patch_of(edit, project)
+        except CannotEdit:
+            continue
+        # After the right edit has been declined, the next best would only work around it.
+        if (patch.texts, patch.words) not in seen and not declined:
+            seen.append((patch.texts, patch.words))
+            declined = bool(patch.declined)
+            yield patch
+
+
+def edits_of(finding: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    rule = catalogue()[finding.rule]
     for remedy in rule.minor_remedies if finding.severity == "note" else rule.remedies:
-        for edit in remedy(finding, run, project):
-            try:
-                patch = patch_of(_narrowed(edit, run, project))
-            except CannotEdit:
-                continue
-            # After the right edit has been declined, the next best would only work around it.
-            if patch.texts not in seen and (patch.declined or not declined):
-                seen.append(patch.texts)
-                declined = bool(patch.declined)
-                yield patch
+        for edit in remedy(finding.as_found, run, project):
+            yield _narrowed(edit, run, project)
 
 
 def _narrowed(edit: Edit, run: Run, project: Project) -> Edit:

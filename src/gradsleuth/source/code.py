@@ -12,6 +12,7 @@ from typing import Any
 from gradsleuth.findings import Span
 from gradsleuth.source import tree
 from gradsleuth.source.tree import SomeNode
+from gradsleuth.trace.settings import Settings
 
 # A longer expression would swamp the message that quotes it.
 MAX_QUOTE = 48
@@ -40,8 +41,12 @@ class Code:
         texts: Mapping[str, str],
         sites: Mapping[int, Span] | None = None,
         callers: Mapping[int, int] | None = None,
+        settings: Settings | None = None,
+        others: Mapping[str, str] | None = None,
     ) -> None:
-        self.texts = texts
+        """`others` holds texts that are only to be shown, such as those of config files."""
+        self.texts, self._others = texts, others or {}
+        self.settings = settings or Settings()
         self.sites, self.callers = sites or {}, callers or {}
         self._files: dict[str, tree.File | None] = {}
         self._nodes: dict[Span | None, ast.AST | None] = {}
@@ -61,7 +66,7 @@ class Code:
 
     def lines(self, file: str) -> list[str]:
         if file not in self._lines:
-            self._lines[file] = _NEWLINE.split(self.texts.get(file, ""))
+            self._lines[file] = _NEWLINE.split(self.texts.get(file) or self._others.get(file, ""))
         return self._lines[file]
 
     def text(self, path: str) -> str | None:

@@ -3,6 +3,8 @@
 import ast
 from dataclasses import dataclass
 
+from gradsleuth.findings import Span
+
 
 @dataclass(frozen=True)
 class Replace:
@@ -83,27 +85,41 @@ class Unwrap:
 
 
 @dataclass(frozen=True)
-class SetText:
-    """The whole text of a file that is not Python."""
+class Given:
+    """A setting as the user wrote it outside Python: `lr: ` or `--lr `, and then its value."""
 
-    path: str
-    old: str
-    new: str
+    key: tuple[str, ...]
+    value: str
+    lead: str
+    # The value, in a config file or on the command line. None for the environment.
+    span: Span | None = None
+    # The run may not have read its file.
+    maybe: bool = False
+    # `key` is the one by which the script reads it.
+    key_in_file: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SetValue:
+    """Change a value in a config file, or an argument of the command."""
+
+    given: Given
+    value: str
+    # Another setting fits the source as well as this one, so only a trial can tell.
+    has_rivals: bool = False
 
 
 @dataclass(frozen=True)
 class Declined:
-    """The value to change is set outside the Python source, where `fix` leaves it to the user."""
+    """The value to change is set where `fix` cannot reach it."""
 
     reason: str
-    # The same change to a config file, which a throwaway trial may still make.
-    for_trial: SetText | None = None
 
 
 CodeChange = (
     Replace | Before | After | Remove | Move | Keyword | Parameter | Decorate | Wrap | Unwrap
 )
-Change = CodeChange | Declined
+Change = CodeChange | SetValue | Declined
 
 
 @dataclass(frozen=True)

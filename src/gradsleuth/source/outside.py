@@ -4,95 +4,83 @@ import ast
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
+from gradsleuth.findings import COMMAND_LINE, Span
 from gradsleuth.source import tree
-from gradsleuth.source.edits import SetText
-from gradsleuth.source.project import MAX_FILES, Project
-from gradsleuth.source.values import OPTIONS, flags_of, key_of
+from gradsleuth.source.edits import Given
+from gradsleuth.source.project import Project
+from gradsleuth.source.values import OPTIONS, callers, flags_of, key_of, parameters
 
-# A larger file is data, and not settings.
-MAX_BYTES = 1 << 20
-_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
-_CONFIG_WORD = re.compile(r"conf|cfg", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Given:
-    """A setting as the user wrote it: `lr: ` or `--lr `, and then its value."""
-
-    lead: str
-    value: str
-    # As in "its value is set on the command line".
-    where: str
-    # It lies in a folder of configs, of which the run may have read none.
-    maybe: bool = False
-    # For a file: its path, its text, and where in that the value starts.
-    place: tuple[str, str, int] | None = None
-
-    def rewritten(self, value: str) -> SetText | None:
-        if self.place is None:
-            return None
-        path, text, start = self.place
-        return SetText(path, text, text[:start] + value + text[start + len(self.value) :])
+# A longer chain of `${references}` is a circle.
+MAX_REFERENCES = 5
+_REFERENCE = re.compile(r"\$\{\.*([\w.]+)\}")
 
 
-def given_for(project: Project, nodes: Collection[ast.AST], *names: str) -> Iterator[Given]:
+def given_for(project: Project, nodes: Collection[ast.AST], *names: str) -> list[Given]:
     """What may have set any of these expressions or names. That which usually wins comes first."""
-    keys = sorted({*names, *filter(None, map(key_of, nodes))})
-    # click, typer and Fire hand an option to the parameter of its name.
-    variables = [node.id for node in nodes if isinstance(node, ast.Name)]
-    yield from _on_command_line(project, {*keys, *variables})
+    keys = {*names, *filter(None, map(key_of, nodes))}
+    variables = [node for node in nodes if isinstance(node, ast.Name)]
+    # click, typer and Fire hand an option to the parameter of its name, as Hydra does an entry.
+    flags = keys | {variable.id for variable in variables}
+    keys |= {variable.id for variable in variables if _is_left_open(project, variable)}
+    options = [set(flags_of(call)) for call in project.calls(*OPTIONS)]
+    flags = flags.union(*(aliases for aliases in options if aliases & flags))
+    arguments, entries = on_command_line(project.arguments), list(_in_files(project))
+    found = [given for given in arguments if given.key[-1] in flags]
     for node in nodes:
         if (key := key_of(node)) in os.environ and "env" in ast.unparse(node):
-            yield Given(f"{key}=", os.environ[key], "in the environment")
-    yield from _in_files(project, keys) if keys else ()
+            found.append(Given((key,), os.environ[key], f"{key}="))
+    found += [given for given in entries if given.key[-1] in keys]
+    return [_followed(given, [*arguments, *entries]) for given in found]
 
 
-def _on_command_line(project: Project, keys: set[str]) -> Iterator[Given]:
-    """`--lr 3`, `--optim.lr=3` and `+optim.lr=3`, the last first."""
-    options = [set(flags_of(call)) for call in project.calls(*OPTIONS)]
-    keys = keys.union(*(flags for flags in options if flags & keys))
-    words = [*project.command, ""]
-    for word, following in reversed(list(itertools.pairwise(words))):
+def _is_left_open(project: Project, variable: ast.Name) -> bool:
+    """Whether it is a parameter that only a library, or a call with `**options`, can fill."""
+    function = tree.enclosing(variable, ast.FunctionDef)
+    names = [name for name in parameters(function) if name != "self"] if function else []
+    if function is None or variable.id not in names:
+        return False
+    return all(
+        tree.argument(call, names.index(variable.id), variable.id) is None
+        and any(keyword.arg is None for keyword in call.keywords)
+        for call in callers(project, function)
+    )
+
+
+def on_command_line(arguments: Sequence[str]) -> list[Given]:
+    """`--lr 3`, `--optim.lr=3` and `+optim.lr=3`, the last first. Each is a line of its own."""
+    found = []
+    for number, (word, following) in enumerate(itertools.pairwise([*arguments, ""]), 1):
         name, equals, value = word.partition("=")
-        is_setting = equals or name.startswith("-")
-        if is_setting and name.lstrip("-+").rpartition(".")[2].replace("-", "_") in keys:
-            if not equals and not re.match(r"-[-a-z]", following):
-                equals, value = " ", following
-            yield Given(name + equals, value, "on the command line")
+        if not equals and not re.match(r"-[-a-z]|$", following):
+            equals, value = " ", following
+        if equals == "=" or name.startswith("-"):
+            key, lead = tuple(name.lstrip("-+").replace("-", "_").split(".")), name + equals
+            span = _span(COMMAND_LINE, number, len(lead.encode()), value)
+            found.append(Given(key, value, lead, span))
+    return found[::-1]
 
 
-def _in_files(project: Project, keys: list[str]) -> Iterator[Given]:
-    names = "|".join(map(re.escape, keys))
-    pattern = re.compile(rf"""(["']?(?<![\w-])(?:{names})["']?[ \t]*[:=][ \t]*)([^\s,}}#]+)""")
-    for path, named in _config_files(project).items():
-        text = project.text(path) or ""
-        for match in pattern.finditer(text):
-            before = text[: match.start()].split("\n")
-            if "#" not in before[-1]:
-                where = f"in {os.path.relpath(path)}:{len(before)}"
-                yield Given(match[1], match[2], where, not named, (path, text, match.start(2)))
+def _in_files(project: Project) -> Iterator[Given]:
+    for file in project.settings.files:
+        for entry in file.entries:
+            span = _span(file.path, entry.line, entry.column, entry.value)
+            key = (*file.package, *entry.key)
+            yield Given(key, entry.value, f"{key[-1]}: ", span, file.maybe, entry.key)
 
 
-def _config_files(project: Project) -> dict[str, bool]:
-    """Those that the command or the source names, and then those in a folder of configs."""
-    words = [(word.rpartition("=")[2], os.getcwd()) for word in project.command]
-    for node in project.find(ast.Constant):
-        if isinstance(node.value, str):
-            folders = os.getcwd(), os.path.dirname(tree.file_of(node).path)
-            words += [(node.value, folder) for folder in folders]
-    named, searched = [], list[str]()
-    for word, folder in dict.fromkeys(words):
-        path = os.path.normpath(os.path.join(folder, word))
-        if word.endswith(_SUFFIXES):
-            named.append(path)
-        elif _CONFIG_WORD.search(word) and os.path.isdir(path):
-            searched += sorted(map(str, itertools.islice(Path(path).rglob("*"), MAX_FILES)))
-    return {
-        path: path in named
-        for path in (*named, *searched)
-        if path.endswith(_SUFFIXES) and os.path.isfile(path) and os.path.getsize(path) <= MAX_BYTES
-    }
+def _span(file: str, line: int, column: int, value: str) -> Span:
+    return Span(file, line, column, line, column + len(value.encode()))
+
+
+def _followed(given: Given, others: Sequence[Given]) -> Given:
+    """The value that `lr: ${base_lr}` refers to. It keeps the key by which the script reads it."""
+    for _ in range(MAX_REFERENCES):
+        if not (reference := _REFERENCE.fullmatch(given.value)):
+            break
+        key = tuple(reference[1].split("."))
+        alike = [o for o in others if o.key[-len(key) :] == key and o.span != given.span]
+        given = replace(min(alike, key=lambda o: o.key != key, default=given), key=given.key)
+    return given

@@ -17,14 +17,22 @@ class Project(Code):
     """For edits. A rule reads only what was saved, so that a report is the same on any day."""
 
     def __init__(
-        self, code: Code, edited: Mapping[str, str] | None = None, command: Sequence[str] = ()
+        self,
+        code: Code,
+        edited: Mapping[str, str] | None = None,
+        command: Sequence[str] = (),
+        only_saved: bool = False,
     ) -> None:
         """`edited` holds texts that the run saw in place of files."""
-        super().__init__(code.texts, code.sites, code.callers)
+        super().__init__(code.texts, code.sites, code.callers, code.settings)
         self.command, self._edited = command, edited or {}
+        # A shell script may have given the script arguments that the command does not show.
+        self.arguments = code.settings.arguments or command[1:]
+        saved = {module.path: module.text for module in code.settings.modules}
+        self._read = saved.get if only_saved else read_text
 
     def text(self, path: str) -> str | None:
-        return self.texts.get(path) or self._edited.get(path) or read_text(path)
+        return self.texts.get(path) or self._edited.get(path) or self._read(path)
 
     @cached_property
     def files(self) -> list[File]:
@@ -41,7 +49,7 @@ class Project(Code):
         for root in [above] if level else self._roots:
             stem = os.path.normpath(os.path.join(root, *name.split(".")))
             for path in (f"{stem}.py", os.path.join(stem, "__init__.py")):
-                if os.path.isfile(path):
+                if self.text(path) is not None:
                     return self.file(path)
         return None
 

@@ -7,13 +7,14 @@ import re
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from gradsleuth.analysis.folder import Traces
+from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Item, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.config import Config
@@ -21,8 +22,11 @@ from gradsleuth.judge.result import Result
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.messages.phrases import count, listed
 from gradsleuth.store import disk
+from gradsleuth.store.checkout import Checkout
 from gradsleuth.store.shared_folder import latest_job
 from gradsleuth.trace.base import FORMAT
+from gradsleuth.trace.masking import masked_command
+from gradsleuth.trace.settings import Scalar, Settings
 
 HOME = ".gradsleuth"
 # A run that never ended is taken for dead after this long a silence. Jobs can stall for days.
@@ -44,6 +48,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     unsaved: str = ""
     # What a throwaway execution was kept from publishing.
     held_back: tuple[str, ...] = ()
+    # None outside a git repository. Runs of the first release have neither this nor the settings.
+    checkout: Checkout | None = None
+    settings: dict[str, Scalar] = msgspec.field(default_factory=dict)
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
@@ -110,9 +117,15 @@ def find_run(name: str | None) -> Path:
     raise UsageError(f"there is no saved run named {name}")
 
 
+def settings_of(runs: Sequence[Run]) -> dict[str, Scalar]:
+    """Those of the first process that trained."""
+    records = [record for run in runs for record in run.all(Settings)]
+    return {setting.name: setting.value for record in records[:1] for setting in record.values}
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """A full disk costs the manifest, and not the run."""
-    command = tuple(os.fsencode(part).decode(errors="replace") for part in manifest.command)
+    command = masked_command(os.fsencode(w).decode(errors="replace") for w in manifest.command)
     root = os.fsencode(manifest.root).decode(errors="replace")
     readable = msgspec.structs.replace(manifest, command=command, root=root)
     # Of the nodes that share a folder, one that failed speaks for the job.

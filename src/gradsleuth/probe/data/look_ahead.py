@@ -6,7 +6,6 @@ as they only index and rescale arrays, they are worked out here. None of the scr
 
 import ast
 import functools
-import inspect
 import itertools
 import linecache
 import operator
@@ -18,6 +17,8 @@ from types import FrameType
 from typing import Any
 
 import torch
+
+from gradsleuth.probe.sites import variables_of
 
 MAX_STATEMENTS = 12
 MAX_CALLERS = 3
@@ -107,7 +108,7 @@ def comparison_after(frames: Iterator[FrameType], leaving: torch.Tensor) -> Foun
         call, statements = _statements_from(frame)
         if call is None:
             return None
-        scope = _Scope(_variables(frame), call, result)
+        scope = _Scope(variables_of(frame), call, result)
         for statement in statements:
             if not scope.is_derived(statement):
                 _assign(scope, statement, derived=False)
@@ -192,18 +193,6 @@ def _array(value: Any) -> Any:
 
 def _is_number(value: object) -> bool:
     return type(value) in (int, float, bool) or type(value).__module__ == "numpy"
-
-
-def _variables(frame: FrameType) -> dict[str, Any]:
-    code = frame.f_code
-    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
-        return {**frame.f_globals, **frame.f_locals}
-    # Older Pythons copy a function's variables into the dictionary that `locals()` returns.
-    if frame.f_trace is not None or not {"locals", "vars"}.isdisjoint(code.co_names):
-        return {}
-    variables = {**frame.f_globals, **(copy := frame.f_locals)}
-    copy.clear()
-    return variables
 
 
 def _statements_from(frame: FrameType) -> tuple[ast.AST | None, list[ast.stmt]]:

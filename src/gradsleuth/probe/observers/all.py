@@ -23,6 +23,7 @@ from gradsleuth.probe.observers.replicas import Replicas
 from gradsleuth.probe.observers.reports import Reports
 from gradsleuth.probe.observers.schedulers import Schedulers
 from gradsleuth.probe.observers.series import Series
+from gradsleuth.probe.observers.settings import Configuration
 from gradsleuth.probe.observers.shards import Shards
 from gradsleuth.probe.observers.sources import Sources
 from gradsleuth.probe.observers.tokens import TokenLabels
@@ -57,4 +58,5 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Shards,
     FirstNonFinite,
     Crashes,
+    Configuration,
 )

@@ -68,7 +68,7 @@ def _rate_changes(run: Run, project: Project, training: Training, new: float) ->
         names = () if given else (name,)
         for old in dict.fromkeys(bases):
             # Under a warm-up, the peak that was sampled lies a little below the literal.
-            yield from changes_to(project, nodes, old, new, 0.05, names)
+            yield from changes_to(project, nodes, old, new, 0.05, names, call)
         if given is None and (call is not built or _is_constructor(project, call, training)):
             yield Keyword(call, name, written(new))
         elif given and any(isinstance(source, ast.BinOp) for source in origins(project, given)):
@@ -114,7 +114,12 @@ def decay_edits(project: Project, training: Training, old: float) -> Iterator[Ed
     if calls and tree.called(calls[0]) == "Adam" and not decoupled and old <= USUAL_DECOUPLED:
         yield edit("decouple the decay, with AdamW", renamed(calls[0], "torch.optim.AdamW"))
     for new in (0.01 if decoupled else 1e-4, 0.0):
-        if new < old and (change := next(changes_to(project, nodes, old, new, names=names), None)):
+        if new < old and (
+            change := next(
+                changes_to(project, nodes, old, new, names=names, call=next(iter(calls), None)),
+                None,
+            )
+        ):
             yield edit(f"set the weight decay to {figure(new)}", change)
 
 
