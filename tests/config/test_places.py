@@ -7,13 +7,16 @@ from dataclasses import replace
 import pytest
 from sandboxed import write
 from toy_training import script
-from watching import watch_script
+from watching import SCRIPTS, watch_script
 
 from gradsleuth.findings import COMMAND_LINE
+from gradsleuth.judge.apply import code_of
 from gradsleuth.report.html.page import render_page
 from gradsleuth.report.one_line import concise
 from gradsleuth.report.places import pieces
 from gradsleuth.report.sarif import render_sarif
+from gradsleuth.rules.remedies import propose
+from gradsleuth.source.project import Project
 from gradsleuth.trace.settings import Settings
 
 OPTIMIZER = "torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)"
@@ -69,6 +72,25 @@ def test_the_place_is_marked_and_the_acting_line_is_related(
     [finding] = result.findings
     assert (finding.rule, place(finding.span, result)) == ("lr-too-high", (file, marked))
     assert place(finding.related[0], result)[1].endswith("lr=|c.lr|)")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "value", "mended"),
+    [
+        ("batch-too-small/fires_batchnorm_on_pairs", "batch_size=2", "batch_size=c.it", "2", "32"),
+        ("plateau-wrong-mode/fires_loss_in_max_mode", 'mode="max"', "mode=c.it", "max", "min"),
+    ],
+)
+def test_any_rule_whose_edit_sets_a_value_follows_it(
+    name, old, new, value, mended, watched, tmp_path
+):
+    text = (SCRIPTS / f"{name}.py").read_text()
+    assert old in text
+    result = watched(f"{YAML}\n{text.replace(old, new)}", {"c.yaml": f"it: {value}"})
+    finding, run = result.findings[0], result.main_run
+    assert place(finding.span, result) == ("c.yaml", f"it: |{value}|")
+    patch = next(propose(finding, run, Project(code_of(run))))
+    assert patch.texts == {str(tmp_path / "c.yaml"): f"it: {mended}\n"}
 
 
 def test_a_constant_of_the_script_keeps_the_acting_line(watched):

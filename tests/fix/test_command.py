@@ -192,7 +192,7 @@ def test_a_file_is_written_and_an_argument_is_corrected(project, monkeypatch, ca
     before = f"{SEED}\nimport sys, yaml\nconfig = yaml.safe_load(open('c.yaml'))"
     before += "\nconfig |= {k: float(v) for k, v in (w.split('=') for w in sys.argv[1:])}"
     text = script(before).replace("lr=0.1", "lr=config['lr']")
-    write(project, {"train.py": text, "c.yaml": "lr: 30.0  # tuned\n"})
+    write(project, {"train.py": text.encode(), "c.yaml": "lr: 30.0  # tuned\n"})
     monkeypatch.chdir(project)
     options = ["fix", "--allow-unconfined", "--budget", "900", "--write", "--json", "../out.json"]
 

@@ -9,9 +9,11 @@ from gradsleuth.findings import Item
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, figure, listed, percent, shape
 from gradsleuth.rules.catalogue import catalogue
-from gradsleuth.trace.experiments import GradientCheck, Overfit, RateSweep
+from gradsleuth.trace.experiments import GradientCheck, Overfit, RateSweep, Trial
 from gradsleuth.trace.measures import Features, LossSample
 
+# Two rates that end a sweep closer than this in skill do equally well.
+CLEAR_SKILL = 0.05
 # A line passes only if there is a figure behind it. Without one, this says why not.
 _Figure = Callable[[Run, Training], str]
 
@@ -73,16 +75,21 @@ def _overfit(run: Run, training: Training) -> str:
     return found.summary
 
 
+def _swept(run: Run, larger: bool) -> tuple[RateSweep, Trial, Trial]:
+    """The sweep, its trial of the run's own rate, and the best on one side of that."""
+    sweep = next(iter(run.all(RateSweep)), None)
+    if sweep is None or not sweep.trials or not (current := sweep.current):
+        raise _Missing(sweep.summary if sweep else "the experiment was not run")
+    own = min(sweep.trials, key=lambda trial: abs(math.log(trial.rate / current)))
+    others = [t for t in sweep.trials if t is not own and (t.rate > own.rate) == larger]
+    if not others:
+        raise _Missing("the sweep tried none")
+    return sweep, own, max(others, key=lambda t: -math.inf if math.isnan(t.skill) else t.skill)
+
+
 def _rate(larger: bool) -> _Figure:
     def describe(run: Run, training: Training) -> str:
-        sweep = next(iter(run.all(RateSweep)), None)
-        if sweep is None or not sweep.trials or not (current := sweep.current):
-            raise _Missing(sweep.summary if sweep else "the experiment was not run")
-        own = min(sweep.trials, key=lambda trial: abs(math.log(trial.rate / current)))
-        others = [t for t in sweep.trials if t is not own and (t.rate > own.rate) == larger]
-        if not others:
-            raise _Missing("the sweep tried none")
-        best = max(others, key=lambda t: -math.inf if math.isnan(t.skill) else t.skill)
+        sweep, own, best = _swept(run, larger)
         return (
             f"skill {_skill(best.skill)} at {figure(best.rate)}, against {_skill(own.skill)} at "
             f"{figure(own.rate)}, after {count(sweep.steps, 'step')}"
@@ -156,6 +163,12 @@ def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -
         text = describe(run, run.main_training)
     except _Missing as why:
         return Item(name, "failed", failed) if failed else Item(name, "skipped", str(why))
+    if failed and name in _RATES:
+        _, at_own, best = _swept(run, larger=name == _RATES[1])
+        if best.skill < at_own.skill + CLEAR_SKILL:
+            # A sweep clears its gradients, and is over before a late blow-up.
+            why = f"the whole run suggests {failed}, and this short sweep does not"
+            return Item(name, "skipped", f"{text}; not judged: {why}")
     if failed:
         return Item(name, "failed", f"{failed}: {text}")
     if describe is _overfit and run.all(Overfit)[0].failed:

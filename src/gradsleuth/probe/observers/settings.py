@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from gradsleuth.probe.events import Backward
+from gradsleuth.probe.events import Backward, Step
 from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.packages import USER, package_of
 from gradsleuth.probe.settings.files import config_files
@@ -39,6 +39,12 @@ class Configuration(Observer):
         self._began, self._folder, self._done = time.time(), os.getcwd(), False
 
     def before_backward(self, backward: Backward, loss: torch.Tensor) -> None:
+        self._record()
+
+    def before_step(self, step: Step) -> None:
+        self._record()
+
+    def _record(self) -> None:
         if not self._done:
             self._done = True
             self.probe.write(self._settings())

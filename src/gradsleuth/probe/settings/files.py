@@ -139,7 +139,8 @@ def _plain_part(text: str, values: Sequence[Written]) -> tuple[str, tuple[Entry,
     kept += _outside_values(text[position:])
     entries = []
     for one in values:
-        if (one.start, one.end) not in hidden and not one.key[-1].isdecimal():
+        is_named = "".join(one.key).isprintable() and not one.key[-1].isdecimal()
+        if is_named and (one.start, one.end) not in hidden:
             *above, before = kept[: starts[one.start]].split("\n")
             value = text[one.start : one.end]
             entries.append(Entry(one.key, value, len(above) + 1, len(before.encode())))
