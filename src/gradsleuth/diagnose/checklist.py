@@ -167,8 +167,8 @@ def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -
         _, at_own, best = _swept(run, larger=name == _RATES[1])
         if best.skill < at_own.skill + CLEAR_SKILL:
             # A sweep clears its gradients, and is over before a late blow-up.
-            why = f"the whole run suggests {failed}, and this short sweep does not"
-            return Item(name, "skipped", f"{text}; not judged: {why}")
+            doubt = f"the whole run suggests {failed}, and this short sweep does not"
+            return Item(name, "skipped", f"{text}; not judged: {doubt}")
     if failed:
         return Item(name, "failed", f"{failed}: {text}")
     if describe is _overfit and run.all(Overfit)[0].failed:
