@@ -70,10 +70,10 @@ def test_images_come_with_their_labels_and_the_wrong_label_is_the_worst_row(insp
     batches = inspect(script(IMAGES)).batches
     left, right = batches.training.examples[:2]
 
-    assert (left.label, right.label) == ("0 left", "1 right")
+    assert (left.label, right.label) == ("left (0)", "right (1)")
     assert pixels(left.picture)[:, :4].min() > 180 > 70 > pixels(left.picture)[:, 4:].max()
     worst = batches.held_out.worst[0]
-    assert (worst.batch, worst.row, worst.label, worst.predicted) == (1, 5, "0 left", "1 right")
+    assert (worst.batch, worst.row, worst.label, worst.predicted) == (1, 5, "left (0)", "right (1)")
     assert batches.held_out.confusion == ((20, 1), (0, 19))
     assert (batches.held_out.scored, batches.held_out.step, batches.differences) == (40, 10, ())
 
@@ -214,3 +214,16 @@ def test_watching_for_examples_changes_no_weight(tmp_path):
 
     assert (tmp_path / "train.py.out").read_text() == weights
     assert not plain.main_run.all(ShownBatch)
+
+
+@pytest.mark.slow
+def test_a_decoders_labels_are_a_text_of_their_own(inspect):
+    setup = """
+from transformers import T5Config, T5ForConditionalGeneration
+sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 1}
+model = T5ForConditionalGeneration(T5Config(vocab_size=6, decoder_start_token_id=0, **sizes))
+"""
+    loss = "model(input_ids=x, attention_mask=x != 0, labels=y).loss"
+    example = inspect(script(TEXT + setup, loss)).batches.training.examples[0]
+    assert (example.label, marked(example)) == (" three four", [])
+    assert [(p.tokens, p.padding) for p in example.text] == [(5, False), (1, True)]

@@ -105,7 +105,7 @@ def test_without_examples_no_output_has_any(result):
     inspection = inspection_of(result, examples=False)
     outputs = (printed, render_inspection_json, render_inspection_page)
     for text in (render(inspection) for render in outputs):
-        assert "noise" in text and "base64" not in text and "0 left" not in text
+        assert "noise" in text and "base64" not in text and "left (0)" not in text
 
 
 @pytest.mark.parametrize(

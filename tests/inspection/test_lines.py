@@ -1,7 +1,7 @@
 """The source, with what each line made."""
 
 import pytest
-from tracing import trace_source
+from tracing import trace_script, trace_source
 
 from gradsleuth.inspection.counts import Count
 from gradsleuth.inspection.lines import annotate
@@ -144,3 +144,9 @@ def test_a_variable_that_a_later_pass_reads_is_not_unused(tmp_path):
     ).replace("print(accuracy)", "print(best.sum())")
     result = trace_source(tmp_path, source.replace("spare = ", "best = ")).result
     assert not any(v.unused for v in line(result, "best = x * 3").values)
+
+
+def test_a_file_with_a_bom_tabs_and_crlf_gives_the_same_lines(result, tmp_path):
+    text = "\ufeff" + SCRIPT.replace("    ", "\t").replace("\n", "\r\n")
+    (tmp_path / "train.py").write_bytes(text.encode())
+    assert annotated_source(trace_script(tmp_path / "train.py").result) == annotated_source(result)

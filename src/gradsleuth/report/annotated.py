@@ -92,7 +92,7 @@ def summary_of(value: Described) -> str:
         for name, low, high in zip(value.axes, value.smallest, value.largest, strict=True)
     ]
     shape = f"({', '.join(sizes)}{',' * (len(sizes) == 1)}) " if sizes else ""
-    parts = [f"{value.dtype} of {sizes[0]}" if value.kind == "list" else shape + value.dtype]
+    parts = [f"{value.dtype} of length {sizes[0]}" if value.kind == "list" else shape + value.dtype]
     if value.low is not None and value.high is not None:
         is_real = "float" in value.dtype or not (value.low.is_integer() and value.high.is_integer())
         parts.append(extent(value.low, value.high, is_real))

@@ -55,6 +55,8 @@ def facts_of(batch: ShownBatch) -> Iterator[Row]:
     if batch.form == "text":
         known = f"decoded with `{batch.vocabulary}`"
         yield "text", known if batch.vocabulary else "shown as ids, since no vocabulary was found"
+    if batch.form == "table" and len(batch.arguments[0].summary.shape) > 2:
+        yield "rows", "only the first value of each series is shown"
     if batch.class_source:
         yield "classes", f"named by `{batch.class_source}`"
 
@@ -133,7 +135,8 @@ def confusion_title(batch: ShownBatch) -> str:
 
 
 def class_name(batch: ShownBatch | None, number: int) -> str:
-    return f"{number} {batch.classes[number]}" if batch and batch.classes[number:] else str(number)
+    names = batch.classes if batch else ()
+    return f"{names[number]} ({number})" if number < len(names) else str(number)
 
 
 def mistake_table(batches: Batches) -> list[Row]:

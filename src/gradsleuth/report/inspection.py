@@ -129,7 +129,10 @@ def _gallery(examples: Sequence[Example], ranked: bool, scale: Scale, in_colour:
     def captions(texts: Sequence[str]) -> Lines:
         cells = [Text(printable(text)) for text in texts]
         for cell in cells:
-            cell.truncate(PICTURE_CELLS, overflow="crop", pad=True)
+            if cell.cell_len > PICTURE_CELLS:
+                cell.truncate(PICTURE_CELLS - 2, overflow="crop")
+                cell.append("..")
+            cell.truncate(PICTURE_CELLS, pad=True)
         yield Text(" " * GAP, no_wrap=True).join([Text(), *cells])
 
     outcomes = [words.outcome_of(example, ranked) for example in examples]

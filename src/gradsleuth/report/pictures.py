@@ -33,7 +33,7 @@ def colours(picture: Picture, scale: Scale | None = None) -> Pixels:
     """As (height, width, 3). Without a scale, the picture's own range goes from black to white."""
     levels = _levels(picture)
     if picture.is_mask:
-        return _PALETTE.take(levels[..., 0], axis=0)
+        return np.asarray(_PALETTE[levels[..., 0]], np.uint8)
     low, high = scale or (picture.low, picture.high)
     values = picture.low + levels / 255 * (picture.high - picture.low)
     shades = ((values - low) / (high - low or 1) * 255).clip(0, 255).round().astype(np.uint8)

@@ -159,7 +159,7 @@ class Reader:
 def _word(value: float, names: Names) -> str:
     if not isinstance(value, int):
         return figure(value)
-    return str(value) if names is IDS else f"{value} {names.of(value)}"
+    return str(value) if names is IDS else f"{names.of(value)} ({value})"
 
 
 def _as_picture(values: Tensor | None, rows: Rows, at: int, images: Tensor) -> Picture | None:
