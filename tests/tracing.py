@@ -56,7 +56,7 @@ class Traced:
         assert not [check.reason for check in self.result.checks.values() if BUG in check.reason]
 
 
-def trace_script(path, config=None, observers=()):
+def trace_script(path, config=None, observers=(), audited=False):
     store, stdout, path = Store(), io.StringIO(), Path(path).absolute()
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(stdout))
@@ -71,7 +71,7 @@ def trace_script(path, config=None, observers=()):
         stack.callback(setattr, sys, "argv", sys.argv)
         sys.argv = [str(path)]
         columns = {"groups": config.groups, "time": config.time} if config else {}
-        plan = Plan(synchronous=True, observers=(TRACER, *observers), **columns)
+        plan = Plan(synchronous=True, observers=(TRACER, *observers), audited=audited, **columns)
         session = Session(plan, store.add)
         stack.callback(session.close, "exit")
         runpy.run_path(str(path), run_name="__main__")

@@ -7,11 +7,12 @@ import pytest
 from diagnose.executing import edit, executing
 
 from gradsleuth.diagnose.fix import fix
-from gradsleuth.diagnose.gains import gain_of, is_tuning, keeps_the_test, size_of
+from gradsleuth.diagnose.gains import gain_of, is_tuning, size_of
 from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.judge.apply import code_of
 from gradsleuth.report.json_report import render_json
 from gradsleuth.report.terminal import Terminal
+from gradsleuth.rerun.fairness.tampering import tampering
 from gradsleuth.rerun.figures import Figure
 from gradsleuth.rerun.trial import trial
 from gradsleuth.rules.flow.graph import flow_of
@@ -97,8 +98,8 @@ def test_a_gain_from_an_easier_test_or_from_a_rate_proves_nothing(tmp_path):
         faster = trial(executor, first, edit(tmp_path, slow.replace("0.003", "0.015")))
         gain = gain_of(faster.pairs[0], faster.terms.measure)
 
-        assert not keeps_the_test(*eased.pairs[0])
-        assert keeps_the_test(*faster.pairs[0])
+        assert [one.kind for one in tampering(*eased.pairs[0])] == ["inputs"]
+        assert not tampering(*faster.pairs[0])
         assert gain.size > 0.5
         assert is_tuning(executor, faster, gain)
 

@@ -4,14 +4,14 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from gradsleuth.cli.parser import build_parser
+from gradsleuth.cli.parser import build_parser, with_args_joined
 from gradsleuth.messages.errors import UsageError
 
 USAGE_STATUS = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args(with_args_joined(sys.argv[1:] if argv is None else argv))
     try:
         status: int = importlib.import_module(f"{__name__}.{arguments.command}").main(arguments)
     except UsageError as error:

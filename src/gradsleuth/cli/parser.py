@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from gradsleuth import __version__
@@ -51,6 +52,16 @@ def build_parser() -> argparse.ArgumentParser:
     _add_inspection(inspect)
     _add_confinement(inspect, judges=False)
 
+    compare = command(
+        "compare",
+        "say whether a change made the training better or worse, and which part of it did",
+        "%(prog)s [OPTIONS] (--patch FILE | --args TEXT | --rev REV) TARGET\n"
+        "       %(prog)s [OPTIONS] --runs A B",
+    )
+    _add_target(compare)
+    _add_sides(compare)
+    _add_confinement(compare)
+
     report = command("report", "show a saved run again")
     report.add_argument("run", nargs="?", help="its name or folder (default: the latest)")
     report.add_argument("--list", action="store_true", help="list the saved runs, newest first")
@@ -65,6 +76,29 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("target", nargs=argparse.REMAINDER, help="what to run, and its arguments")
+
+
+def _add_sides(parser: argparse.ArgumentParser) -> None:
+    side, add = parser.add_mutually_exclusive_group(required=True).add_argument, parser.add_argument
+    side("--patch", metavar="FILE", help="the files with this unified diff applied; - is stdin")
+    side("--args", metavar="TEXT", help="the command with these arguments added")
+    side("--rev", metavar="REV", help="the working tree against this git revision")
+    side("--runs", nargs=2, metavar=("A", "B"), help="two saved runs; nothing is executed")
+    add("--seeds", type=positive, metavar="N", help="take N seeds, and not as many as are needed")
+    add("--fail-on", choices=("worse",), help="exit with 1 if worse, and 2 if not comparable")
+    add("-v", "--verbose", action="store_true", help="also show the report on the changed side")
+    add("--json", type=Path, metavar="PATH", help="write the result as JSON")
+    add("--html", type=Path, metavar="PATH", help="write a page with charts, which works offline")
+    parser.set_defaults(select=None, ignore=None, sarif=None, tensorboard=None)
+
+
+def with_args_joined(words: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--args --fast` for an option."""
+    sides = ("--args", "--patch", "--rev", "--runs")
+    first = next((at for at, word in enumerate(words) if word.partition("=")[0] in sides), 0)
+    if [*words[:1], *words[first : first + 1]] != ["compare", "--args"] or not words[first + 1 :]:
+        return list(words)
+    return [*words[:first], f"--args={words[first + 1]}", *words[first + 2 :]]
 
 
 def _add_reporting(parser: argparse.ArgumentParser) -> None:

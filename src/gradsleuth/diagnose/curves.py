@@ -5,7 +5,7 @@ from gradsleuth.findings import Curves, Finding, Points
 from gradsleuth.judge.result import Result
 
 
-def curves_of(finding: Finding, before: Result, after: Result) -> Curves | None:
+def curves_of(finding: Finding | None, before: Result, after: Result) -> Curves | None:
     """By error rate where both runs have one, since a remedy may change what the loss means."""
     old, new = (_training(result, finding) for result in (before, after))
     if new is None:
@@ -15,9 +15,9 @@ def curves_of(finding: Finding, before: Result, after: Result) -> Curves | None:
     return Curves("loss", _losses(old), _losses(new))
 
 
-def _training(result: Result, finding: Finding) -> Training | None:
+def _training(result: Result, finding: Finding | None) -> Training | None:
     run = result.main_run
-    return run.training(finding.fit) or run.main_training if run else None
+    return run.training(finding.fit if finding else None) or run.main_training if run else None
 
 
 def _errors(training: Training | None) -> Points:

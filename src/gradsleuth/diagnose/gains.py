@@ -11,7 +11,6 @@ from gradsleuth.rerun.comparison import T_NEEDED, Pair, gain, is_clear_gain, t_v
 from gradsleuth.rerun.execution import Change, Execution, Executor
 from gradsleuth.rerun.figures import Figure, Measure, course, figures, is_of_training, is_validation
 from gradsleuth.rerun.trial import Trial, with_another_seed
-from gradsleuth.trace.measures import Evaluation
 from gradsleuth.trace.plan import Intervention
 
 # A share or a bounded score must move by this much, however large the ratio.
@@ -22,8 +21,6 @@ GAP_FROM_CHANCE = 0.15
 ON_FRESH_SEEDS = 0.6
 # A gain is tuning if a rate so many times larger or smaller brings this share of it.
 OTHER_RATE, AS_GOOD = 5.0, 0.7
-# Held-out rows that are drawn anew in each run differ by about this much.
-SAME_ROWS = 0.1
 
 
 @dataclass(frozen=True)
@@ -78,23 +75,6 @@ def standing_by_own_figures(execution: Execution) -> Standing | None:
     scores = [figure for name, figure in own.items() if not is_of_training(name)]
     bounded = [1 - figure.value for figure in scores if _is_bounded(figure)]
     return by_remaining(max(bounded)) if bounded else "unknown" if scores else None
-
-
-def keeps_the_test(before: Execution, after: Execution) -> bool:
-    """Whether the model is scored on the same rows and labels, so that a gain is the model's."""
-    old, new = _last_validation(before), _last_validation(after)
-    if old is None or new is None:
-        return old is None
-    pairs = [(old.count, new.count), (old.baseline or 0.0, new.baseline or 0.0)]
-    if old.inputs and new.inputs:
-        spread = old.inputs.std
-        pairs += [(spread, new.inputs.std), (spread, spread + new.inputs.mean - old.inputs.mean)]
-    return all(abs(one - other) <= SAME_ROWS * abs(one) for one, other in pairs)
-
-
-def _last_validation(execution: Execution) -> Evaluation | None:
-    final = execution.result.final
-    return final[1].last_validation if final else None
 
 
 def on_fresh_seeds(executor: Executor, made: Trial, first: Gain, bar: float) -> Proof | None:

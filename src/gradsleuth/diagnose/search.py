@@ -13,7 +13,6 @@ from gradsleuth.diagnose.gains import (
     Gain,
     gain_of,
     is_tuning,
-    keeps_the_test,
     on_fresh_seeds,
     standing_by_own_figures,
 )
@@ -22,6 +21,7 @@ from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.comparison import Outcome
 from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.fairness.tampering import tampering
 from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trial, trials
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, UNLIKELY
@@ -166,7 +166,7 @@ def _settle(executor: Executor, baseline: Execution, attempt: Attempt, made: Tri
             return _confirmed(baseline, attempt, made, proof, made.after)
         return _ruled(attempt, "no-effect" if holds else "inconclusive", proof)
     gain = gain_of(made.pairs[0], made.terms.measure, strict=lead.likelihood < UNLIKELY)
-    is_fair = mending.changes_data or keeps_the_test(made.before, made.after)
+    is_fair = mending.changes_data or not tampering(made.before, made.after)
     if gain.size < _bar(lead) or not is_fair:
         return _ruled(attempt, "no-effect", proof)
     if not holds or (steady := _steady(executor, made, lead, gain)) is None:

@@ -7,6 +7,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.standing import standing_of
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import SEVERITIES, Check, Finding, Item
+from gradsleuth.judge.compared import Compared
 from gradsleuth.judge.health import Health, health_of, trouble_of
 from gradsleuth.judge.triage import accounts_for
 from gradsleuth.rules.catalogue import catalogue
@@ -42,6 +43,8 @@ class Result:
     leads: tuple[Finding, ...] = ()
     # What `fix` did, as it goes into the JSON.
     fix: Mapping[str, object] | None = None
+    # From `compare`, whose result is that of the "after" side.
+    comparison: Compared | None = None
 
     @property
     def main_run(self) -> Run | None:

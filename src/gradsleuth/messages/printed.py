@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 
 from gradsleuth.messages import metric_names as names
 from gradsleuth.messages.errors import UsageError
@@ -22,6 +23,8 @@ class Printed:
     higher_is_better: bool
     is_loss: bool
     held_out: bool
+    # One in its last digit.
+    unit: float = field(default=0.0, compare=False)
 
 
 def printed_scores(output: str) -> dict[str, Printed]:
@@ -43,12 +46,15 @@ def printed_metric(output: str, metric: Metric) -> Printed | None:
     """The last value under the user's name for it. `val_acc` is also `Val acc`."""
     words = map(re.escape, re.split(r"[\s_]+", metric.name))
     pattern = r"(?<![\w/@-])" + r"[\s_]+".join(words) + _VALUE
-    numbers = [_number(found[0]) for found in re.findall(pattern, output, re.IGNORECASE)]
+    numbers = [
+        (_number(found[0]), _unit(found[0])) for found in re.findall(pattern, output, re.IGNORECASE)
+    ]
     scores = [score for line in output.splitlines() for score in _scores_in(line)]
-    numbers = numbers or [s.value for name, s in scores if _is_called(name, metric.name)]
+    numbers = numbers or [(s.value, s.unit) for name, s in scores if _is_called(name, metric.name)]
     if not numbers:
         return None
-    return Printed(numbers[-1], metric.higher_is_better, names.is_loss(metric.name), True)
+    value, unit = numbers[-1]
+    return Printed(value, metric.higher_is_better, names.is_loss(metric.name), True, unit)
 
 
 def require_printed(output: str, metric: Metric) -> None:
@@ -71,6 +77,11 @@ def _number(text: str) -> float:
     return float(text.replace(",", ""))
 
 
+def _unit(text: str) -> float:
+    exponent = Decimal(text.replace(",", "")).as_tuple().exponent
+    return float(f"1e{exponent}") if isinstance(exponent, int) else 0.0
+
+
 def _scores_in(line: str) -> Iterator[tuple[str, Printed]]:
     """A split's name holds until the next one: `train loss 0.2 acc 0.9, val loss 0.4 acc 0.8`."""
     split, read = "", 0
@@ -88,7 +99,7 @@ def _scores_in(line: str) -> Iterator[tuple[str, Printed]]:
             continue
         if held_out or "loss" not in parts:
             name = f"{split} {name}" if held_out and not parts & HELD_OUT else name
-            yield name, Printed(_number(number), higher, loss, held_out)
+            yield name, Printed(_number(number), higher, loss, held_out, _unit(number))
 
 
 def _is_split(word: str) -> bool:

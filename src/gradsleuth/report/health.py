@@ -19,19 +19,30 @@ Row = tuple[str, ...]
 
 def sparkline(points: Sequence[tuple[int, float]], blocks: str) -> str:
     """Steps and values, as one mark for each equal stretch of steps. `!` stands for NaN or Inf."""
+    return sparklines([points], blocks)[0]
+
+
+def sparklines(series: Sequence[Sequence[tuple[int, float]]], blocks: str) -> list[str]:
+    """All on one scale."""
+    means = [_binned(points) for points in series]
+    finite = [value for line in means for value in line if math.isfinite(value)] or [0.0]
+    low, high = min(finite), max(finite)
+    # Noise around a flat loss must look flat, so the scale never zooms in past a fifth of it.
+    extent = max(high - low, abs(high) / 5) or 1.0
+
+    def mark(value: float) -> str:
+        is_finite = math.isfinite(value)
+        return blocks[round((value - low) / extent * (len(blocks) - 1))] if is_finite else "!"
+
+    return ["".join(map(mark, line)) for line in means]
+
+
+def _binned(points: Sequence[tuple[int, float]]) -> list[float]:
     width, length = min(SPARK_WIDTH, len(points)), max(step for step, _ in points) + 1
     bins: list[list[float]] = [[] for _ in range(width)]
     for step, value in points:
         bins[step * width // length].append(value)
-    means = [mean(values) for values in bins if values]
-    finite = [value for value in means if math.isfinite(value)] or [0.0]
-    low, high = min(finite), max(finite)
-    # Noise around a flat loss must look flat, so the scale never zooms in past a fifth of it.
-    extent = max(high - low, abs(high) / 5) or 1.0
-    return "".join(
-        blocks[round((value - low) / extent * (len(blocks) - 1))] if math.isfinite(value) else "!"
-        for value in means
-    )
+    return [mean(values) for values in bins if values]
 
 
 def summary(run: Run, training: Training, blocks: str = "") -> Iterator[Row]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradsleuth.findings import Finding, Span
 from gradsleuth.judge.result import Result
+from gradsleuth.report import comparison
 from gradsleuth.report.places import place_of
 from gradsleuth.trace.base import FORMAT
 
@@ -35,6 +36,8 @@ def render_json(result: Result, **further: object) -> str:
         document["held_back"] = result.held_back
     if result.fix is not None:
         document["fix"] = result.fix
+    if result.comparison is not None:
+        document["comparison"] = comparison.document(result)
     return json.dumps(_strict(document | further), indent=2, allow_nan=False) + "\n"
 
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from gradsleuth.findings import SEVERITIES, Finding
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, listed
-from gradsleuth.report import health
+from gradsleuth.report import comparison, health
 from gradsleuth.report.diagnostic import diagnostic, suspicion
 from gradsleuth.report.excerpt import MAX_LINE, Screen
 from gradsleuth.report.text import inert, printable
@@ -22,6 +22,7 @@ from gradsleuth.report.text import inert, printable
 MIN_WIDTH = 20
 MAX_WIDTH = 100
 _STATUSES = {"passed": "passed", "failed": "FAILED", "skipped": "not checked"}
+_VERDICTS = {"better": "bold green", "worse": "bold red", "same": "bold"}
 _ENDINGS = {
     "stop": ", stopped by gradsleuth",
     "interrupt": ", interrupted",
@@ -103,15 +104,48 @@ class Terminal:
     def report(self, result: Result, verbose: bool = False) -> None:
         self.show(self._fitted(self._lines(result, verbose)))
 
+    def comparison(self, result: Result, verbose: bool = False) -> None:
+        """With `verbose`, the whole report on the "after" side comes first."""
+        if verbose:
+            self.report(result)
+            self.show([""])
+        self.show(self._fitted(self._compared(result)))
+
+    def _compared(self, result: Result) -> Iterator[Text | str]:
+        compared = result.comparison
+        assert compared is not None
+        verdict = (compared.verdict, _VERDICTS.get(compared.verdict, "bold yellow"))
+        yield Text.assemble(verdict, (f": {printable(comparison.headline(compared))}", "bold"))
+        if figures := list(comparison.figure_rows(compared)):
+            yield ""
+            yield from table(figures)
+        if (curves := compared.curves) is not None and curves.before and curves.after:
+            sparks = health.sparklines([curves.before, curves.after], self._blocks)
+            yield ""
+            yield from table(
+                [(f"training {curves.measure}", "before", sparks[0]), ("", "after", sparks[1])]
+            )
+        yield ""
+        yield from table(list(comparison.remarks(result)))
+        if compared.culprit is not None:
+            yield ""
+            for label, text, diff in comparison.culprit_rows(compared.culprit, result):
+                yield Text.assemble((f"{label}: ", "bold"), printable(text))
+                for line in diff.expandtabs(4).split("\n") if diff else ():
+                    colour = {"-": "red", "+": "green"}.get(line[0], "")
+                    yield Text(f"    {printable(line)}", colour, no_wrap=True)
+
+    @property
+    def _blocks(self) -> str:
+        return health.BLOCKS if self._console.encoding.startswith("utf") else health.ASCII_BLOCKS
+
     def _lines(self, result: Result, verbose: bool) -> Iterator[Text | str]:
         for finding in result.findings:
             yield ""
             yield from diagnostic(finding, result, self._width, screen=self._screen)
         if result.final is not None:
             run, training = result.final
-            unicode = self._console.encoding.startswith("utf")
-            blocks = health.BLOCKS if unicode else health.ASCII_BLOCKS
-            rows = list(health.summary(run, training, blocks))
+            rows = list(health.summary(run, training, self._blocks))
             if len(run.stages) > 1:
                 built = run.sites.get(training.optimizer.site or training.optimizer.step_site)
                 which = f", built on line {built.line}" if built else ""

@@ -60,7 +60,11 @@ _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
 _TRACER = "gradsleuth.experiments.values.tracer:Tracer"
 _REWRITER = "gradsleuth.experiments.values.loading:prelude"
 _EXAMPLES = "gradsleuth.experiments.examples.observer:Examples"
-_OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER, _TRACER, _REWRITER)
+AUDITORS = (
+    "gradsleuth.experiments.audit.held_out:HeldOutRows",
+    "gradsleuth.experiments.audit.fingerprints:Fingerprinter",
+)
+_OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER, _TRACER, _REWRITER, *AUDITORS)
 # How an overlay refuses another user's folder, and a file system that it cannot cover.
 _OVERLAY_REFUSALS = (os.strerror(errno.EOVERFLOW), os.strerror(errno.EROFS))
 
@@ -215,6 +219,7 @@ class Executor:
         experiments: bool = False,
         traced: bool = False,
         examples: bool = False,
+        audited: bool = False,
         deep_steps: tuple[int, ...] = (),
         echo: bool = False,
         steps: int | None = None,
@@ -227,7 +232,7 @@ class Executor:
         edits, command = frozenset(change.edits.items()), change.applied_to(self._target)
         traced = (traced or experiments) and self.can_trace
         request = (edits, command, change.intervention, seed, experiments, deep_steps)
-        key = (*request, steps, traced, examples)
+        key = (*request, steps, traced, examples, audited)
         with self._turns.setdefault(key, threading.Lock()), self._slot():
             first = self._first
             steps = steps or (first.result.steps if first and first.halted else self.steps)
@@ -240,7 +245,12 @@ class Executor:
                 deep_steps=deep_steps,
                 synchronous=True,
                 preludes=(*_PRELUDES, *[_REWRITER] * traced),
-                observers=(*[_INTERVENER] * bool(change.intervention), *observers),
+                observers=(
+                    *[_INTERVENER] * bool(change.intervention),
+                    *observers,
+                    *AUDITORS * audited,
+                ),
+                audited=audited,
                 experiment_seconds=EXPERIMENT_SHARE * self.budget if experiments else 0.0,
                 seed=seed,
                 intervention=change.intervention,

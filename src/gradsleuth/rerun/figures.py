@@ -15,6 +15,7 @@ from gradsleuth.trace.remedies import FinalScore
 
 # A script may print dozens of scores, and one of so many would improve by chance.
 MAX_PRINTED = 3
+OWN = "the script's own "
 _DISTANCES = {"squared": "squared error", "absolute": "absolute error"}
 
 
@@ -48,16 +49,10 @@ def figures(execution: Execution, measure: Measure) -> dict[str, Figure]:
         kept = sum(r.unused * r.bytes_each for r in run.all(Retained))
         return {"the memory held by unused graphs, in MB,": Figure("loss", kept / 1e6)}
     same_loss = measure.same_loss
-    if (metric := execution.metric) is not None:
-        chosen = printed_metric(execution.output, metric)
-        if chosen is not None and (same_loss or not chosen.is_loss):
-            return _printed([(metric.name, chosen)])
-    # `logging` writes to stderr, but so does a progress bar with the training's own figures.
-    printed = printed_scores(execution.stdout) or {
-        name: score for name, score in printed_scores(execution.stderr).items() if score.held_out
-    }
-    scores = [(name, score) for name, score in printed.items() if same_loss or not score.is_loss]
-    found = dict(_held_out(run, measure)) | _printed(scores[:MAX_PRINTED])
+    printed = printed_by(execution, same_loss)
+    if execution.metric is not None and _chosen(execution, same_loss):
+        return _printed(printed)
+    found = dict(_held_out(run, measure)) | _printed(printed)
     training = run.training(measure.fit) or run.main_training
     if training is not None and (
         not found or (execution.halted and not any(map(is_validation, found)))
@@ -66,11 +61,29 @@ def figures(execution: Execution, measure: Measure) -> dict[str, Figure]:
     return found
 
 
-def _printed(scores: list[tuple[str, Printed]]) -> dict[str, Figure]:
-    return {
-        f"the script's own {name}": Figure("score" if one.higher_is_better else "loss", one.value)
-        for name, one in scores
+def printed_by(execution: Execution, same_loss: bool = True) -> dict[str, Printed]:
+    """The script's own figures that may judge it, by the names that it gives them."""
+    # `logging` writes to stderr, but so does a progress bar with the training's own figures.
+    printed = printed_scores(execution.stdout) or {
+        name: score for name, score in printed_scores(execution.stderr).items() if score.held_out
     }
+    scores = [(name, score) for name, score in printed.items() if same_loss or not score.is_loss]
+    return _chosen(execution, same_loss) or dict(scores[:MAX_PRINTED])
+
+
+def _chosen(execution: Execution, same_loss: bool) -> dict[str, Printed]:
+    if (metric := execution.metric) is None:
+        return {}
+    chosen = printed_metric(execution.output, metric)
+    return {metric.name: chosen} if chosen and (same_loss or not chosen.is_loss) else {}
+
+
+def as_figure(printed: Printed) -> Figure:
+    return Figure("score" if printed.higher_is_better else "loss", printed.value)
+
+
+def _printed(scores: dict[str, Printed]) -> dict[str, Figure]:
+    return {f"{OWN}{name}": as_figure(one) for name, one in scores.items()}
 
 
 def is_validation(name: str) -> bool:

@@ -28,6 +28,8 @@ class Terms:
     experiments: bool = False
     # The changed run has the value trace, which alters no figure.
     traced: bool = False
+    # Both sides have it, and record all that `fairness.tampering` reads.
+    audited: bool = False
     # Both sides halt after so many weight updates, and the changed one after so many seconds.
     steps: int | None = None
     seconds: float | None = None
@@ -78,14 +80,17 @@ def trials(
     # no time for a second baseline, the first execution must serve.
     has_time = executor.has_executed(known.change) or executor.can_afford(2)
     experiments, unwanted = terms.experiments or not has_time, threading.Event()
-    execute = partial(executor.execute, experiments=experiments, steps=terms.steps)
+    execute = partial(
+        executor.execute, experiments=experiments, steps=terms.steps, audited=terms.audited
+    )
 
     def give_up(runs: Sequence[Run]) -> bool:
         return unwanted.is_set() or (not terms.patient and is_hopeless(runs, known))
 
     def changed(change: Change) -> Execution:
         executor.progress.say(f"re-running for {terms.purpose}: {change.description}")
-        return execute(change, traced=terms.traced, seconds=terms.seconds, give_up=give_up)
+        traced = terms.traced or terms.audited
+        return execute(change, traced=traced, seconds=terms.seconds, give_up=give_up)
 
     waiting, at_once = iter(changes), 1
     with ThreadPoolExecutor(executor.workers + 1) as pool:
@@ -93,7 +98,7 @@ def trials(
             while batch := list(itertools.islice(waiting, at_once)):
                 if not executor.can_afford():
                     raise OutOfBudget(executor.why_spent)
-                before = pool.submit(execute, known.change)
+                before = pool.submit(execute, known.change, traced=terms.audited)
                 for after in [pool.submit(changed, change) for change in batch]:
                     yield Trial(terms, ((before.result(), after.result()),))
                 at_once = executor.workers
@@ -109,7 +114,7 @@ def settled(executor: Executor, made: Trial) -> Trial:
 
 
 def with_another_seed(executor: Executor, made: Trial) -> Trial:
-    execute = partial(executor.execute, seed=len(made.pairs))
+    execute = partial(executor.execute, seed=len(made.pairs), audited=made.terms.audited)
     with ThreadPoolExecutor(2) as pool:
         before, after = pool.map(execute, (made.before.change, made.after.change))
     return replace(made, pairs=(*made.pairs, (before, after)))

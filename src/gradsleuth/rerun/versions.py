@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from gradsleuth.messages.errors import UsageError
@@ -58,12 +59,42 @@ def edits_of_diff(diff: bytes, root: str) -> dict[str, bytes | None]:
         return {path: new.read_bytes() if new.is_file() else None for path, new in results.items()}
 
 
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    subject: str
+
+
+def _top(root: str) -> str:
+    try:
+        return os.path.realpath(os.fsdecode(_git(root, "rev-parse", "--show-toplevel")[:-1]))
+    except UsageError as error:
+        if "not a git repository" in str(error).lower():
+            raise UsageError(f"{root} is not a git repository, nor inside one") from None
+        raise
+
+
+def _commit(top: str, revision: str) -> str:
+    try:
+        named = _git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except UsageError:
+        raise UsageError("this repository has no commit, branch or tag of that name") from None
+    return named.decode().strip()
+
+
+def commits_since(revision: str, root: str) -> list[Commit]:
+    """Up to HEAD, oldest first. A merge stands for all that it brought in."""
+    top = _top(root)
+    options = ("--first-parent", "--reverse", "--format=%H %s")
+    rows = _git(top, "rev-list", *options, f"{_commit(top, revision)}..HEAD", "--")
+    found = (row.partition(" ") for row in rows.decode(errors="replace").split("\n"))
+    return [Commit(name, subject) for name, _, subject in found if name not in ("", "commit")]
+
+
 def edits_of_revision(revision: str, root: str) -> dict[str, bytes | None]:
     """Files that git does not track, such as data, are left as they are."""
     try:
-        top = os.path.realpath(os.fsdecode(_git(root, "rev-parse", "--show-toplevel")[:-1]))
-        named = ["rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"]
-        commit = _git(top, *named).decode().strip()
+        commit = _commit(top := _top(root), revision)
         # Unlike `git diff`, this does not refresh the index.
         fields = _git(top, "diff-index", "-z", "--ignore-submodules=dirty", commit).split(b"\0")
         edits: dict[str, bytes | None] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradsleuth.messages.metric_names import formula_of, higher_is_better
 from gradsleuth.source import tree
 
-_WRITERS = ("print", "info", "debug", "warning", "write", "log", "add_scalar", "log_metric")
+WRITERS = ("print", "info", "debug", "warning", "write", "log", "add_scalar", "log_metric")
 _FIELD = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[-+ #0-9.]*[sdfeg]")
 
 
@@ -22,7 +22,7 @@ def labelled_in(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
             yield from _filled(template, given.elts if isinstance(given, ast.Tuple) else [given])
         case ast.Call(ast.Attribute(ast.Constant(str(template)), "format"), arguments):
             yield from _filled(template, arguments)
-        case ast.Call(_, arguments) if tree.called(node) in _WRITERS:
+        case ast.Call(_, arguments) if tree.called(node) in WRITERS:
             if arguments and _FIELD.search(_text(arguments[0])):
                 yield from _filled(_text(arguments[0]), arguments[1:])
             else:

@@ -61,6 +61,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # The columns that hold groups and time, if the user has named them.
     groups: str = ""
     time: str = ""
+    # Measure every batch of every validation, so that two runs can be set against each other.
+    audited: bool = False
 
 
 def write_plan(folder: Path, plan: Plan) -> None:

@@ -1,6 +1,7 @@
 """Every kind of record. Importing a module here is what makes its records readable."""
 
 from gradsleuth.trace import (
+    audit,
     contents,
     examples,
     experiments,
@@ -18,6 +19,7 @@ from gradsleuth.trace import (
 from gradsleuth.trace.base import Record
 
 _MODULES = (
+    audit,
     contents,
     examples,
     figures,

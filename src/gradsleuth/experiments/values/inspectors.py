@@ -1,6 +1,7 @@
 """Every inspector of live values."""
 
 from gradsleuth.experiments.values.asymmetry import Asymmetry
+from gradsleuth.experiments.values.hashing import Hashing
 from gradsleuth.experiments.values.inspector import Inspector
 from gradsleuth.experiments.values.padding import Padding
 from gradsleuth.experiments.values.rescoring import Rescoring
@@ -13,4 +14,5 @@ INSPECTORS: tuple[type[Inspector], ...] = (
     Wrapping,
     Rescoring,
     Tables,
+    Hashing,
 )

@@ -63,7 +63,7 @@ class Rescoring(Inspector):
         elif (evaluation := self._open.get((batch.step, batch.site))) is not None:
             kept = sum(scores.size for scores, _ in evaluation.pairs)
             fits = kept + comparison.prediction.numel() <= MAX_ELEMENTS
-            pair = _pair(comparison) if fits else None
+            pair = pair_of(comparison) if fits else None
             if pair is not None and all(
                 p[0].shape[1:] == pair[0].shape[1:] for p in evaluation.pairs
             ):
@@ -85,20 +85,25 @@ class Rescoring(Inspector):
         evaluation = self._open.pop(key)
         if not (pairs := evaluation.pairs):
             return
-        scores, labels = (np.concatenate(side) for side in zip(*pairs, strict=True))
-        pooled = _figures(evaluation.kind, scores, labels)
-        each = [_figures(evaluation.kind, *pair) for pair in pairs] if len(pairs) > 1 else [pooled]
-        by_batch = {
-            name: tuple(map(_mean, zip(*found, strict=True)))
-            for name in pooled
-            if (found := [figures[name] for figures in each if name in figures])
-        }
+        pooled, by_batch = rescored(evaluation.kind, pairs)
         batches = evaluation.batches
-        count = labels.size * batches // len(pairs)
+        count = sum(labels.size for _, labels in pairs) * batches // len(pairs)
         whole = len(pairs) == batches
         self.write(
             Rescored(key[1], key[0], batches, evaluation.rows, count, whole, pooled, by_batch)
         )
+
+
+def rescored(kind: str, pairs: list[Pair]) -> tuple[formulas.Figures, formulas.Figures]:
+    """Over all the rows, and as a mean over the batches."""
+    pooled = _figures(kind, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+    each = [_figures(kind, *pair) for pair in pairs] if len(pairs) > 1 else [pooled]
+    by_batch = {
+        name: tuple(map(_mean, zip(*found, strict=True)))
+        for name in pooled
+        if (found := [figures[name] for figures in each if name in figures])
+    }
+    return pooled, by_batch
 
 
 def _mean(values: tuple[float, ...]) -> float:
@@ -112,7 +117,7 @@ def _figures(kind: str, scores: NDArray[Any], labels: NDArray[Any]) -> formulas.
     return formula(scores.astype(np.float64), labels)
 
 
-def _pair(comparison: Comparison) -> Pair | None:
+def pair_of(comparison: Comparison) -> Pair | None:
     """Copies of the scores and the labels, without what does not count."""
     task, output, truth = (
         comparison.task,

@@ -55,6 +55,10 @@ class Tracer(Observer):
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._count_fork, after_in_child=self._forked)
 
+    def id_of(self, tensor: torch.Tensor) -> int:
+        """0 for one that no traced line has seen."""
+        return self._lineage.id_of(tensor, or_a_view=True)
+
     def sleep_until(self) -> float:
         return 0
 

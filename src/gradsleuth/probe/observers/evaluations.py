@@ -28,6 +28,7 @@ from gradsleuth.trace.measures import TRAINED_SHARE, Evaluation
 # Of a long evaluation, the first batches are measured and then every eighth, up to a limit.
 DENSE_BATCHES = 32
 MAX_BATCHES = 64
+AUDITED_BATCHES = 4096
 MAX_OPEN = 32
 # A first batch's output is kept for a metric that comes after the last, if it is this small.
 KEPT_ELEMENTS = 1 << 18
@@ -135,7 +136,8 @@ class Evaluations(Observer):
         if not entry.measured or (call.input is not None and (data is None or data.dim() == 0)):
             return
         late = entry.batches - DENSE_BATCHES
-        if late > 0 and (late % 8 or late // 8 > MAX_BATCHES - DENSE_BATCHES):
+        thins = late > 0 and not (self.probe.plan.audited and late < AUDITED_BATCHES)
+        if thins and (late % 8 or late // 8 > MAX_BATCHES - DENSE_BATCHES):
             self._current = next(iter(entry.parts.values())) if len(entry.parts) == 1 else None
             return
         hashes = [] if data is None else _identities(data, call)
@@ -323,7 +325,8 @@ class Evaluations(Observer):
                     self._training_sites.add(site)
                 else:
                     self.probe.write(sums.finish(entry.batches))
-            if entry.measured:
+            validates = any(sums.use == "scored" or sums.count for sums in entry.parts.values())
+            if entry.measured and not (validates and self.probe.plan.audited):
                 self._next_step[site] = GROWTH * self.probe.step
         self._open, self._sums, self._current, self._firsts = {}, {}, None, []
         self.probe.evaluating = False

@@ -15,7 +15,7 @@ from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count
-from gradsleuth.report import health
+from gradsleuth.report import comparison, health
 from gradsleuth.report.diagnostic import location, why_suspected
 from gradsleuth.report.html.figures import Figure
 from gradsleuth.report.html.layer_charts import layer_charts
@@ -27,6 +27,7 @@ from gradsleuth.trace.experiments import Overfit, RateSweep
 
 # Enough for a GAN or an actor and its critics. A search over settings may have hundreds.
 MAX_TRAININGS = 4
+_TONES = {"better": "passed", "same": "note", "worse": "error"}
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,13 @@ def render_page(result: Result, suggestions: Sequence[str]) -> str:
         _card(finding, suggestion, sections, figures)
         for finding, suggestion in zip(result.findings, suggestions, strict=True)
     ]
+    compared = _compared(result, figures)
     scripts = _scripts() if figures else []
     return render(
         "page.html",
         result=result,
         overview=overview(result),
+        compared=compared,
         cards=cards,
         suspicions=[
             (location(lead.span, result) if lead.span else "", lead.message, why_suspected(lead))
@@ -77,6 +80,24 @@ def render_page(result: Result, suggestions: Sequence[str]) -> str:
         allowed=" ".join(map(_hash, scripts)) or "'none'",
         version=__version__,
     )
+
+
+def _compared(result: Result, figures: list[Figure]) -> dict[str, object] | None:
+    if (compared := result.comparison) is None:
+        return None
+    if compared.curves is not None:
+        figures.append(proof_chart(compared.curves, ("before", "after")))
+    return {
+        "verdict": compared.verdict,
+        "tone": _TONES.get(compared.verdict, "unknown"),
+        "headline": comparison.headline(compared),
+        "figures": list(comparison.figure_rows(compared)),
+        "remarks": list(comparison.remarks(result)),
+        "culprit": list(comparison.culprit_rows(compared.culprit, result))
+        if compared.culprit
+        else [],
+        "chart": None if compared.curves is None else len(figures) - 1,
+    }
 
 
 def _shown(run: Run, result: Result) -> list[Training]:

@@ -116,11 +116,11 @@ def rate_chart(training: Training, findings: Sequence[Finding]) -> Lines | None:
     )
 
 
-def proof_chart(curves: Curves) -> Lines:
+def proof_chart(curves: Curves, names: tuple[str, str] = ("as it is", "with the change")) -> Lines:
     by_error = curves.measure == "error rate"
     lines = [
-        line("as it is", "before", smoothed(list(curves.before), by_error)),
-        line("with the change", "after", smoothed(list(curves.after), by_error)),
+        line(names[0], "before", smoothed(list(curves.before), by_error)),
+        line(names[1], "after", smoothed(list(curves.after), by_error)),
     ]
     return Lines(
         title=f"{curves.measure.capitalize()} before and after",

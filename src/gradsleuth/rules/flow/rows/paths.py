@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gradsleuth.rules.flow.graph import Flow, Value, in_order
@@ -93,12 +93,15 @@ def carriers(value: Value) -> list[Value]:
     return data
 
 
-def trail(start: Iterable[Value], picks: Picks = ()) -> frozenset[Value]:
+def trail(
+    start: Iterable[Value], picks: Picks = (), stop: Callable[[Value], bool] = lambda _: False
+) -> frozenset[Value]:
     """The values, and those that their rows came through. Of a bundle, only the part is taken."""
     found = {(value, picks) for value in start}
     waiting = list(found)
     while waiting:
-        new = set(_steps(*waiting.pop())) - found
+        value, picks = waiting.pop()
+        new = set() if stop(value) else set(_steps(value, picks)) - found
         found |= new
         waiting += new
     return frozenset(value for value, _ in found)

@@ -1,0 +1,92 @@
+"""The figures that two executions are compared by: ours on the held-out rows, and the script's."""
+
+from gradsleuth.compare.noise import Both
+from gradsleuth.messages.metric_names import words_of
+from gradsleuth.rerun.comparison import Pair
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.fairness.scored import is_held_out, sides_of, units
+from gradsleuth.rerun.figures import OWN, Figure, Measure, as_figure, figures, printed_by
+from gradsleuth.rules.flow.graph import flow_of
+from gradsleuth.rules.flow.scoring.figures import figures_of
+
+_DISTANCES = {"squared": ("mse", "squared error", 2), "absolute": ("mae", "absolute error", 1)}
+
+
+def measured(pair: Pair) -> dict[str, Both]:
+    """Ours comes first. With `--metric` there is only that."""
+    before, after = pair
+    found = _printed(pair, same_loss=False) or _printed(pair, same_loss=True)
+    if before.metric is not None and found:
+        return found
+    is_cut = before.halted or after.halted
+    return (({} if is_cut else _on_all_rows(pair)) or _as_watched(pair, bool(found))) | found
+
+
+def is_printed(name: str) -> bool:
+    return name.startswith(OWN)
+
+
+def judges(first: Pair) -> list[str]:
+    """The names of those that have a say. A bare `acc` may be the training's, and ours is not."""
+    before, names = first[0], list(measured(first))
+    run = before.result.main_run
+    if run is None or all(map(is_printed, names)):
+        return names
+    traced = [words_of(figure.name) for figure in figures_of(flow_of(run, before.result.code))]
+    doubtful = {
+        OWN + name
+        for same_loss in (False, True)
+        for name, printed in printed_by(before, same_loss).items()
+        if not printed.held_out and not any(words_of(name) <= words for words in traced)
+    }
+    return [name for name in names if name not in doubtful]
+
+
+def rows_scored(pair: Pair) -> int:
+    """The labels behind the figures; 0 if that is not known."""
+    both = sides_of(*pair)
+    if both is not None and (scored := both[0].scored) is not None:
+        return scored.labels.count if scored.labels else both[0].rows
+    shares = (old.scale for old, _ in measured(pair).values() if old.kind == "share")
+    return int(next(shares, 0))
+
+
+def _printed(pair: Pair, same_loss: bool) -> dict[str, Both]:
+    if pair[0].metric is not None:
+        same_loss = True
+    old, new = (printed_by(side, same_loss) for side in pair)
+    return {OWN + name: (as_figure(old[name]), as_figure(new[name])) for name in old if name in new}
+
+
+def _on_all_rows(pair: Pair) -> dict[str, Both]:
+    both = sides_of(*pair)
+    old, new = (both[0].scored, both[1].scored) if both else (None, None)
+    if not (old and new and old.labels and new.labels):
+        return {}
+    which = "held-out" if is_held_out(old) else "training"
+    if "error" in old.pooled and "error" in new.pooled:
+        one = Figure("share", old.pooled["error"][0], old.labels.count)
+        other = Figure("share", new.pooled["error"][0], new.labels.count)
+        return {f"{which} error rate": (one, other)}
+    key, name, power = _DISTANCES.get(old.kind, ("", "", 0))
+    if key not in old.pooled or key not in new.pooled:
+        return {}
+    constant = old.labels.spread**power
+    one = Figure("loss", old.pooled[key][0], constant)
+    other = Figure("loss", new.pooled[key][0] * units(old, new) ** power, constant)
+    return {f"{which} {name}": (one, other)}
+
+
+def _as_watched(pair: Pair, has_printed: bool) -> dict[str, Both]:
+    """The most telling of those that any run has, also a saved one or one that was cut short."""
+    old, new = (_ours(side, has_printed) for side in pair)
+    return {_plainly(name): (old[name], new[name]) for name in [n for n in old if n in new][:1]}
+
+
+def _ours(execution: Execution, has_printed: bool) -> dict[str, Figure]:
+    found = figures(execution, Measure(same_loss=not has_printed))
+    return {name: figure for name, figure in found.items() if not is_printed(name)}
+
+
+def _plainly(name: str) -> str:
+    return name.replace("the validation", "held-out").removeprefix("the ")

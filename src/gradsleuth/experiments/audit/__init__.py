@@ -1,0 +1,1 @@
+"""Observers that record what two executions are compared by."""

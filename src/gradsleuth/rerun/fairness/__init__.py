@@ -1,0 +1,1 @@
+"""Tells whether a change altered what is measured. `tampering.tampering` is the way in."""

@@ -1,0 +1,149 @@
+"""Whether both sides score the same rows, against the same labels."""
+
+import ast
+from collections.abc import Iterator
+
+from gradsleuth.findings import Span
+from gradsleuth.judge.compared import Tampering
+from gradsleuth.messages.metric_names import word_set
+from gradsleuth.messages.phrases import count
+from gradsleuth.rerun.fairness.recipes import recipe_of
+from gradsleuth.rerun.fairness.scored import Side, hashes, print_of, same_labels, same_rows
+from gradsleuth.rules.flow.graph import Value, ancestors
+from gradsleuth.rules.flow.rows.paths import rows_of
+from gradsleuth.rules.flow.scoring.steps import operation
+from gradsleuth.source import tree
+
+NOISE = word_set(
+    "randn randn_like rand rand_like normal standard_normal uniform random laplace gamma "
+    "exponential standard_t lognormal poisson"
+)
+_DRAWS = NOISE | word_set(
+    "randperm permutation shuffle randint integers choice sample random_split multinomial bernoulli"
+)
+_SEEDINGS = ("manual_seed", "seed", "default_rng", "RandomState", "seed_everything", "set_seed")
+
+
+def rows_changed(old: Side, new: Side) -> Iterator[Tampering]:
+    one, other = old.scored, new.scored
+    if one is None:
+        return
+    if other is None:
+        yield Tampering("rows", "it no longer scores the model on any rows")
+    elif same_rows(one, other):
+        yield from _relabelled(old, new)
+    elif old.rows != new.rows and not same_labels(one, other):
+        text = f"it scores {count(new.rows, 'row')}, and not {old.rows:,}"
+        yield Tampering("rows", text, _first_new(old, new))
+    elif is_redrawn(old, new):
+        return
+    elif not _have_the_same_labels(old, new) or set(hashes(other.rows)) < set(hashes(one.rows)):
+        yield Tampering("split", "it scores other rows, or other labels", _first_new(old, new))
+    elif changed := _changed_sources(old, new):
+        text = "the data that the held-out rows come from is generated or loaded differently"
+        yield Tampering("split", text, new.first(changed) or new.span)
+
+
+def _relabelled(old: Side, new: Side) -> Iterator[Tampering]:
+    one, other = old.scored, new.scored
+    if not (one and other and one.labels and other.labels):
+        if not _have_the_same_labels(old, new):
+            yield Tampering(
+                "labels", "it scores the rows against other labels", _first_new(old, new)
+            )
+    elif same_labels(one, other):
+        return
+    elif one.labels.count != other.labels.count:
+        text = f"it scores {count(other.labels.count, 'label')}, and not {one.labels.count:,}"
+        yield Tampering("labels", text, _first_new(old, new))
+    elif changed := set(hashes(other.answers)) - set(hashes(one.answers)):
+        text = f"it scores {len(changed):,} of the {count(new.rows, 'row')} against other labels"
+        yield Tampering("labels", text, _first_new(old, new))
+
+
+def _have_the_same_labels(old: Side, new: Side) -> bool:
+    """Labels in their order tell rows apart, whatever has been done to the inputs."""
+    one, other = old.scored, new.scored
+    if not (one and other and one.labels and other.labels):
+        return old.all_labels == new.all_labels or None in (old.all_labels, new.all_labels)
+    if same_labels(one, other):
+        return True
+    # A loader may shuffle them, and what it was given is then still the same.
+    is_shared = old.all_labels is not None and old.all_labels == new.all_labels
+    return one.labels.bag == other.labels.bag and is_shared
+
+
+def _first_new(old: Side, new: Side) -> Span | None:
+    behind = ancestors([*new.inputs, *new.labels])
+    fresh = (v for v in behind if v.is_array and v.look.digest and print_of(v) not in old.prints)
+    return new.first(fresh) or new.span
+
+
+def is_redrawn(old: Side, new: Side) -> bool:
+    """Whether the same code draws the rows, with the same seeds, after other draws than before.
+
+    A wider model uses up more random numbers. Further seeds draw such rows anew on both sides.
+    """
+    one, other = (ancestors([*side.inputs, *side.labels]) for side in (old, new))
+    draws = [value for value in one if operation(value.node) in _DRAWS]
+    return (
+        any(print_of(value) not in new.prints for value in draws)
+        and recipe_of(one) == recipe_of(other)
+        and seedings(old) == seedings(new)
+    )
+
+
+def seeding_calls(side: Side) -> list[Value]:
+    return list(filter(None, map(side.flow.first, side.flow.calls(*_SEEDINGS))))
+
+
+def seedings(side: Side) -> list[object]:
+    """The seed that each of them was given."""
+    return [
+        part.look.mean if (part := call.operand(node)) else tree.number(node)
+        for call in seeding_calls(side)
+        for node in [tree.argument(call.node, 0, "seed")]
+    ]
+
+
+def _changed_sources(old: Side, new: Side) -> list[Value]:
+    """Those of the new side, or its inputs if it has dropped one. All after them is preparation."""
+    gone = [value for value in _sources(old) if print_of(value) not in new.prints]
+    fresh = [value for value in _sources(new) if print_of(value) not in old.prints]
+    changed = [value for value in fresh if any(value.shape == other.shape for other in gone)]
+    return changed or (new.inputs if any(map(_adds_noise, gone)) else [])
+
+
+def _sources(side: Side) -> Iterator[Value]:
+    """The tables that were loaded or drawn, and the sums in which noise met a signal."""
+    for value in side.input_trail:
+        made = value.made
+        if value.is_read or not value.is_array or made.step or made.no_grad or made.run > 1:
+            continue
+        is_table = rows_of(value) >= side.rows and value.look.distinct > 2
+        if _adds_noise(value) or (is_table and _is_root(value)):
+            yield value
+
+
+def _is_root(value: Value) -> bool:
+    if operation(value.node) in NOISE:
+        return True
+    return not any(other.is_array for other in ancestors(value.parents, lambda v: v.is_array))
+
+
+def _adds_noise(value: Value) -> bool:
+    if not isinstance(value.node, ast.BinOp | ast.AugAssign):
+        return False
+    arrays = [operand for operand in value.operands if operand.is_array]
+    noisy = [operand for operand in arrays if operand.shape == value.shape and _is_noise(operand)]
+    return operation(value.node) in ("Add", "Sub") and len(arrays) == 2 and bool(noisy)
+
+
+def _is_noise(value: Value) -> bool:
+    """A fresh draw, perhaps scaled. One that has a name may be the features themselves."""
+    while operation((value := value.origin).node) in ("Mult", "Div", "astype", "float", "tensor"):
+        alike = [operand for operand in value.operands if operand.shape == value.shape]
+        if not alike:
+            return False
+        value = alike[-1]
+    return operation(value.node) in NOISE
