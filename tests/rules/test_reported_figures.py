@@ -4,9 +4,12 @@ import sys
 import pytest
 from watching import SCRIPTS, marked_lines, watch_script
 
+from gradsleuth.judge.apply import code_of
 from gradsleuth.rules.graph.monitor_inverted import monitor_inverted
+from gradsleuth.rules.remedies import propose
 from gradsleuth.rules.rule import NotApplicable
 from gradsleuth.source.code import Code
+from gradsleuth.source.project import Project
 
 LIGHTNING = """
 import lightning as L
@@ -49,6 +52,10 @@ def test_what_lightning_logs_and_monitors(tmp_path, is_faulty):
     rules = ("accuracy-contradicted", "monitor-inverted")
     assert alarms == list(zip(rules, marked_lines(script), strict=True)) * is_faulty
     assert is_faulty or {watch._finished.checks[rule].status for rule in rules} == {"passed"}
+    run = watch._finished.main_run
+    for found, mended in zip(watch.findings, ("y.flatten()", 'mode="max"'), strict=False):
+        patches = propose(found, run, Project(code_of(run)))
+        assert not is_faulty or mended in next(iter(patches)).texts[str(script)]
 
 
 def test_the_streams_are_left_as_they_were(monkeypatch):
@@ -56,6 +63,38 @@ def test_the_streams_are_left_as_they_were(monkeypatch):
     watch, _ = watch_script(SCRIPTS / "accuracy-contradicted" / "fires_all_pairs.py")
     assert watch.findings
     assert vars(stream) == {}
+
+
+EVALUATED_ONCE = """
+import sys
+import torch
+import torch.nn.functional as F
+from toy import classes
+
+x, y, x_val, y_val = classes()
+model = torch.nn.Linear(16, 4)
+optimizer, overheard = torch.optim.SGD(model.parameters(), lr=0.1), []
+for step in range(120):
+    optimizer.zero_grad()
+    F.cross_entropy(model(x), y).backward()
+    optimizer.step()
+    if step == 90:
+        with torch.no_grad():
+            print("val_acc", (model(x_val).argmax(1) == y_val).float().mean().item())
+    overheard += [step] * ("write" in vars(sys.stdout))
+assert overheard == [90], overheard
+"""
+
+
+def test_the_output_is_read_only_between_an_evaluation_and_the_next_step(tmp_path):
+    (script := tmp_path / "train.py").write_text(EVALUATED_ONCE)
+    assert watch_script(script)[1] is None
+
+
+def test_a_percentage_is_set_against_a_percentage():
+    script = SCRIPTS / "accuracy-contradicted" / "fires_divided_by_the_training_rows.py"
+    evidence = watch_script(script)[0].findings[0].evidence
+    assert evidence["ours"] == pytest.approx(2 * evidence["printed"], rel=0.01)
 
 
 @pytest.mark.parametrize(

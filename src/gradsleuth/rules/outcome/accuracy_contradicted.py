@@ -75,7 +75,11 @@ def _contradicts(report: Reported, hits: Hits, counted: list[Hits]) -> bool:
 
 
 def _contradiction(code: Code, report: Reported, hits: Hits, average: ast.expr) -> Finding:
-    share, pairs = hits.hits / hits.count, " and ".join(map(shape, hits.shapes))
+    is_percent = report.value > 1 and 100 in map(tree.number, ast.walk(tree.statement(average)))
+    share, pairs = (
+        (100 if is_percent else 1) * hits.hits / hits.count,
+        " and ".join(map(shape, hits.shapes)),
+    )
     place = span_of(tree.file_of(average).path, average, "this is not the share of hits")
     compared = code.at(
         hits.site, f"{pairs} broadcast into all pairs" if pairs else "they are compared here"
