@@ -188,6 +188,14 @@ for cycle in range(3):
     members.append({member})  # here
 print("val_loss", sum(validate(member) for member in members))
 """
+SWAP = """
+mean = copy.deepcopy(model.state_dict())
+for epoch in range(4):
+    train(model, optimizer)
+    mean = {name: (mean[name] + value) / 2 for name, value in model.state_dict().items()}
+    model.load_state_dict(mean)  # here
+    print("val_loss", validate(model))
+"""
 STAGES = """
 train(model, optimizer)
 saved = {"optimizer": optimizer.state_dict()}
@@ -251,6 +259,7 @@ FAULTS = {
     ),
     "the old stage's rate": ("state-not-restored", BUILD + STAGES),
     "one seed for each epoch": ("reseeded-in-training", BUILD + SEEDED.format(seed=0)),
+    "an average that is never swapped back": ("broken-copy", BUILD + SWAP),
     "an ensemble of one": ("broken-copy", BUILD + ENSEMBLE.format(member="model")),
     "an inverted comparison": ("worst-kept", keep(start=0, sign=">", mark=HERE)),
     "a best that is never updated": ("worst-kept", keep(update="", mark=HERE)),

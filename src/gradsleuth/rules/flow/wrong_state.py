@@ -46,7 +46,8 @@ def broken_copy(flow: Flow) -> Iterator[Lead]:
 
     A best model, a target network or an average is the live model under another name, or holds
     views of its tensors. Or the weights are copied the wrong way, an average has its two weights
-    exchanged or never leaves its start, or a target network is never refreshed.
+    exchanged or never leaves its start, or a target network is never refreshed. Or a copy is loaded
+    for each evaluation, and the training goes on from it.
 
     An alias is a finding on sight. The rest are findings only if an edit is shown to help, so a
     fixed teacher or reference is left alone.
@@ -60,6 +61,7 @@ def broken_copy(flow: Flow) -> Iterator[Lead]:
     yield from syncs.wrong_way(flow)
     yield from syncs.wrong_decay(flow)
     yield from syncs.never_refreshed(flow)
+    yield from loading.never_swapped_back(flow)
 
 
 @flow_rule(

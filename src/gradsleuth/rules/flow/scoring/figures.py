@@ -10,7 +10,7 @@ from gradsleuth.messages.metric_names import OVER_TIME, formula_of, word_set, wo
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order
 from gradsleuth.rules.flow.scoring.confusions import confusions
 from gradsleuth.rules.flow.scoring.shown import shown
-from gradsleuth.rules.flow.scoring.steps import RESHAPES, operation
+from gradsleuth.rules.flow.scoring.steps import RESHAPES, number, operation
 from gradsleuth.source import tree
 from gradsleuth.trace.figures import Rescored
 
@@ -134,11 +134,21 @@ class Figure:
             if ours:
                 nearest, rescored = min(ours, key=lambda one: abs(one[0] - printed))
                 for what, right in confusions(self.name, printed, rescored.pooled):
-                    if rescored.is_whole and self.differ(printed, right):
+                    if rescored.is_whole and self.differ(printed, right) and not self._is_tuned:
                         return Reading(printed, right, rescored, True, what)
                 clear = self.differ(printed, nearest, 1 if rescored.is_whole else SAMPLED)
                 return Reading(printed, nearest, rescored, clear)
         return None
+
+    @property
+    def _is_tuned(self) -> bool:
+        """At another threshold, a ratio of small counts may equal any of ours by chance."""
+        tests = (v for v in self.made_by("Gt", "GtE", "Lt", "LtE") if v.shape)
+        return any(
+            number(v, v.node.comparators[0]) not in (0, 0.5)
+            for v in tests
+            if isinstance(v.node, ast.Compare)
+        )
 
     def differ(self, one: float, other: float, times: float = 1) -> bool:
         if self.formula not in UNBOUNDED:

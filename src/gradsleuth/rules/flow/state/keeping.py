@@ -135,9 +135,14 @@ def _never_restored(flow: Flow, kept: Kept, choice: Choice) -> Iterator[Lead]:
         return
     epochs, model = loops[0], identity(kept.model)
     end = max(value.order for value in flow.values if tree.holds(epochs, value.node))
-    later = [v for v in flow.values[end:] if v.look.kind == "module" and identity(v) is model]
-    is_scored = any(output.order > end for output in held_out_outputs(flow))
-    if not later or not is_scored or flow.runs(kept.statement) == flow.runs(choice.test):
+    scopes = set(map(tree.scope, call_chain(flow, epochs)))
+    later = [
+        value
+        for value in flow.values[end + 1 :]
+        if value.look.type == model.look.type and tree.scope(value.node) in scopes
+    ]
+    is_scored = later and any(output.order > later[0].order for output in held_out_outputs(flow))
+    if not is_scored or flow.runs(kept.statement) == flow.runs(choice.test):
         return
     reads = [n for n in flow.nodes(type(kept.place)) if _is_read_of(n, kept.place)]
     found = finding(

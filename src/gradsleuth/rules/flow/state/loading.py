@@ -3,10 +3,13 @@
 import ast
 from collections.abc import Iterator
 
+from gradsleuth.messages.phrases import count
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, Lead, lead
+from gradsleuth.rules.flow.scoring.figures import held_out_outputs, model_calls
 from gradsleuth.rules.flow.state.objects import (
     building,
+    call_chain,
     calls_of,
     identity,
     is_schedule,
@@ -16,7 +19,8 @@ from gradsleuth.rules.flow.state.objects import (
 from gradsleuth.rules.flow.state.resuming import resumes_of
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Edit, Remove, Replace, edit
+from gradsleuth.source.edits import After, Before, Edit, Remove, Replace, edit
+from gradsleuth.source.names import fresh, spell
 
 
 def left_out_of_the_state(flow: Flow) -> Iterator[Lead]:
@@ -133,3 +137,38 @@ def rate_overwritten(flow: Flow) -> Iterator[Lead]:
             )
             change = Remove(tree.statement(load.node))
             yield lead(found, LIKELY, [edit("start with a fresh optimizer", change)])
+
+
+def never_swapped_back(flow: Flow) -> Iterator[Lead]:
+    """Other weights are loaded for each evaluation, and the training goes on from those."""
+    trained = trained_models(flow)
+    loads = [v for v in calls_of(flow, "load_state_dict") if identity(v.operands[0]) in trained]
+    loads = [load for load in loads if flow.runs(load.node) > 2]
+    if len({(load.node, identity(load.operands[0])) for load in loads}) != 1:
+        return
+    load, model = loads[0], identity(loads[0].operands[0])
+    output = next((call for call in model_calls(flow) if call.order > load.order), None)
+    links = [link for link in call_chain(flow, load.node) if tree.loops(link)]
+    if not links or output is None or output.origin not in held_out_outputs(flow):
+        return
+    own = tree.statement(links[0])
+    uses = (
+        value.node
+        for value in flow.values[load.order :]
+        if value.look.kind == "module" and identity(value) is model
+    )
+    later = tree.block(own)[tree.block(own).index(own) + 1 :]
+    for name, scoring in ((n, s) for n in uses for s in later if tree.holds(s, n)):
+        text, live = tree.text(name), fresh(own, "live_weights")
+        found = finding(
+            "warning",
+            "the weights that are loaded for an evaluation stay for the training",
+            flow.span(links[0], "this replaces the trained weights"),
+            flow.span(scoring, "and nothing brings them back after this"),
+            seen=f"it ran {count(flow.runs(load.node), 'time')}",
+            help="put the live weights aside and restore them, or evaluate a second model",
+        )
+        aside = Before(own, f"{live} = {spell(own, 'copy.deepcopy')}({text}.state_dict())")
+        back = After(scoring, f"{text}.load_state_dict({live})")
+        yield lead(found, LIKELY, [edit("bring the live weights back", aside, back)])
+        return
