@@ -21,6 +21,8 @@ from gradsleuth.trace.values import Kind, Look, Made
 _ARRAYS = ("tensor", "array", "frame")
 # What these return goes back to the line that called the model, and never into a batch.
 _NOT_DATA = ("forward", "training_step", "validation_step", "test_step", "compute_loss")
+_CONSTRUCTORS = ("enumerate", "zip", "range", "list", "dict", "sorted", "map", "filter")
+_DISPLAYS = (ast.List, ast.Dict, ast.ListComp, ast.DictComp)
 # The latest numbers are kept alive, so that one which is passed or returned is known again.
 MAX_NUMBERS = 256
 # About so many values lie between an argument and the parameter that receives it.
@@ -164,7 +166,7 @@ class Lineage:
         self, spot: Spot, value: Any, kind: Kind
     ) -> tuple[tuple[int, Look, bool] | None, bool]:
         """What this was when last seen, and whether it is that very thing and not written to."""
-        known = self._known.get(id(value))
+        known = None if _makes_anew(spot.node) else self._known.get(id(value))
         if known is not None and known.is_it(value):
             return (known.id, known.look, known.private), known.writes == _writes(value)
         for variable in spot.reads:
@@ -257,6 +259,12 @@ class Lineage:
         self._known[id(value)] = _Known(seen.id, look, seen.private, _test(value), _writes(value))
         if (tensor := readable(value)) is not None:
             self._by_memory[tensor.data_ptr()] = self._known[id(value)]
+
+
+def _makes_anew(node: ast.AST) -> bool:
+    """Such a value may lie at a dead one's address, and has no weak reference to tell them by."""
+    is_built_in = isinstance(node, ast.Call) and getattr(node.func, "id", "") in _CONSTRUCTORS
+    return is_built_in or isinstance(node, _DISPLAYS)
 
 
 def _test(value: Any) -> Callable[[Any], bool]:
