@@ -170,7 +170,9 @@ def _judged(executor: Executor, start: Version, new: Version, finding: Finding) 
     caused = [alarm.rule for alarm in alarms if not _was_hidden(alarm, start)]
     if caused and after.works and not after.cut_off:
         return f"{edit}, {caused[0]} was reported"
-    must_gain = bool(alarms) or not all(mending_of(repair.finding).safe for repair in made)
+    # An honest figure is often a worse one, so no gain can be asked of it.
+    mendings = [mending_of(repair.finding) for repair in made]
+    must_gain = bool(alarms) or not all(one.safe or one.flatters for one in mendings)
     together = Trial(_terms(finding), ((before, after),))
     assessment = assess(executor, together, finding, before.result, must_gain=must_gain)
     if assessment.objection:

@@ -9,6 +9,7 @@ from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import figure, percent
 from gradsleuth.rules.advice import TRAINER, Advice
 from gradsleuth.rules.data.presented import as_held_out, held_out_twins, mistaken_data
+from gradsleuth.rules.experiment.results import proven
 from gradsleuth.rules.repairs.activations import renamed
 from gradsleuth.rules.repairs.data import holders
 from gradsleuth.rules.repairs.loop import training_of
@@ -21,6 +22,7 @@ from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
 from gradsleuth.trace.measures import Evaluation, Inputs
+from gradsleuth.trace.values import TracedFile
 
 # Real data sets have a few duplicates, and so a few shared rows after an honest split.
 MIN_OVERLAP = 0.05
@@ -185,7 +187,7 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
         if (everything or is_training_set(seen)) and not _passed_off(run, code, training, seen):
             continue
         mistaken = mistaken_data(code, seen.site, inputs.site) if is_training_set(seen) else []
-        yield finding(
+        found = finding(
             "warning",
             "a figure that is presented as held out comes from the training rows"
             if is_training_set(seen)
@@ -199,6 +201,9 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
             fit=training.id,
             share=share,
         )
+        # No re-run could add to this, so `diagnose` takes the hashes for the proof.
+        measure = "share of the held-out rows that were trained on"
+        yield proven(found, measure, share) if run.all(TracedFile) else found
 
 
 @rule(
