@@ -42,6 +42,30 @@ FAULTS = {
         """,
     "another constant": "SPLIT\nx_train = x_train / 16\nx_test = x_test / 255  # here\n",
     "reversed channels": "SPLIT\nx_test = x_test[:, ::-1].copy()  # here\n",
+    "two lists of classes": """
+        names = np.array(["no", "yes"])[y].tolist()
+        known = sorted(set(names))
+        listed = ["yes", "no"]  # here
+        x_train, y_train = x[:150], [known.index(name) for name in names[:150]]
+        x_test, y_test = x[150:], [listed.index(name) for name in names[150:]]
+        """,
+    "a vocabulary that is built twice": """
+        def vocabulary(words):
+            table = {}
+            for word in words:
+                table.setdefault(word, len(table))
+            return table
+        names = np.array(["no", "yes"])[y].tolist()
+        first = vocabulary(names[:150])
+        second = vocabulary(names[150:])  # here
+        x_train, y_train = x[:150], [first[name] for name in names[:150]]
+        x_test, y_test = x[150:], [second[name] for name in names[150:]]
+        """,
+    "dummies of each split": """
+        table = pd.DataFrame({"a": x[:, 0], "kind": ["p", "q"] * 75 + ["q", "r"] * 25})
+        x_train, y_train = pd.get_dummies(table[:150]).to_numpy("float32"), y[:150]
+        x_test, y_test = pd.get_dummies(table[150:]).to_numpy("float32"), y[150:]  # here
+        """,
     "classes numbered as they come": """
         names = np.array(["no", "yes"])[y].tolist()
         names[0], names[150] = "no", "yes"

@@ -4,6 +4,7 @@ from gradsleuth.rules.data.splits import label_mapping_mismatch, train_val_misma
 from gradsleuth.rules.flow.graph import Flow
 from gradsleuth.rules.flow.leads import Lead, flow_rule
 from gradsleuth.rules.flow.rows.locating import leads_of, locate, not_taken_by
+from gradsleuth.rules.flow.rows.lookups import other_tables
 from gradsleuth.rules.flow.rows.refitting import refitted, renumbered
 from gradsleuth.rules.flow.rows.steps import one_sided_steps, other_columns
 from gradsleuth.rules.flow.rows.transforms import other_flags, other_transforms
@@ -11,7 +12,7 @@ from gradsleuth.rules.rule import Harm, Mending
 
 _PREPARATIONS = (other_columns, other_transforms, refitted, one_sided_steps, other_flags)
 locate(train_val_mismatch, *_PREPARATIONS)
-locate(label_mapping_mismatch, renumbered)
+locate(label_mapping_mismatch, renumbered, other_tables)
 
 
 @flow_rule(
@@ -38,5 +39,5 @@ def prepared_differently(flow: Flow) -> Iterator[Lead]:
     + x_test = scaler.transform(x_test)
     ```
     """
-    leads = leads_of(flow, renumbered, *_PREPARATIONS)
+    leads = leads_of(flow, renumbered, other_tables, *_PREPARATIONS)
     yield from not_taken_by(flow, leads, train_val_mismatch, label_mapping_mismatch)

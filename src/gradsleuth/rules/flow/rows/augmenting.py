@@ -1,4 +1,4 @@
-"""An input is flipped, mixed or given a further token, and its label does not follow."""
+"""An input is mixed with another or given a further token, and its label does not follow."""
 
 import ast
 from collections.abc import Iterator
@@ -6,139 +6,21 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
-from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, UNLIKELY, Lead, lead
+from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, lead
 from gradsleuth.rules.flow.rows.paths import (
-    carriers,
     computed,
     once_each,
     row_index,
     rows_of,
     sides,
 )
-from gradsleuth.rules.flow.rows.spelling import callers_of, holder_before, substituted
+from gradsleuth.rules.flow.rows.spelling import substituted
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import After, Edit, Replace, edit
+from gradsleuth.source.edits import Edit, Replace, edit
 
-_MOVES = ("flip", "fliplr", "flipud", "hflip", "vflip", "rot90", "roll", "rotate")
-# What runs more often is done to each batch or row, and not once to the data.
-MIN_RUNS = 8
-# With a mirrored coordinate wrong in half of the rows, no model reaches this skill.
-WELL_LEARNT = 0.85
 # Tokens that only one side has: a start, an end and the padding.
 SPECIAL_TOKENS = 3
-
-
-def one_sided_moves(flow: Flow) -> Iterator[Lead]:
-    side = sides(flow)[0]
-    inputs, labels = computed(side.inputs - side.labels), computed(side.labels - side.inputs)
-    given, met = flow.used_as("input"), flow.used_as("labels")
-    if not given or not met:
-        return
-    moves, followed = ([v for v in once_each(s) if _moves(flow, v)] for s in (inputs, labels))
-    mirrored = [value for value in once_each(labels) if _mirrored_columns(value.node)]
-    is_map = len(met[0].shape) > 2 and met[0].shape[-2:] == given[0].shape[-2:]
-    if moves and mirrored:
-        yield from _wrong_coordinate(flow, moves[0], mirrored[0])
-    elif moves and followed:
-        yield from _moved_otherwise(flow, moves, followed)
-    elif moves:
-        likelihood = LIKELY if is_map else POSSIBLE if "float" in met[0].look.dtype else UNLIKELY
-        yield _left_behind(flow, moves, labels if is_map else [], likelihood)
-
-
-def _moves(flow: Flow, value: Value) -> bool:
-    slices = tree.find(getattr(value.node, "slice", None), ast.Slice)
-    is_move = tree.called(value.node) in _MOVES or any(tree.number(s.step) == -1 for s in slices)
-    return (
-        is_move and value.is_array and bool(carriers(value)) and flow.runs(value.node) >= MIN_RUNS
-    )
-
-
-def _unfollowed(flow: Flow, at: ast.AST, move: Value, seen: str) -> Lead:
-    found = finding(
-        "warning",
-        "an augmentation moves the inputs, and their labels do not follow",
-        flow.span(at, "the inputs and the labels part here"),
-        flow.span(move.node, "the inputs are moved here"),
-        seen=seen,
-        help="give each label the same flips and shifts as its input, or leave out those that "
-        "change what the label should be",
-    )
-    return Lead(found, ())
-
-
-def _left_behind(flow: Flow, moves: list[Value], masks: list[Value], likelihood: float) -> Lead:
-    edits, at = [], moves[0]
-    for step in callers_of(flow, moves[0]):
-        image = next((part for part in step.operands if part.is_array), None)
-        if image is None or not (held := holder_before(masks, step)):
-            continue
-        at, target = step, tree.target(step.node)
-        if step is moves[0]:
-            same = After(step.node, f"{held[0]} = {substituted(step.node, {image.node: held[0]})}")
-            edits.append(edit(f"move `{held[0]}` too", same))
-        elif target is not None and held[1].shape == image.shape and image.look.kind == "tensor":
-            both = f"torch.stack([{tree.text(image.node)}, {held[0]}])"
-            code = f"{tree.text(target)}, {held[0]} = {substituted(step.node, {image.node: both})}"
-            edits.append(edit("move both together", Replace(tree.statement(step.node), code)))
-        break
-    inner = {move.node: carriers(move)[0].node for move in moves}
-    outer = [node for node in inner if node not in inner.values()]
-    edits.append(edit("leave it out", *(Replace(n, tree.text(_within(n, inner))) for n in outer)))
-    seen = f"{flow.quote(moves[0].node)} moves the inputs, and nothing moves the labels"
-    return lead(_unfollowed(flow, at.node, moves[0], seen).finding, likelihood, edits)
-
-
-def _within(node: ast.AST, inner: dict[ast.AST, ast.AST]) -> ast.AST:
-    return _within(inner[node], inner) if node in inner else node
-
-
-def _moved_otherwise(flow: Flow, moves: list[Value], followed: list[Value]) -> Iterator[Lead]:
-    def form(value: Value, data: str = "_") -> str:
-        return substituted(value.node, {carriers(value)[0].node: data})
-
-    def axes(value: Value) -> list[object]:
-        numbers = map(tree.number, [*tree.find(value.node, ast.UnaryOp), *_bare(value.node)])
-        return [n if n is None or n < 0 else n - len(value.shape) for n in numbers]
-
-    for move, other in zip(moves, followed, strict=False):
-        is_alike = form(move) == form(other) or (axes(move) and axes(move) == axes(other))
-        if not is_alike and move.shape[-2:] == other.shape[-2:]:
-            seen = (
-                f"the inputs get {flow.quote(move.node)}, and the labels {flow.quote(other.node)}"
-            )
-            same = Replace(other.node, form(move, tree.text(carriers(other)[0].node)))
-            found = _unfollowed(flow, other.node, move, seen).finding
-            yield lead(found, POSSIBLE, [edit("move both alike", same)])
-
-
-def _bare(node: ast.AST) -> list[ast.Constant]:
-    constants = tree.find(node, ast.Constant)
-    return [one for one in constants if not isinstance(tree.parent(one), ast.UnaryOp)]
-
-
-def _mirrored_columns(node: ast.AST) -> list[ast.Constant]:
-    """Both `1`s in `points[rows, 1] = size - points[rows, 1]`."""
-    if not isinstance(node, ast.Assign) or not isinstance(node.value, ast.BinOp | ast.UnaryOp):
-        return []
-    picks = [s.slice for s in tree.find(node, ast.Subscript)]
-    last = [pick.elts[-1] if isinstance(pick, ast.Tuple) else pick for pick in picks]
-    columns = [one for one in last if isinstance(one, ast.Constant) and one.value in (0, 1)]
-    is_mirror = isinstance(node.value.op, ast.Sub | ast.USub)
-    return columns if is_mirror and len(columns) == 2 else []
-
-
-def _wrong_coordinate(flow: Flow, move: Value, mirror: Value) -> Iterator[Lead]:
-    """Which column is which cannot be told, so only a model that struggles raises the question."""
-    training = flow.run.main_training
-    if training is None or (training.skill or 0) >= WELL_LEARNT:
-        return
-    columns = _mirrored_columns(mirror.node)
-    other = [Replace(column, "1" if column.value == 0 else "0") for column in columns]
-    seen = f"{flow.quote(move.node)} flips one axis, and column {columns[0].value!r} is mirrored"
-    found = _unfollowed(flow, mirror.node, move, seen).finding
-    yield lead(found, POSSIBLE, [edit("mirror the other coordinate", *other)])
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from gradsleuth.findings import Finding
 from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, lead
 from gradsleuth.rules.flow.rows.paths import MIN_ROWS, once_each, rows_of, sides
@@ -57,7 +58,7 @@ def renumbered(flow: Flow) -> Iterator[Lead]:
             if is_sorted and ours.shape == theirs.shape and not is_known:
                 continue
             if not is_sorted and ours.shape == theirs.shape:
-                edits.append(_in_sorted_order(_data(own), _data(twin)))
+                edits.append(in_sorted_order(_data(own), _data(twin)))
             own, twin = (ours, theirs) if _stands_beside(ours, own) else (own, twin)
             likelihood = LIKELY
         elif tree.called(own.node) == "factorize":
@@ -66,16 +67,20 @@ def renumbered(flow: Flow) -> Iterator[Lead]:
                 continue
             ordered = (Keyword(call, "sort", "True") for call in calls)
             edits.append(edit("number them in sorted order", *ordered))
-        found = finding(
-            "warning",
-            "the held-out rows get a numbering of their own",
-            flow.span(_outermost(flow, own, twin)[0].node, "this numbers each split anew"),
-            flow.span(twin.node, "the training rows are numbered here"),
-            seen=f"{flow.quote(own.node)} is built from the held-out rows, so one number can "
-            "stand for one thing in training and for another in evaluation",
-            help="build one mapping from name to index, and use it for every split",
-        )
+        found = numbered_anew(flow, _outermost(flow, own, twin)[0], twin)
         yield lead(found, likelihood, [*edits, *_fitted_once(flow, [(own, twin)])])
+
+
+def numbered_anew(flow: Flow, own: Value, twin: Value) -> Finding:
+    return finding(
+        "warning",
+        "the held-out rows get a numbering of their own",
+        flow.span(own.node, "this numbers the held-out rows"),
+        flow.span(twin.node, "the training rows are numbered here"),
+        seen=f"{flow.quote(own.node)} is made for the held-out rows, so one number can stand for "
+        "one thing in training and for another in evaluation",
+        help="build one mapping from name to index, and use it for every split",
+    )
 
 
 def _stands_beside(source: Value, user: Value) -> bool:
@@ -90,7 +95,7 @@ def _is_same(one: Value, other: Value) -> bool:
     return (one.shape, one.look.digest) == (other.shape, other.look.digest)
 
 
-def _in_sorted_order(*orders: Value) -> Edit:
+def in_sorted_order(*orders: Value) -> Edit:
     nodes = {(v.origin if _stands_beside(v.origin, v) else v).node for v in orders}
     changes = [
         Replace(node.func, "sorted")

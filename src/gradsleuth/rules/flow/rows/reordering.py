@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow, Value, descendants
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, lead
+from gradsleuth.rules.flow.rows.columns import added_columns, label_names
 from gradsleuth.rules.flow.rows.paths import (
     MIN_ROWS,
     carriers,
@@ -14,13 +15,13 @@ from gradsleuth.rules.flow.rows.paths import (
     row_index,
     rows_of,
     sides,
+    trail,
 )
 from gradsleuth.rules.flow.rows.spelling import (
     holder_before,
     indexed,
     is_pandas,
     named,
-    variable_of,
 )
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
@@ -35,18 +36,25 @@ _TOGETHER = "reorder and filter the inputs and the labels together, with the sam
 
 
 def one_sided_orders(flow: Flow) -> Iterator[Lead]:
-    for side in sides(flow):
-        inputs, labels = computed(side.inputs - side.labels), computed(side.labels - side.inputs)
-        if not inputs or not labels:
-            continue
+    for inputs, labels in branches(flow):
         for own, other, what in ((inputs, labels, "inputs"), (labels, inputs, "labels")):
-            yield from _indexings(flow, own, other, what)
-            yield from _calls(flow, own, other, what)
-        yield from _joined_in_another_order(flow, inputs, labels)
-        yield from _split_apart(flow, inputs, labels)
+            alone, theirs = computed(own - other), computed(other - own)
+            yield from _indexings(flow, alone, theirs, what)
+            yield from _calls(flow, alone, other, theirs, what)
 
 
-def _parted(flow: Flow, at: ast.AST, step: Value, what: str, likely: float, *edits: Edit) -> Lead:
+def branches(flow: Flow) -> Iterator[tuple[frozenset[Value], frozenset[Value]]]:
+    """The paths of inputs and of labels to where they meet: in the loss, or before in a frame."""
+    training, held_out = sides(flow)
+    pairs = [(training.inputs, training.labels), (held_out.inputs, held_out.labels)]
+    for name, column in added_columns(training.labels):
+        frames = [p for v in column.children for p in v.operands[:1] if p.look.kind == "frame"]
+        if name in label_names(flow) and frames:
+            pairs.append((trail(frames[:1]), trail([column])))
+    return (pair for pair in pairs if computed(pair[0] - pair[1]) and computed(pair[1] - pair[0]))
+
+
+def parted(flow: Flow, at: ast.AST, step: Value, what: str, likely: float, *edits: Edit) -> Lead:
     other = "labels" if what == "inputs" else "inputs"
     found = finding(
         "warning",
@@ -72,7 +80,9 @@ def _picker(value: Value) -> Value | None:
 
 
 def _indexings(flow: Flow, own: list[Value], other: list[Value], what: str) -> Iterator[Lead]:
-    theirs = [index for value in other if (index := row_index(value))]
+    # A graph's labelled nodes, or the masked tokens, are picked from the output and not the input.
+    outputs = descendants([*flow.used_as("input"), *flow.used_as("input", held_out=True)])
+    theirs = [index for value in (*other, *outputs - set(own)) if (index := row_index(value))]
     origins = {index.origin for index in theirs}
     digests = {(index.shape, index.look.digest) for index in theirs if index.shape}
     texts = {ast.unparse(index.node) for index in theirs if not index.shape}
@@ -93,14 +103,14 @@ def _indexings(flow: Flow, own: list[Value], other: list[Value], what: str) -> I
                 whole = partner.node.value
                 same = Replace(partner.node, f"{tree.atom(whole)}[{name}]")
                 change = edit("take both by the same index", *naming, same)
-                yield _parted(flow, partner.node, step, what, LIKELY, change)
+                yield parted(flow, partner.node, step, what, LIKELY, change)
         elif index.shape and (held := holder_before(_of_length(other, rows_of(table)), step)):
             name, naming = named(index.node, "order")
             follow = After(step.node, f"{held[0]} = {indexed(*held, name)}")
             both = edit(f"take the same rows of `{held[0]}`", *naming, follow)
-            yield _parted(flow, step.node, step, what, LIKELY, both, *_undone(step, table))
+            yield parted(flow, step.node, step, what, LIKELY, both, *_undone(step, table))
         elif rows_of(step) == rows_of(table):
-            yield _parted(flow, step.node, step, what, POSSIBLE, *_undone(step, table))
+            yield parted(flow, step.node, step, what, POSSIBLE, *_undone(step, table))
 
 
 def _gives_way(index: Value, other: Value | None) -> bool:
@@ -138,12 +148,9 @@ def _undone(step: Value, table: Value) -> Iterator[Edit]:
         yield edit("leave the rows in their order", Replace(step.node, tree.text(table.node)))
 
 
-def _calls(flow: Flow, own: list[Value], other: list[Value], what: str) -> Iterator[Lead]:
-    rows = {
-        value
-        for side in sides(flow)
-        for value in (side.labels if what == "inputs" else side.inputs)
-    }
+def _calls(
+    flow: Flow, own: list[Value], path: frozenset[Value], other: list[Value], what: str
+) -> Iterator[Lead]:
     for step in once_each(own):
         node, name = step.node, tree.called(step.node)
         if not isinstance(node, ast.Call):
@@ -155,7 +162,10 @@ def _calls(flow: Flow, own: list[Value], other: list[Value], what: str) -> Itera
         if name not in (*_REORDERS, *_FILTERS) or not tables or _is_listing(tables[0].origin):
             continue
         # A vocabulary is sorted too, and has no labels.
-        if tables[0].look.type == "set" or not _of_length(list(rows), rows_of(tables[0])):
+        if tables[0].look.type == "set" or not _of_length(list(path), rows_of(tables[0])):
+            continue
+        # To sort may be the task.
+        if what == "labels" and tables[0].origin in path and not is_pandas(step):
             continue
         twins = [v for v in once_each(other) if tree.called(v.node) == name]
         if any(twin.order < step.order for twin in twins):
@@ -169,7 +179,7 @@ def _calls(flow: Flow, own: list[Value], other: list[Value], what: str) -> Itera
                 *edits[:-1],
             ]
         at = twins[0].node if twins else node
-        yield _parted(flow, at, step, what, POSSIBLE if name in _FILTERS else LIKELY, *edits)
+        yield parted(flow, at, step, what, POSSIBLE if name in _FILTERS else LIKELY, *edits)
 
 
 def _in_step(step: Value, twins: list[Value], other: list[Value]) -> Iterator[Edit]:
@@ -191,7 +201,7 @@ def _in_step(step: Value, twins: list[Value], other: list[Value]) -> Iterator[Ed
             c for v in (step, twins[0]) for e in _undone(v, carriers(v)[0]) for c in e.changes
         ]
         yield edit("leave both in their order", *undone)
-    if is_pandas(step) and (name := variable_of(tree.statement(step.node).__dict__.get("value"))):  # type: ignore[arg-type]
+    if is_pandas(step) and (name := tree.last_name(tree.target(step.node))):
         for value in other:
             column = value.look.columns[:1] if value.look.type == "Series" else ()
             is_later = value.order > step.order and tree.scope(value.node) is tree.scope(step.node)
@@ -218,46 +228,7 @@ def _listed(flow: Flow, step: Value, other: list[Value], what: str) -> Iterator[
                     f"sorted({tree.text(v.node)})")
             for v in (step, *twins)
         ]  # fmt: skip
-        yield _parted(flow, step.node, step, what, LIKELY, edit("sort the files", *wrapped))
+        yield parted(flow, step.node, step, what, LIKELY, edit("sort the files", *wrapped))
     elif not twins and isinstance(call := sorts[0].node, ast.Call) and not call.keywords:
         by_number = edit("sort the files by their numbers", Keyword(call, "key", _NATURAL))
-        yield _parted(flow, call, sorts[0], what, LIKELY, by_number)
-
-
-def _joined_in_another_order(
-    flow: Flow, inputs: list[Value], labels: list[Value]
-) -> Iterator[Lead]:
-    def joins(values: list[Value]) -> Iterator[tuple[Value, list[int]]]:
-        for value in once_each(values):
-            if isinstance(value.node, ast.List | ast.Tuple):
-                sizes = [rows_of(value.operand(part)) for part in value.node.elts]
-                if sizes and min(sizes) >= MIN_ROWS:
-                    yield value, sizes
-
-    for step, wanted in joins(inputs):
-        for joined, sizes in joins(labels):
-            if sizes != wanted and sorted(sizes) == sorted(wanted) == sorted(set(wanted)):
-                parts = getattr(joined.node, "elts", [])
-                moves = [
-                    Replace(part, tree.text(parts[sizes.index(size)]))
-                    for part, size in zip(parts, wanted, strict=True)
-                ]
-                change = edit("join the labels in the inputs' order", *moves)
-                yield _parted(flow, joined.node, step, "inputs", LIKELY, change)
-
-
-def _split_apart(flow: Flow, inputs: list[Value], labels: list[Value]) -> Iterator[Lead]:
-    own, other = (
-        [v for v in s if tree.called(v.node) == "train_test_split"] for s in (inputs, labels)
-    )
-    for step, twin in zip(own[:1], other[:1], strict=False):
-        first, second = step.node, twin.node
-        assert isinstance(first, ast.Call) and isinstance(second, ast.Call)
-        settings = [{k.arg: tree.text(k.value) for k in call.keywords} for call in (first, second)]
-        if settings[0] != settings[1] or not {"random_state", "shuffle"} & set(settings[0]):
-            shared = ", ".join(f"{k}={v}" for k, v in ({"random_state": "0"} | settings[0]).items())
-            changes = [
-                Replace(c, f"{tree.text(c.func)}({', '.join(map(tree.text, c.args))}, {shared})")
-                for c in (first, second)
-            ]
-            yield _parted(flow, second, step, "inputs", LIKELY, edit("split both alike", *changes))
+        yield parted(flow, call, sorts[0], what, LIKELY, by_number)

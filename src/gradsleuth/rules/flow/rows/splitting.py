@@ -45,13 +45,8 @@ def shared_rows(flow: Flow) -> frozenset[Value]:
 def choosers(values: frozenset[Value], shared: frozenset[Value]) -> Iterator[tuple[Value, Value]]:
     """Where one side takes its part of what both share, with the index that it does so by."""
     for value in computed(values - shared):
-        if value.operands and not shared.isdisjoint(_tables(value)) and (index := row_index(value)):
+        if value.operands and value.operands[0].origin in shared and (index := row_index(value)):
             yield value, index
-
-
-def _tables(part: Value) -> list[Value]:
-    table = part.operands[0]
-    return [table.origin, *(v.origin for v in table.operands[:1] if table.look.kind == "object")]
 
 
 def random_split(flow: Flow) -> Split | None:
@@ -69,7 +64,7 @@ def random_split(flow: Flow) -> Split | None:
         shuffle = tree.argument(value.node, None, "shuffle")
         is_splitter = name in _SPLITTERS and ("Shuffle" in name or is_true(shuffle))
         if name == "random_split" or is_splitter:
-            is_built = not any(v.is_array for v in tables) or _is_cut_on_demand(training.inputs)
+            is_built = not any(v.is_array for v in tables) or any(map(is_window, training.inputs))
             return Split(value, 0 if is_built else rows_of([v for v in tables if v.is_array][-1]))
         if rows not in map(rows_of, tables):
             continue
@@ -80,10 +75,6 @@ def random_split(flow: Flow) -> Split | None:
         if is_index or name == "shuffle" or (name == "sample" and value.look.kind == "frame"):
             return Split(value, rows)
     return None
-
-
-def _is_cut_on_demand(inputs: frozenset[Value]) -> bool:
-    return any(map(is_window, inputs))
 
 
 def is_window(value: Value) -> bool:
@@ -104,7 +95,7 @@ def in_blocks(split: Split) -> list[Change]:
     """Changes that cut the rows where they lie, so that neighbours stay on one side."""
     call, name = split.call, tree.called(split.call)
     if name == "random_split":
-        return _subsets(call, f"torch.arange(len({_given(call)}))")
+        return _subsets(split, f"torch.arange(len({_given(call)}))")
     if name == "train_test_split" or name.endswith("KFold"):
         unwanted = ("stratify", "random_state")
         gone = [Remove(keyword.value) for keyword in call.keywords if keyword.arg in unwanted]
@@ -126,11 +117,21 @@ def _given(call: ast.Call) -> str:
     return tree.text(tree.argument(call, 0, "dataset") or call)
 
 
-def _subsets(call: ast.Call, order: str) -> list[Change]:
-    """Parts of the sizes that `random_split` gives, with the rows in this order."""
-    sizes = f"[len(part) for part in {tree.text(call)}]"
-    subset = spell(call, "torch.utils.data.Subset")
-    rows = f"{order}.split({sizes})"
+def _subsets(split: Split, order: str) -> list[Change]:
+    """Parts of the sizes that `random_split` is asked for, with the rows in this order."""
+    call = split.call
+    sizes = split.draw.operand(tree.argument(call, 1, "lengths"))
+    if sizes is None or not sizes.shape:
+        return []
+    written = [tree.atom(size) for size in getattr(sizes.node, "elts", ())]
+    each = written or [f"{tree.atom(sizes.node)}[{place}]" for place in range(sizes.shape[0])]
+    cuts = [" + ".join(each[:count]) for count in range(1, len(each))]
+    if (sizes.look.high or 0) <= 1:
+        cuts = [f"round(len({_given(call)}) * {f'({cut})' if '+' in cut else cut})" for cut in cuts]
+    subset, rows = (
+        spell(call, "torch.utils.data.Subset"),
+        f"{order}.tensor_split([{', '.join(cuts)}])",
+    )
     return [Replace(call, f"[{subset}({_given(call)}, rows.tolist()) for rows in {rows}]")]
 
 
@@ -149,7 +150,7 @@ def by_groups(flow: Flow, split: Split, groups: str) -> list[Change]:
         return _in_place_of_a_plain_split(split, groups)
     numbers = f"{spell(call, 'numpy.unique')}({groups}, return_inverse=True)[1]"
     if name == "random_split":
-        return _subsets(call, f"torch.randperm(len({_given(call)}))[{numbers}].argsort()")
+        return _subsets(split, f"torch.randperm(len({_given(call)}))[{numbers}].argsort()")
     if name in (*_ORDERS, *_CHANCES) and is_random(split.draw):
         # All rows of a group get the same draw.
         drawn = f"{tree.text(call)}[{numbers}]"

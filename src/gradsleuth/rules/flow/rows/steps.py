@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, lead
 from gradsleuth.rules.flow.rows.columns import chooser, last_frame
+from gradsleuth.rules.flow.rows.locating import leads_of
 from gradsleuth.rules.flow.rows.paths import carriers, computed, once_each, rows_of, sides, trail
 from gradsleuth.rules.flow.rows.refitting import STATISTICS
 from gradsleuth.rules.flow.rows.spelling import callers_of, is_random, substituted
+from gradsleuth.rules.flow.rows.transforms import other_transforms
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Edit, Replace, edit
@@ -102,7 +104,8 @@ def one_sided_steps(flow: Flow) -> Iterator[Lead]:
         missing.remove(step)
         yield _differs(flow, twin, step, Replace(twin.node, _applied([step], _given(twin))))
     missing = [step for step in missing if _kind(step) != "reshape"]
-    if missing:
+    # A list of transforms that lacks the step is the better place to name.
+    if missing and not leads_of(flow, other_transforms):
         yield from _left_out(flow, missing, own)
     for step in spare:
         is_again = any(_kind(v) == _kind(step) and _literals(v) == _literals(step) for v in ours)

@@ -34,10 +34,13 @@ def other_transforms(flow: Flow) -> Iterator[Lead]:
 
 
 def _is_pipeline(value: Value) -> bool:
-    holder = tree.parent(value.node)
-    is_composed = tree.called(tree.parent(holder) if isinstance(holder, ast.keyword) else holder)
-    steps = getattr(value.node, "elts", [])
-    return bool(steps) and bool(re.search(r"(?i)compose|pipeline|chain", is_composed))
+    """A list of things to call, which is handed to something."""
+    holder, steps = tree.parent(value.node), getattr(value.node, "elts", [])
+    taker = tree.called(tree.parent(holder) if isinstance(holder, ast.keyword) else holder)
+    if re.search(r"(?i)compose|pipeline|chain", taker):
+        return bool(steps)
+    are_functions = not value.operands and all(isinstance(step, ast.Name) for step in steps)
+    return bool(steps) and are_functions
 
 
 def _serves(steps: Value, only_held_out: frozenset[Value]) -> bool:
@@ -46,6 +49,8 @@ def _serves(steps: Value, only_held_out: frozenset[Value]) -> bool:
 
 def _compared(flow: Flow, own: ast.List, other: ast.List) -> Iterator[Lead]:
     theirs = {step_kind(step): step for step in own.elts}
+    if theirs.keys().isdisjoint(map(step_kind, other.elts)):
+        return
     fixed = [
         s
         for s in other.elts
