@@ -11,6 +11,14 @@ FAULTS = {
         },
         "+ 1, model(x))",
     ),
+    "quantile-from-the-other-end": (
+        {
+            "data": "quantile = 0.9",
+            "loss": "gap = model(x) - x[:, 0, :3]  # here\n"
+            "loss = torch.maximum(quantile * gap, (quantile - 1) * gap).mean()",
+        },
+        "gap = x[:, 0, :3] - model(x)",
+    ),
     "library-loss": (
         {
             "loss": "p = model(x).sigmoid()\n"
@@ -33,6 +41,15 @@ FAULTS = {
     ),
 }
 LOOK_ALIKES = {
+    "quantile": {
+        "data": "quantile = 0.9",
+        "loss": "gap = model(x) - x[:, 0, :3]\n"
+        "loss = torch.maximum(-quantile * gap, (1 - quantile) * gap).mean()",
+    },
+    "median": {
+        "data": "q = 0.5",
+        "loss": "gap = model(x) - x[:, 0, :3]\nloss = torch.max(q * gap, (q - 1) * gap).mean()",
+    },
     "symmetric": {
         "data": "def pinball(target, pred):\n    gap = target - pred\n    return gap.abs().mean()",
         "loss": "loss = pinball(model(x), x[:, 0, :3])",

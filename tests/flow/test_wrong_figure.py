@@ -320,6 +320,16 @@ def score(errors=[]):  # here
         print(f"val_acc {(said == y_val).float().mean():.3f}")
         """,
     ),
+    "shuffled by a function's default": (
+        "classes",
+        "def batches(rows, shuffle=True):\n"
+        "    return DataLoader(rows, batch_size=16, shuffle=shuffle)\n"
+        "loader = batches(x_val)  # here",
+        """
+        said = torch.cat([model(xb).argmax(1) for xb in loader])
+        print(f"val_acc {(said == y_val).float().mean():.3f}")
+        """,
+    ),
 }
 # These are settled only by a trial.
 SUSPECTS = {

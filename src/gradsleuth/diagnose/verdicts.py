@@ -13,9 +13,7 @@ from gradsleuth.rerun.trial import OutOfBudget, trials
 
 def is_open(finding: Finding) -> bool:
     """A note is not worth an execution, and an experiment may have proved the fault already."""
-    untested = finding.severity != "note" and finding.verdict == "untested"
-    # The value trace can tell that a fact holds again, where no score could judge.
-    return untested and (terms_for(finding).traced or not mending_of(finding).flatters)
+    return finding.severity != "note" and finding.verdict == "untested"
 
 
 def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gradsleuth.rules.flow import operations as ops
-from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.graph import Flow, Value, once
 from gradsleuth.rules.flow.layout import Axis, layout
 from gradsleuth.source import tree
 
@@ -40,7 +40,7 @@ def axis_names(flow: Flow, value: Value) -> tuple[str, ...]:
     return tuple(name(axis) or direct.get((value.origin, at), "") for at, axis in enumerate(axes))
 
 
-@ops.once
+@once
 def _names(flow: Flow) -> tuple[dict[int, str], dict[tuple[Value, int], str]]:
     """By the identity of an axis, and by the value and the place at which one was named."""
     ranked: dict[int, set[tuple[int, str]]] = defaultdict(set)

@@ -5,8 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradsleuth.rules.flow import operations as ops
-from gradsleuth.rules.flow.graph import Flow
+from gradsleuth.rules.flow.graph import Flow, once
 from gradsleuth.source import tree
 from gradsleuth.trace.values import Values
 
@@ -18,7 +17,7 @@ class Count:
     at_least: bool = False
 
 
-@ops.once
+@once
 def counts(flow: Flow) -> dict[ast.stmt, Count]:
     """A function counts its calls. Imports, `try`, `raise` and `assert` are not counted."""
     remote = {made.id for part in flow.run.all(Values) if part.in_worker for made in part.made}

@@ -12,8 +12,7 @@ from gradsleuth.inspection.scales import differ
 from gradsleuth.inspection.unused import unused
 from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.result import Result
-from gradsleuth.rules.flow import operations as ops
-from gradsleuth.rules.flow.graph import ARRAYS, Flow, Value, flow_of
+from gradsleuth.rules.flow.graph import ARRAYS, Flow, Value, flow_of, once
 from gradsleuth.rules.flow.variables import name_of
 from gradsleuth.source import tree
 from gradsleuth.trace.values import TracedFile, Use
@@ -179,7 +178,7 @@ def _text(node: ast.AST) -> str:
     return text if len(text) <= MAX_NAME else f"{text[: MAX_NAME - 3]}..."
 
 
-@ops.once
+@once
 def _roles(flow: Flow) -> dict[Value, str]:
     return {v.origin: use.role for use in flow.run.all(Use) if (v := flow.value(use.value))}
 

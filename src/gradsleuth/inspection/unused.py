@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from gradsleuth.rules.flow import operations as ops
-from gradsleuth.rules.flow.graph import Flow
+from gradsleuth.rules.flow.graph import Flow, once
 from gradsleuth.rules.flow.variables import Binding, loads, variables_of
 from gradsleuth.source import tree
 
@@ -13,7 +12,7 @@ _INDIRECT = ("locals", "globals", "eval", "exec")
 _LISTINGS = ("children", "modules", "named_children", "named_modules", "getattr")
 
 
-@ops.once
+@once
 def unused(flow: Flow) -> set[ast.AST]:
     """Targets of assignments, parameters, and expressions whose result is dropped."""
     if any(isinstance(call.func, ast.Name) for call in flow.calls(*_INDIRECT)):

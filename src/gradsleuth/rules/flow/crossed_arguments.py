@@ -3,6 +3,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+from gradsleuth.messages.metric_names import words_of
+from gradsleuth.messages.phrases import figure
 from gradsleuth.rules.experiment.results import proven
 from gradsleuth.rules.flow import operations as ops
 from gradsleuth.rules.flow.graph import Flow, Value
@@ -24,6 +26,7 @@ _PARAMETERS = {
     "TripletMarginLoss": ["anchor", "pos", "neg"],
     "MultiheadAttention": ["query", "key", "value"],
 }
+_LEVELS = frozenset({"q", "qs", "quantile", "quantiles", "tau", "taus"})
 # Two figures that are closer than this differ by rounding or by a smoothing constant.
 SAME = 0.02
 
@@ -39,8 +42,9 @@ def crossed_arguments(flow: Flow) -> Iterator[Lead]:
 
     A loss that takes `(target, prediction)` is given the prediction first, two variables are named
     as each other's parameters, or `mean, std` receives `std, mean`. A loss of the script's own is
-    run again with its arguments exchanged, and is reported on sight if that matters. The others
-    are reported only if the edit makes the model clearly better.
+    run again with its arguments exchanged, and is reported on sight if that matters. So is a
+    quantile loss whose difference is the wrong way round. The others are reported only if the edit
+    makes the model clearly better.
 
     ```diff
       def pinball(target, prediction): ...
@@ -54,6 +58,7 @@ def crossed_arguments(flow: Flow) -> Iterator[Lead]:
             function = _definition(flow, call)
             yield from list(_roles(flow, call, function)) or _names(flow, call, function)
             yield from _unpacked(flow, call, function)
+            yield from _other_quantile(flow, call)
 
 
 def _definition(flow: Flow, call: Value) -> ast.FunctionDef | None:
@@ -111,6 +116,35 @@ def _roles(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterato
     elif not math.isclose(tests[0].given, tests[0].exchanged, rel_tol=SAME):
         ratio = tests[0].given / (tests[0].exchanged or math.nan)
         yield lead(proven(found, "loss as given, over that as named", ratio), CERTAIN, edits)
+
+
+def _other_quantile(flow: Flow, call: Value) -> Iterator[Lead]:
+    """`max(q * gap, (q - 1) * gap)` is least at the quantile q only if `gap` is truth - output."""
+    products = [side.origin for side in ops.arrays_in(call) if ops.name_of(side.origin) == "Mult"]
+    if ops.name_of(call) not in ("max", "maximum") or len(products) != 2:
+        return
+    gaps = {o.origin for product in products for o in product.operands if o.look.grad}
+    levels = [o for product in products for o in product.operands if not o.look.grad]
+    named = [level for level in levels if _LEVELS & words_of(tree.last_name(level.node))]
+    if len(gaps) != 1 or len(levels) != 2 or len(named) != 1 or call not in flow.behind_loss:
+        return
+    gap, low, high = gaps.pop(), named[0].look.low or 0, named[0].look.high or 0
+    is_pinball = (
+        math.isclose(min(level.look.low or 0 for level in levels), low - 1, abs_tol=SAME)
+        and 0 < low <= high < 1
+    )
+    is_turned = [side.look.grad for side in gap.operands] == [True, False]
+    if is_pinball and is_turned and ops.name_of(gap) == "Sub" and not low == high == 0.5:
+        found = finding(
+            "error",
+            f"this loss fits the quantile {figure(1 - high)}, and not {figure(high)}",
+            flow.span(gap.node, "the prediction minus the truth"),
+            flow.span(named[0].node, "weighs a prediction that is too high"),
+            seen="a quantile's level must weigh the predictions that are too low",
+            help="subtract the prediction from the truth",
+        )
+        change = _exchange(*(side.node for side in gap.operands))
+        yield lead(proven(found, "the quantile of the least loss", 1 - high), CERTAIN, [change])
 
 
 def _is_named(node: ast.AST, name: str) -> bool:

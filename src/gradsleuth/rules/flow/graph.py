@@ -4,8 +4,8 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Span
@@ -13,6 +13,7 @@ from gradsleuth.source import tree
 from gradsleuth.source.code import Code, span_of
 from gradsleuth.trace.values import Look, Made, Point, Role, TracedFile, Use, Values
 
+Answer = TypeVar("Answer")
 ARRAYS = ("tensor", "array", "frame")
 # These tell of a value's form, and pass on none of its contents.
 _FORM = frozenset(
@@ -73,8 +74,7 @@ class Value:
 class Flow:
     def __init__(self, run: Run, code: Code) -> None:
         self.run, self.code = run, code
-        # What each rule has found, since its edits are asked for apart from its findings.
-        self.leads: dict[object, list[Any]] = {}
+        self.answers: dict[object, Any] = {}
         self._points: dict[ast.AST, Point] = {}
         nodes: dict[int, ast.AST] = {}
         for traced in run.all(TracedFile):
@@ -190,6 +190,19 @@ class Flow:
         """In backticks, if it is short."""
         text = self.code.quote(self.span(node), node)
         return f"`{text}`" if text else default
+
+
+def once(question: Callable[[Flow], Answer]) -> Callable[[Flow], Answer]:
+    """Keeps the answer for as long as the flow lives."""
+
+    @wraps(question)
+    def remembered(flow: Flow) -> Answer:
+        if question not in flow.answers:
+            flow.answers[question] = question(flow)
+        answer: Answer = flow.answers[question]
+        return answer
+
+    return remembered
 
 
 def _nodes(traced: TracedFile, code: Code) -> Iterator[tuple[Point, ast.AST]]:

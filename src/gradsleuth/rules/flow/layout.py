@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gradsleuth.rules.flow import operations as ops
-from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.graph import Flow, Value, once
 from gradsleuth.source import tree
 from gradsleuth.trace.contents import Padded
 
@@ -49,12 +49,12 @@ def rows_axis(flow: Flow, value: Value | None) -> int | None:
     return next((at for at, axis in enumerate(layout(flow, value)) if axis.is_rows), None)
 
 
-@ops.once
+@once
 def paddings(flow: Flow) -> dict[Value, Padded]:
     return {v.origin: found for found in flow.run.all(Padded) if (v := flow.value(found.value))}
 
 
-@ops.once
+@once
 def _layouts(flow: Flow) -> dict[Value, Layout]:
     found: dict[Value, Layout] = {}
     rows = _batches(flow)

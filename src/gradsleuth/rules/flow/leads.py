@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.flow.graph import Flow, flow_of
+from gradsleuth.rules.flow.graph import Flow, flow_of, once
 from gradsleuth.rules.rule import Harm, Mending, NotApplicable, NotChecked, Rule, rule
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
@@ -55,11 +55,11 @@ def flow_rule(
     """As `rule`. `absent` says why it does not apply where `subject` gives nothing."""
 
     def decorate(find: Callable[[Flow], Iterable[Lead]]) -> Rule:
+        # The edits are asked for apart from the findings.
+        ranked = once(lambda flow: sorted(find(flow), key=lambda one: -one.finding.likelihood))
+
         def leads(run: Run, code: Code) -> list[Lead]:
-            flow = traced(run, code)
-            if find not in flow.leads:
-                flow.leads[find] = sorted(find(flow), key=lambda one: -one.finding.likelihood)
-            return flow.leads[find]
+            return ranked(traced(run, code))
 
         @functools.wraps(find)
         def check(run: Run, code: Code) -> Iterator[Finding]:

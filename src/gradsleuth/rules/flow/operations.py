@@ -4,15 +4,12 @@
 """
 
 import ast
-import functools
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
-from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.graph import Flow, Value, once
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Keyword, Replace
 
-Answer = TypeVar("Answer")
 CASTS = frozenset(
     {"float", "double", "half", "long", "int", "short", "byte", "bool", "to", "type", "astype"}
 )
@@ -38,20 +35,6 @@ _AXIS_POSITION |= {"cosine_similarity": 1}
 _AXIS_KEYWORDS = ("dim", "axis", "dims")
 _DRAWS = ("rand", "randn", "randint", "random", "normal", "standard_normal", "uniform", "poisson")
 _LAYERS = "torch.nn.modules."
-
-
-def once(question: Callable[[Flow], Answer]) -> Callable[[Flow], Answer]:
-    """Keeps the answer for as long as the flow lives."""
-
-    @functools.wraps(question)
-    def remembered(flow: Flow) -> Answer:
-        answers = vars(flow).setdefault("answers", {})
-        if question not in answers:
-            answers[question] = question(flow)
-        answer: Answer = answers[question]
-        return answer
-
-    return remembered
 
 
 def name_of(value: Value) -> str:

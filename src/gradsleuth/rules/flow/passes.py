@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass
 
-from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.graph import Flow, Value, once
 from gradsleuth.rules.flow.variables import Binding, variables_of
 from gradsleuth.source import tree
 
@@ -27,12 +27,11 @@ class Pass:
         return next(own for own in self.loop.body if tree.holds(own, node))
 
 
+@once
 def passes_of(flow: Flow) -> list[Pass]:
-    if "passes" not in vars(flow):
-        loops: list[tree.Loop] = [*flow.code.find(ast.For), *flow.code.find(ast.While)]
-        loops.sort(key=tree.start)
-        vars(flow)["passes"] = [_pass(flow, o) for o in loops if flow.runs(o.body[0])]
-    return vars(flow)["passes"]  # type: ignore[no-any-return]
+    loops: list[tree.Loop] = [*flow.code.find(ast.For), *flow.code.find(ast.While)]
+    loops.sort(key=tree.start)
+    return [_pass(flow, o) for o in loops if flow.runs(o.body[0])]
 
 
 def _pass(flow: Flow, loop: tree.Loop) -> Pass:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradsleuth.rules.flow.graph import Flow, Value, descendants
+from gradsleuth.rules.flow.graph import Flow, Value, descendants, once
 from gradsleuth.rules.flow.variables import are_alike, is_read, loads, name_of, variables_of
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Edit, Keyword, Replace, edit
@@ -211,13 +211,12 @@ def _variables(flow: Flow, read: Value) -> Iterator[Slip]:
         yield _slip(read.node, weight, name)
 
 
+@once
 def _answers(flow: Flow) -> set[Value]:
     """The labels of a batch, what is made from them, and all that is held out."""
-    if "answers" not in vars(flow):
-        held_out = [*flow.used_as("input", True), *flow.used_as("labels", True)]
-        labels = [value.origin for value in (*flow.used_as("labels"), *held_out)]
-        vars(flow)["answers"] = descendants(labels)
-    return vars(flow)["answers"]  # type: ignore[no-any-return]
+    held_out = [*flow.used_as("input", True), *flow.used_as("labels", True)]
+    labels = [value.origin for value in (*flow.used_as("labels"), *held_out)]
+    return descendants(labels)
 
 
 def _skip_connections(flow: Flow, value: Value) -> Iterator[Slip]:

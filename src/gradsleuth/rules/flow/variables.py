@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.graph import Flow, Value, once
 from gradsleuth.source import tree
 
 _SHARING = (ast.Global, ast.Nonlocal)
@@ -164,6 +164,6 @@ def _is_used(read: Value) -> bool:
     return bool(read.children) or not is_operand or tree.stands_alone(tree.parent(holder))
 
 
+@once
 def variables_of(flow: Flow) -> Variables:
-    found: Variables = vars(flow).get("variables") or Variables(flow)
-    return vars(flow).setdefault("variables", found)  # type: ignore[no-any-return]
+    return Variables(flow)

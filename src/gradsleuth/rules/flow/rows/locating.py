@@ -19,9 +19,9 @@ Mechanism = Callable[[Flow], Iterable[Lead]]
 def leads_of(flow: Flow, *mechanisms: Mechanism) -> list[Lead]:
     """The likeliest first."""
     for mechanism in mechanisms:
-        if mechanism not in flow.leads:
-            flow.leads[mechanism] = list(mechanism(flow))
-    found = (one for mechanism in mechanisms for one in flow.leads[mechanism])
+        if mechanism not in flow.answers:
+            flow.answers[mechanism] = list(mechanism(flow))
+    found = (one for mechanism in mechanisms for one in flow.answers[mechanism])
     return sorted(found, key=lambda one: -one.finding.likelihood)
 
 

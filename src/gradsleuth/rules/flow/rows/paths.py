@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from gradsleuth.rules.flow.graph import Flow, Value, in_order
+from gradsleuth.rules.flow.graph import Flow, Value, in_order, once
 from gradsleuth.source import tree
 
 # A list that is shorter may be a bundle of things, and not of rows.
@@ -31,12 +31,10 @@ class Side:
         return self.inputs | self.labels
 
 
+@once
 def sides(flow: Flow) -> tuple[Side, Side]:
     """Training, and held out."""
-    if "sides" not in vars(flow):
-        vars(flow)["sides"] = _side(flow, held_out=False), _side(flow, held_out=True)
-    found: tuple[Side, Side] = vars(flow)["sides"]
-    return found
+    return _side(flow, held_out=False), _side(flow, held_out=True)
 
 
 def rows_of(value: Value | None) -> int:

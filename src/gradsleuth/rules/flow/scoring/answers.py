@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from gradsleuth.messages.metric_names import word_set, words_of
-from gradsleuth.rules.flow.graph import Value, ancestors, descendants
+from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import is_true
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
 from gradsleuth.rules.flow.scoring.steps import PAIRINGS, RESHAPES, inputs, operation
@@ -156,26 +157,43 @@ def unshuffled_labels(figure: Figure) -> Iterator[Flaw]:
         if (sides := figure.sides(value)) is None:
             continue
         guess, labels = sides
-        loaders = {_loader(v) for v in ancestors([guess], lambda a: a.look.kind == "module")}
-        shuffles = [tree.argument(one, 2, "shuffle") for one in loaders if one is not None]
-        if len(shuffles) != 1 or getattr(flag := shuffles[0], "value", None) is not True:
+        behind = ancestors([guess], lambda a: a.look.kind == "module")
+        loaders = list(filter(_is_loader, behind))
+        if len({loader.node for loader in loaders}) != 1 or labels.origin in trained:
             continue
-        if flag is None or any(map(_loader, ancestors([labels]))) or labels.origin in trained:
+        change = _unshuffling(flow, max(loaders, key=lambda loader: loader.order))
+        if change is None or any(map(_is_loader, ancestors([labels]))):
             continue
         if guess.shape[:1] == labels.shape[:1] and operation(value.node) != "Subscript":
             yield Flaw(
-                flag,
+                change.node,
                 "sets shuffled predictions against labels in their first order",
                 "the rows are predicted in a random order",
                 "do not shuffle for an evaluation, or take the labels from the same batches",
                 LIKELY
                 if any(len(s.operands) > 1 for s in figure.made_by("Subscript", "Assign"))
                 else CERTAIN,
-                [edit("keep the rows in order", Replace(flag, "False"))],
+                [edit("keep the rows in order", change)],
                 (labels.node, "these were not shuffled"),
                 misleads_us=True,
             )
 
 
-def _loader(value: Value) -> ast.AST | None:
-    return value.node if operation(value.node) == "DataLoader" else None
+def _is_loader(value: Value) -> bool:
+    return operation(value.node) == "DataLoader"
+
+
+def _unshuffling(flow: Flow, loader: Value) -> Replace | Keyword | None:
+    """None if it does not shuffle. A function may have built it, and the training's too."""
+    flag, function = tree.argument(loader.node, 2, "shuffle"), tree.scope(loader.node)
+    if flag is None or not is_true(loader, flag):
+        return None
+    names = [one.arg for one in function.args.args] if isinstance(function, ast.FunctionDef) else []
+    if not isinstance(flag, ast.Name) or flag.id not in names:
+        return Replace(flag, "False")
+    for call in flow.calls(getattr(function, "name", "")):
+        if any(result.origin is loader for result in flow.at(call)):
+            position = names.index(flag.id) - (names[0] == "self")
+            given = tree.argument(call, position, flag.id)
+            return Replace(given, "False") if given else Keyword(call, flag.id, "False")
+    return None

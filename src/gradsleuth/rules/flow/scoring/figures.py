@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gradsleuth.messages.metric_names import OVER_TIME, formula_of, word_set, words_of
-from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order
+from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order, once
 from gradsleuth.rules.flow.scoring.confusions import confusions
 from gradsleuth.rules.flow.scoring.shown import shown
 from gradsleuth.rules.flow.scoring.steps import RESHAPES, number, operation
@@ -161,18 +161,16 @@ def _is_count(value: Value) -> bool:
     return value.look.type == "int" and operation(value.node) in _COUNTS
 
 
+@once
 def figures_of(flow: Flow) -> list[Figure]:
     """Those that come from a held-out output. Every rule reads the same ones."""
-    if "figures" not in vars(flow):
-        outputs = held_out_outputs(flow)
-        derived = descendants(outputs, lambda value: value in flow.behind_loss) - flow.behind_loss
-        found: dict[tuple[str, ast.AST], list[Value]] = defaultdict(list)
-        for name, value in shown(flow):
-            if value in derived:
-                found[name, value.node].append(value)
-        figures = [Figure(flow, key[0], values, outputs, derived) for key, values in found.items()]
-        vars(flow)["figures"] = figures
-    return list(vars(flow)["figures"])
+    outputs = held_out_outputs(flow)
+    derived = descendants(outputs, lambda value: value in flow.behind_loss) - flow.behind_loss
+    found: dict[tuple[str, ast.AST], list[Value]] = defaultdict(list)
+    for name, value in shown(flow):
+        if value in derived:
+            found[name, value.node].append(value)
+    return [Figure(flow, key[0], values, outputs, derived) for key, values in found.items()]
 
 
 def held_out_outputs(flow: Flow) -> set[Value]:
