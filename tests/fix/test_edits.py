@@ -33,6 +33,7 @@ CANNOT_PASS = {
     "nll-without-log-softmax/softmax_into_kl_div": "no loss was recognised",
     "overfitting/full_batch_regression": "validations with a loss",
     "overfitting/wide_net_few_rows": "too short",
+    "symmetric-init/zeros_in_a_short_run": "too short",
 }
 EXPERIMENTS = SCRIPTS.parent / "experiments" / "scripts"
 FAULTY = [

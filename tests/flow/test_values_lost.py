@@ -72,7 +72,7 @@ FAULTS = {
             "mask = F.interpolate(mask, 7, mode='linear')  # here\n"
             "y = mask.flatten()[:6].long()"
         },
-        'mode="nearest"',
+        "mode='nearest'",
     ),
 }
 LOOK_ALIKES = {

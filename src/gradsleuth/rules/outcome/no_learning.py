@@ -81,7 +81,10 @@ def loss_at_chance(run: Run, code: Code) -> Iterator[Finding]:
     for training, curve in judged(run):
         stuck = _stuck(training, curve)
         ended_so = training.poor(CHANCE_SKILL) and training is run.final_training and run.complete
-        if (stuck or ended_so) and not training.lost:
+        labels = per_class([score.labels for score in curve.late])
+        is_uneven = any(labels) and max(labels) > (1 - MIN_BLIND_ERROR) * sum(labels)
+        # A loss of the script's own may be there to favour the rare class, at our measure's cost.
+        if (stuck or ended_so) and not training.lost and (training.curve or not is_uneven):
             measure = "it" if training.curve else MEASURES[curve.kind]
             yield finding(
                 "warning" if stuck else "note",

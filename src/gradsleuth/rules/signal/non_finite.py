@@ -13,7 +13,9 @@ from gradsleuth.rules.subjects import losses_read
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit, Keyword, Replace, edit
+from gradsleuth.source.names import spell
 from gradsleuth.source.project import Project
+from gradsleuth.source.values import origins
 from gradsleuth.trace.loop import NonFinite
 
 _REMEDIES = {
@@ -132,6 +134,11 @@ def _keep_in_range(found: Finding, run: Run, project: Project) -> Iterator[Edit]
         yield from clipping_edits(run, project, training)
 
 
+def _is_raw_output(project: Project, value: ast.expr) -> bool:
+    called = (call.func for call in origins(project, value) if isinstance(call, ast.Call))
+    return any(tree.called(made) == "Linear" for f in called for made in origins(project, f))
+
+
 def _guarded(project: Project, node: ast.AST, op: str) -> Iterator[Edit]:
     value = operand(node) if isinstance(node, ast.Call) else None
     bounds = f"min={GUARD}"
@@ -146,6 +153,10 @@ def _guarded(project: Project, node: ast.AST, op: str) -> Iterator[Edit]:
     if op == "log" and isinstance(value, ast.Call) and tree.called(value) == "softmax":
         stable = tree.text(value).replace("softmax(", "log_softmax(", 1)
         yield edit("use `log_softmax`", Replace(node, stable))
+    if value is not None and op in ("log", "sqrt") and _is_raw_output(project, value):
+        # A clamp would give no gradient to the outputs that are below zero.
+        positive = f"{spell(value, 'torch.nn.functional.softplus')}({tree.text(value)})"
+        yield edit(f"make the input of `{op}` positive", Replace(value, positive))
     if value is not None:
         change = Replace(value, f"{tree.atom(value)}.clamp({bounds})")
         yield edit(f"keep the input of `{op}` in range", change)

@@ -10,10 +10,10 @@ torch.manual_seed(0)
 class Forecaster(nn.Module):
     def __init__(self):
         super().__init__()
-        self.gru, self.head = nn.GRU(4, 8), nn.Linear(8, 1)
+        self.gru, self.head = nn.GRU(4, 8), nn.Linear(8, 1)  # here
 
     def forward(self, x):
-        steps, _ = self.gru(x)  # here
+        steps, _ = self.gru(x)
         return self.head(steps[:, -1])
 
 
