@@ -1,8 +1,11 @@
 """Runs scripts one after another on two ranks, each with a probe and a folder of its own.
 
-python two_ranks.py FOLDER SCRIPT...
+python two_ranks.py [--diagnose] FOLDER SCRIPT...
+
+With `--diagnose`, each has the value trace and the experiments, as a first execution does.
 """
 
+import contextlib
 import runpy
 import sys
 from pathlib import Path
@@ -10,24 +13,39 @@ from pathlib import Path
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
+from gradsleuth.experiments.values import gates
+from gradsleuth.experiments.values.loading import start_tracing
 from gradsleuth.probe.attach import Session
 from gradsleuth.trace.file import SUFFIX, Writer
 from gradsleuth.trace.plan import Plan
 
+DIAGNOSING = Plan(
+    synchronous=True,
+    observers=(
+        "gradsleuth.experiments.values.tracer:Tracer",
+        "gradsleuth.experiments.runner:Experimenter",
+    ),
+    experiment_seconds=3600,
+)
 
-def work(rank, folder, scripts):
+
+def work(rank, folder, scripts, diagnoses):
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     for script in scripts:
         traces = folder / script.parent.name / script.stem
         traces.mkdir(parents=True, exist_ok=True)
-        session = Session(Plan(), Writer(traces / f"{rank}{SUFFIX}").write)
-        runpy.run_path(str(script), run_name="__main__")
-        session.close("exit")
+        with start_tracing([str(script.parent)]) if diagnoses else contextlib.nullcontext():
+            plan = DIAGNOSING if diagnoses else Plan()
+            session = Session(plan, Writer(traces / f"{rank}{SUFFIX}").write)
+            runpy.run_path(str(script), run_name="__main__")
+            session.close("exit")
+        gates.runtime.__init__()
         dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
-    folder, *scripts = (Path(argument).resolve() for argument in sys.argv[1:])
-    mp.start_processes(work, (folder, scripts), nprocs=2, start_method="fork")
+    sys.path.insert(1, str(Path(__file__).parents[1] / "scripts"))
+    diagnoses = sys.argv[1] == "--diagnose"
+    folder, *scripts = (Path(argument).resolve() for argument in sys.argv[1 + diagnoses :])
+    mp.start_processes(work, (folder, scripts, diagnoses), nprocs=2, start_method="fork")

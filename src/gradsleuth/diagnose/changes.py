@@ -36,7 +36,7 @@ _DESCRIPTIONS = {
 
 
 def edits_for(finding: Finding, result: Result) -> Iterator[tuple[Patch, Change]]:
-    if (run := result.main_run) is None:
+    if (run := result.run_of(finding)) is None:
         return
     for patch in each_patch(finding, run, Project(code_of(run), command=result.command)):
         try:
@@ -48,7 +48,7 @@ def edits_for(finding: Finding, result: Result) -> Iterator[tuple[Patch, Change]
 
 
 def changes_for(finding: Finding, result: Result) -> Iterator[Change]:
-    if (run := result.main_run) is None:
+    if (run := result.run_of(finding)) is None:
         return
     yield from (change for _, change in islice(edits_for(finding, result), MAX_EDITS))
     for intervention in dict.fromkeys(_interventions(finding, run)):

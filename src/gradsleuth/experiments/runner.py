@@ -19,6 +19,7 @@ from gradsleuth.experiments.tape.memory import room_for_tapes
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.experiments.tape.recorder import Recorder
 from gradsleuth.experiments.tape.sampling import Sampling
+from gradsleuth.experiments.tape.shards import Shards
 from gradsleuth.probe.data.batches import Batch
 from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
@@ -59,6 +60,7 @@ class Experimenter(Observer):
         self._thread = threading.get_ident()
         self._sampling = Sampling()
         self._collector = Collector(probe, self._sampling)
+        self._shards = Shards(self._needs_weights)
         self._recordings: dict[Fit, Recording] = {}
         # The recording that stepped last, the count of backward passes then, and who follows whom.
         self._last: Recording | None = None
@@ -67,6 +69,8 @@ class Experimenter(Observer):
         self._recorder: Recorder | None = None
         self._recorded: Recording | None = None
         self._validating = False
+        # The model that is running has yet to take its first step.
+        self._is_new = False
         self._began = self._seconds = self._norm = 0.0
 
     def sleep_until(self) -> float:
@@ -74,7 +78,7 @@ class Experimenter(Observer):
 
     def before_step(self, step: Step) -> None:
         fit = step.fit
-        if fit in self._recordings or fit.steps or internals.group_size() > 1:
+        if fit in self._recordings or fit.steps:
             return
         self._thread = threading.get_ident()
         last = self._last
@@ -119,6 +123,9 @@ class Experimenter(Observer):
     @_tidy
     def before_forward(self, forward: Forward, call: Call) -> None:
         recorder, fit = self._recorder, forward.model.fit
+        self._is_new = forward.grad and (fit is None or not fit.steps)
+        if self._is_new:
+            self._shards.watch(forward.model.ref() or call.module)
         if recorder is None or fit is None or self._recordings.get(fit) is not self._recorded:
             return
         # A validation would fill the tape. A teacher's forward pass is a part of the step.
@@ -145,7 +152,7 @@ class Experimenter(Observer):
         recording = self._recorded
         if recording is not None and not recording.tapes and not recording.takes_turns:
             recording.recorded_at = [
-                parameter.detach().clone() for parameter in recording.parameters
+                self._shards.value(parameter).clone() for parameter in recording.parameters
             ]
 
     def before_rescale(self) -> None:
@@ -177,8 +184,11 @@ class Experimenter(Observer):
     def _enrol(self, recording: Recording, fit: Fit) -> None:
         known = {id(parameter) for parameter in recording.parameters}
         states = {id(t): (t, s) for s in fit.params if (t := s.tensor()) is not None}
-        new = [(t, s) for key, (t, s) in states.items() if t.requires_grad and key not in known]
         try:
+            wholes = {
+                key: self._shards.whole(t) for key, (t, _) in states.items() if t.requires_grad
+            }
+            new = [(w, states[key][1]) for key, w in wholes.items() if id(w) not in known]
             if not new and not recording.parameters:
                 raise Inconclusive("the optimizer holds no trainable parameter")
             recording.room = room_for_tapes([*recording.parameters, *(tensor for tensor, _ in new)])
@@ -191,12 +201,12 @@ class Experimenter(Observer):
                 name if name and name not in recording.names else f"tensor {len(recording.names)}"
             )
             recording.parameters.append(tensor)
-            recording.weights.append(tensor.detach().clone())
+            recording.weights.append(self._shards.value(tensor).clone())
         optimizer = fit.optimizer() if fit.optimizer else None
-        if optimizer is not None:
-            stand_ins = {
-                id(p): w for p, w in zip(recording.parameters, recording.weights, strict=True)
-            }
+        # FSDP2 may gather in fewer bits than it steps in, and a sweep on those would mislead.
+        if optimizer is not None and all(w.dtype == states[k][0].dtype for k, w in wholes.items()):
+            weights = dict(zip(map(id, recording.parameters), recording.weights, strict=True))
+            stand_ins = {key: weights[id(whole)] for key, whole in wholes.items()}
             try:
                 clone = clone_optimizer(optimizer, stand_ins)
             except Exception:
@@ -219,7 +229,7 @@ class Experimenter(Observer):
             tape.size for s in set(self._recordings.values()) for tape in s.tapes
         )
         self._recorder, self._recorded = (
-            Recorder(recording.parameters, self._sampling, room, recording.frozen),
+            Recorder(recording.parameters, self._sampling, room, recording.frozen, self._shards),
             recording,
         )
         self._began = time.monotonic()
@@ -242,15 +252,19 @@ class Experimenter(Observer):
     def _close(self) -> None:
         self._pause(keep=False)
         self._collector.close()
+        self._shards.close()
+
+    def _needs_weights(self) -> bool:
+        return self._is_new or (self._recorder is not None and self._recorder.recording)
 
     def _gradient_norm(self) -> float:
         recording = self._last
         if recording is None or recording.steps > CLIPPING_STEPS:
             return 0.0
-        gradients = [
-            p.grad for p in recording.parameters if p.grad is not None and not p.grad.is_sparse
-        ]
-        return math.hypot(*internals.norms(gradients))
+        gradients = map(self._shards.gradient, recording.parameters)
+        return math.hypot(
+            *internals.norms([g for g in gradients if g is not None and not g.is_sparse])
+        )
 
     def _located(self, place: Place) -> Place:
         """Give a place its site, so that the file's text is saved with the run."""

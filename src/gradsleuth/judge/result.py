@@ -50,6 +50,11 @@ class Result:
     def main_run(self) -> Run | None:
         return max(self.runs, key=lambda run: run.steps, default=None)
 
+    def run_of(self, finding: Finding) -> Run | None:
+        """The main one, unless only other ranks showed the finding."""
+        own = [run for run in self.runs if run.progress.rank in finding.ranks]
+        return max(own, key=lambda run: run.steps, default=self.main_run)
+
     @property
     def steps(self) -> int:
         return self.main_run.steps if self.main_run else 0

@@ -55,6 +55,7 @@ _PRELUDES = (
     "gradsleuth.rerun.inside.eager:prelude",
 )
 _FINAL_SCORER = "gradsleuth.rerun.inside.final_score:FinalScorer"
+_TOGETHER = "gradsleuth.rerun.inside.together:Together"
 _INTERVENER = "gradsleuth.rerun.inside.interventions:Intervener"
 _EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
 _TRACER = "gradsleuth.experiments.values.tracer:Tracer"
@@ -64,7 +65,7 @@ AUDITORS = (
     "gradsleuth.experiments.audit.held_out:HeldOutRows",
     "gradsleuth.experiments.audit.fingerprints:Fingerprinter",
 )
-_OBSERVERS = (_FINAL_SCORER, _INTERVENER, _EXPERIMENTER, _TRACER, _REWRITER, *AUDITORS)
+_OBSERVERS = (_FINAL_SCORER, _TOGETHER, _INTERVENER, _EXPERIMENTER, _TRACER, _REWRITER, *AUDITORS)
 # How an overlay refuses another user's folder, and a file system that it cannot cover.
 _OVERLAY_REFUSALS = (os.strerror(errno.EOVERFLOW), os.strerror(errno.EROFS))
 
@@ -239,7 +240,7 @@ class Executor:
             if key in self._done:
                 return self._done[key]
             observers = (_FINAL_SCORER, *[_TRACER] * traced, *[_EXPERIMENTER] * experiments)
-            observers += (_EXAMPLES,) * examples
+            observers += (_TOGETHER, *[_EXAMPLES] * examples)
             plan = Plan(
                 steps=steps,
                 deep_steps=deep_steps,

@@ -20,6 +20,7 @@ from gradsleuth.launch.process import (
     request_stop,
 )
 from gradsleuth.launch.signals import handled, numbered
+from gradsleuth.trace.remedies import TrainingEnded
 
 # A halted script waits for us to notice, and many take less than a second in all.
 POLL_S = 0.05
@@ -74,11 +75,13 @@ def follow(
     stop_at, kill_at = limits.deadline, limits.deadline + limits.afterwards + GRACE_S
     steps, endings, timed_out, told = 0, [""], False, False
     started, training, abandoned = time.monotonic(), False, False
+    finishing = False
     try:
         while not ended.wait(POLL_S) and (now := time.monotonic()) < kill_at:
             if traces.read() and (runs := traces.runs()):
                 steps = max(run.steps for run in runs)
                 endings = [run.progress.ending for run in runs]
+                finishing = any(run.all(TrainingEnded) and not run.progress.ending for run in runs)
                 if abandoned := bool(limits.give_up and not any(endings) and limits.give_up(runs)):
                     break
             on_poll(steps)
@@ -87,7 +90,8 @@ def follow(
             if "stop" in endings:
                 if all(endings):
                     break
-                kill_at = min(kill_at, now + HALT_GRACE_S)
+                # A rank that is at its experiments is waited for, and one that is stuck is not.
+                kill_at = kill_at if finishing else min(kill_at, now + HALT_GRACE_S)
             elif interrupted.is_set() and not told:
                 told, kill_at = True, min(kill_at, now + GRACE_S)
                 _signal_group(child, signal.SIGINT)

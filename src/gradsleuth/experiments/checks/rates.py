@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.probe.data.scoring import Baseline, Comparison, measure
+from gradsleuth.probe.torch_api import replaying
 from gradsleuth.trace.experiments import RateSweep, Trial
 
 # Rates are tried at this many to a decade. Finer steps are lost in the noise of a short training.
@@ -168,8 +169,9 @@ class _Sweep:
                     late.append(self._sum(outcome))
             if recipe.max_norm is not None:
                 torch.nn.utils.clip_grad_norm_(learner.parameters, recipe.max_norm)
-            for optimizer in optimizers:
-                optimizer.step()
+            with replaying.no_collectives(Inconclusive("the optimizer talks to other ranks")):
+                for optimizer in optimizers:
+                    optimizer.step()
             self._stepped = True
             if step in looks and self._held_out:
                 held_out.append(self._mean([learner.score(batch) for batch in self._held_out]))

@@ -1,5 +1,6 @@
 """Whether there is room for a tape."""
 
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -44,7 +45,10 @@ def free_bytes(device: torch.device) -> int:
         return int(torch.cuda.mem_get_info(device)[0] + cached)
     if device.type == "xpu":
         return int(torch.xpu.mem_get_info(device)[0])
-    return min(int(psutil.virtual_memory().available), _container_room())
+    # Every rank on this machine makes its experiments at the same time.
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    free = min(int(psutil.virtual_memory().available), _container_room())
+    return free // max(int(ranks) if ranks.isdecimal() else 1, 1)
 
 
 def describe(size: int) -> str:

@@ -18,6 +18,7 @@ from gradsleuth.experiments.tape.memory import room_for_tapes
 from gradsleuth.experiments.tape.ops import Inconclusive, Input, LossCall, Op, Tape
 from gradsleuth.experiments.tape.replay import tensors_in
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
+from gradsleuth.experiments.tape.shards import Shards
 from gradsleuth.experiments.tape.verify import finish
 from gradsleuth.experiments.tape.writer import Writer, is_ordinary
 from gradsleuth.probe.ops import autograd
@@ -40,7 +41,9 @@ class Recorder:
         sampling: Sampling | None = None,
         room: int | None = None,
         frozen: Frozen | None = None,
+        shards: Shards | None = None,
     ) -> None:
+        self._shards = shards or Shards()
         self._frozen = {} if frozen is None else frozen
         self._parameters = list(parameters)
         self._sampling = sampling or Sampling()
@@ -81,6 +84,8 @@ class Recorder:
         with self._guarded():
             room = room_for_tapes(self._parameters) if self._room is None else self._room
             self._writer, self._model_calls = Writer(self._parameters, room, self._frozen), 0
+            for whole, value in self._shards.frozen:
+                self._writer.tape.sources[self._writer.buffers.add(whole).buffer] = value
 
     def _install(self) -> None:
         enter = self._stack.enter_context
@@ -123,7 +128,10 @@ class Recorder:
 
     def _operation(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         writer, op = self._writer, None
-        if writer is None:
+        if writer is None or self._shards.is_transferring:
+            return func(*args, **kwargs)
+        # Work on FSDP2's shards around the model, such as clearing gradients, is no part of a step.
+        if not self._module_depth and self._shards.are_shards(tensors_in(args)):
             return func(*args, **kwargs)
         # Most operations, with a data set's indexing, are views, which a tape leaves out.
         if func.is_view and type(args[0]) is Tensor and is_ordinary(args[0]):
@@ -213,7 +221,7 @@ class Recorder:
                         writer.originals.setdefault(storage_of(original), []).append(given)
             return value
 
-        names = _argument_names(module, len(args))
+        names = _argument_names(internals.unwrapped(module), len(args))
         marked = tuple(mark(name, arg) for name, arg in zip(names, args, strict=True))
         return marked, {name: mark(name, arg) for name, arg in kwargs.items()}
 
@@ -302,7 +310,8 @@ class Recorder:
         if self._writer is not None and writer.tape.gradients:
             self._writer = None
             with self._guarded():
-                self._outcome = finish(writer.tape, self._recorded)
+                weights = [self._shards.value(parameter) for parameter in self._parameters]
+                self._outcome = finish(writer.tape, self._recorded, weights)
             self._recorded.clear()
         return result
 

@@ -1,6 +1,6 @@
 """Prune a fresh tape, and prove that it computes what the user's step computed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -8,14 +8,15 @@ from torch import Tensor
 from gradsleuth.experiments.state import no_autocast, private_randomness
 from gradsleuth.experiments.tape.ops import Inconclusive, Op, Tape, needed_for, reached_from
 from gradsleuth.experiments.tape.replay import Program
+from gradsleuth.probe.torch_api import replaying
 
 # A replay is bit-exact unless a kernel adds in another order: atomics on a GPU, or a copy of a
 # constant with other strides. This many roundings of the largest tensor allows for that alone.
 ROUNDINGS = 16
 
 
-def finish(tape: Tape, recorded: Mapping[Op, Tensor]) -> Tape:
-    """Call while the parameters still hold the values that the step used."""
+def finish(tape: Tape, recorded: Mapping[Op, Tensor], weights: Sequence[Tensor]) -> Tape:
+    """`weights` are the values that the step used."""
     forward = needed_for(tape.ops, [tape.loss])
     if not tape.loss.reads:
         raise Inconclusive("the loss was computed before the recording began", tape.loss.place)
@@ -28,13 +29,13 @@ def finish(tape: Tape, recorded: Mapping[Op, Tensor]) -> Tape:
     taps = [op for op in tape.ops if op.func is None]
     tape.ops = needed_for(tape.ops, taps + branches)
     for op in tape.ops:
-        if op.func is not None and "c10d" in op.func.namespace:
+        if op.func is not None and replaying.is_collective(op.func):
             raise Inconclusive("the step talks to other ranks", op.place)
 
     if not recorded[tape.loss].isfinite().all():
         raise Inconclusive("the loss is not finite", tape.loss.place)
     with private_randomness(tape.parameters), no_autocast(tape.parameters):
-        taken = Program(tape, recorded.keys()).run([p.detach() for p in tape.parameters])
+        taken = Program(tape, recorded.keys()).run(weights)
     _compare(tape, {tape.loss: recorded[tape.loss]}, taken, "loss")
     _compare(tape, {tap: recorded[tap] for tap in tape.gradient_taps}, taken, "gradients")
     return tape

@@ -90,6 +90,8 @@ class Writer:
         written = tensors_in(
             [args[i] if i < len(args) else kwargs.get(n) for i, n in schema.written]
         )
+        # A collective writes to its first argument, and its schema does not say so.
+        written = tensors_in(args[:1]) if func.namespace == "c10d" else written
         views = {id(tensor): self.buffers.find(tensor) for tensor in tensors}
         for tensor in tensors:
             if views[id(tensor)] is None:

@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -201,6 +201,21 @@ def replayable_kernels(parameters: Sequence[Tensor]) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
+
+
+def is_collective(operator: Any) -> bool:
+    return "c10d" in operator.namespace
+
+
+def no_collectives(error: Exception) -> AbstractContextManager[object]:
+    """Raises in place of any, since the other ranks would never join it."""
+
+    def refuse(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if is_collective(func):
+            raise error
+        return func(*args, **kwargs)
+
+    return AtenOperations(refuse) if internals.group_size() > 1 else nullcontext()
 
 
 def schema_of(operator: Any) -> Any:

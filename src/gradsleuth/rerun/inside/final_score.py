@@ -74,6 +74,7 @@ class FinalScorer(Observer):
 
     def on_finish(self) -> None:
         self.probe.write(TrainingEnded(time.time()))
+        self.probe.recorder.flush()
         # A forward pass of one rank alone could wait for ever on the others.
         if self.probe.should_stop() and self._ranks <= 1:
             for site, kept in self._kept.items():

@@ -21,8 +21,6 @@ def recorded(
     results = [result for result in run.all(kind) if wanted(result)]
     if results:
         return results
-    if run.progress.world_size > 1:
-        raise NotChecked("it needs `gradsleuth diagnose` on a single process")
     raise NotChecked("it needs `gradsleuth diagnose`")
 
 
