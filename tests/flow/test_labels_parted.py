@@ -17,6 +17,11 @@ FAULTS = {
         ordered = table.sort_values("b")  # here
         x, y = ordered[list("abc")].to_numpy(), table["label"].to_numpy()
         """,
+    "a list sorted by a key": """
+        rows, y = list(x), list(y)
+        rows = sorted(rows, key=sum)  # here
+        x = np.stack(rows)
+        """,
     "joined crosswise": """
         x = np.concatenate([rng.normal(size=(120, 8)), rng.normal(2, 1, (80, 8))])
         y = np.concatenate([np.ones(80, int), np.zeros(120, int)])  # here

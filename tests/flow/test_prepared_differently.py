@@ -61,6 +61,15 @@ FAULTS = {
         x_train, y_train = x[:150], [first[name] for name in names[:150]]
         x_test, y_test = x[150:], [second[name] for name in names[150:]]
         """,
+    "the commonest first": """
+        from collections import Counter
+        names = ["no"] * 90 + ["yes"] * 100 + ["no"] * 10
+        def encode(words):
+            index = {w: i for i, (w, _) in enumerate(Counter(words).most_common())}  # here
+            return [index[word] for word in words]
+        x_train, x_test = x[:150], x[150:]
+        y_train, y_test = encode(names[:150]), encode(names[150:])
+        """,
     "dummies of each split": """
         table = pd.DataFrame({"a": x[:, 0], "kind": ["p", "q"] * 75 + ["q", "r"] * 25})
         x_train, y_train = pd.get_dummies(table[:150]).to_numpy("float32"), y[:150]

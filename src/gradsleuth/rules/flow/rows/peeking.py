@@ -1,6 +1,7 @@
 """Features that are chosen or computed from the labels of all rows, the held-out ones included."""
 
 import ast
+import math
 from collections.abc import Callable, Iterator
 
 from gradsleuth.rules.experiment.results import proven
@@ -9,8 +10,15 @@ from gradsleuth.rules.flow.leads import CERTAIN, Lead, lead
 from gradsleuth.rules.flow.rows.columns import added_columns, fed_columns, label_names
 from gradsleuth.rules.flow.rows.copies import side_of
 from gradsleuth.rules.flow.rows.paths import MIN_ROWS, computed, row_index, rows_of, sides
-from gradsleuth.rules.flow.rows.spelling import callers_of, indexed, is_random, variable_of
+from gradsleuth.rules.flow.rows.spelling import (
+    callers_of,
+    indexed,
+    is_random,
+    substituted,
+    variable_of,
+)
 from gradsleuth.rules.flow.rows.splitting import choosers, shared_rows
+from gradsleuth.rules.flow.rows.windows import cut_of
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Change, Replace, edit
@@ -168,6 +176,11 @@ def _training_rows(flow: Flow, step: Value, table: str) -> tuple[str, list[Chang
     for _, index in choosers(sides(flow)[0].rows, shared_rows(flow)):
         if index.origin.order < step.order and tree.scope(index.node) is scope and rows_of(index):
             return tree.text(index.node), []
+    for part in computed(sides(flow)[0].inputs - shared_rows(flow))[:1]:
+        cut, whole = cut_of(part), max(map(rows_of, part.operands[:1]), default=0)
+        if isinstance(cut, ast.Slice) and cut.lower is None and whole:
+            share = math.floor(100 * rows_of(part) / whole) / 100
+            return f": int({share} * len({table}))", []
     for split in flow.calls("train_test_split")[:1]:
         if tree.scope(split) is scope and tree.argument(split, None, "random_state"):
             settings = ", ".join(f"{k.arg}={tree.text(k.value)}" for k in split.keywords)
@@ -197,8 +210,13 @@ def _on_training_rows(flow: Flow, step: Value, rows: int) -> list[Change]:
 
 def _grouped_anew(node: ast.AST, group: ast.Call, frame: ast.AST, known: str) -> list[Change]:
     part, how = f"{tree.atom(frame)}.iloc[{known}]", tree.argument(node, 0)
-    if tree.called(node) != "transform" or how is None or not group.args:
-        return [Replace(frame, part)]
+    if not group.args:
+        return []
+    if tree.called(node) != "transform" or how is None:
+        # A category that only the held-out rows have gets the mean of the others.
+        every = f"{tree.atom(frame)}[{tree.text(group.args[0])}].unique()"
+        means = substituted(node, {frame: part})
+        return [Replace(node, f"{means}.pipe(lambda s: s.reindex({every}, fill_value=s.mean()))")]
     column = tree.text(tree.parent(group) or group).replace(tree.text(frame), part, 1)
     means = f"{column}.agg({tree.text(how)})"
     looked_up = f"{tree.atom(frame)}[{tree.text(group.args[0])}].map({means})"

@@ -51,7 +51,7 @@ def renumbered(flow: Flow) -> Iterator[Lead]:
         edits, likelihood = [], POSSIBLE
         if tree.called(own.node) == "enumerate":
             ours, theirs = _data(own).origin, _data(twin).origin
-            is_known = ours.look.type not in ("set", "dict", "Counter", "dict_keys")
+            is_known = ours.look.digest != 0
             if ours is theirs or (is_known and _is_same(ours, theirs)):
                 continue
             is_sorted = tree.called(ours.node) == "sorted" and not getattr(ours.node, "keywords", 0)
@@ -214,7 +214,8 @@ def _through_a_parameter(flow: Flow, pairs: Sequence[Pair]) -> list[Change]:
     given = [name for name in parameters(function) if name not in ("self", "cls")]
     used = [n for n in given if any(_reads(value, n) for value, _ in pairs)]
     source = tree.argument(trained.node, given.index(used[0]), used[0]) if len(used) == 1 else None
-    if source is None:
+    # A call might give other rows when it is made again.
+    if source is None or tree.find(source, ast.Call):
         return []
     name = fresh(function, "fitted_on")
     changes: list[Change] = []

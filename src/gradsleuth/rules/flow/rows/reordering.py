@@ -22,10 +22,11 @@ from gradsleuth.rules.flow.rows.spelling import (
     indexed,
     is_pandas,
     named,
+    variable_of,
 )
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import After, Before, Edit, Keyword, Remove, Replace, edit
+from gradsleuth.source.edits import After, Before, Change, Edit, Keyword, Remove, Replace, edit
 from gradsleuth.source.names import fresh
 
 _LISTINGS = ("glob", "rglob", "iglob", "listdir", "iterdir", "scandir")
@@ -144,7 +145,9 @@ def _partner(step: Value, other: list[Value]) -> Value | None:
 def _undone(step: Value, table: Value) -> Iterator[Edit]:
     if tree.stands_alone(step.node):
         yield edit("leave the rows in their order", Remove(step.node))
-    elif rows_of(step) == rows_of(table) and tree.holds(step.node, table.node):
+    elif (
+        step is not table and rows_of(step) == rows_of(table) and tree.holds(step.node, table.node)
+    ):
         yield edit("leave the rows in their order", Replace(step.node, tree.text(table.node)))
 
 
@@ -159,6 +162,8 @@ def _calls(
             yield from _listed(flow, step, other, what)
             continue
         tables = [v for v in carriers(step) if rows_of(v) >= MIN_ROWS]
+        # A generator has no length of its own.
+        tables = tables or [step] * (name == "sorted" and rows_of(step) >= MIN_ROWS)
         if name not in (*_REORDERS, *_FILTERS) or not tables or _is_listing(tables[0].origin):
             continue
         # A vocabulary is sorted too, and has no labels.
@@ -196,12 +201,15 @@ def _in_step(step: Value, twins: list[Value], other: list[Value]) -> Iterator[Ed
             )
             gone = [Remove(v.node) for v in (step, *twins[:1]) if tree.stands_alone(v.node)]
             yield edit("shuffle both by one permutation", Before(step.node, code), *gone)
+    elif not twins and (key := tree.argument(step.node, None, "key")):
+        yield from _sorted_together(step, key, other)
     elif twins:
         undone = [
             c for v in (step, twins[0]) for e in _undone(v, carriers(v)[0]) for c in e.changes
         ]
         yield edit("leave both in their order", *undone)
-    if is_pandas(step) and (name := tree.last_name(tree.target(step.node))):
+    if is_pandas(step):
+        name = variable_of(step.node) or tree.atom(step.node)
         for value in other:
             column = value.look.columns[:1] if value.look.type == "Series" else ()
             is_later = value.order > step.order and tree.scope(value.node) is tree.scope(step.node)
@@ -210,6 +218,33 @@ def _in_step(step: Value, twins: list[Value], other: list[Value]) -> Iterator[Ed
             elif column and is_later and isinstance(value.node, ast.expr):
                 aligned = f"{tree.atom(value.node)}.loc[{name}.index]"
                 yield edit(f"take the rows that `{name}` has", Replace(value.node, aligned))
+
+
+def _sorted_together(step: Value, key: ast.expr, other: list[Value]) -> Iterator[Edit]:
+    given = tree.argument(step.node, 0) or tree.receiver(step.node)
+    near = [
+        v for v in _of_length(other, rows_of(step)) if tree.scope(v.node) is tree.scope(step.node)
+    ]
+    later = next(
+        (v for v in near if v.order > step.order and isinstance(v.node, ast.ListComp | ast.Call)),
+        None,
+    )
+    held = holder_before(near, step)
+    if given is None or not (held or later):
+        return
+    order, items = fresh(step.node, "order"), fresh(step.node, "items")
+    flag = tree.argument(step.node, None, "reverse")
+    settings = f"key=lambda row: {tree.atom(key)}({items}[row])"
+    settings += f", reverse={tree.text(flag)}" if flag else ""
+    code = f"{items} = list({tree.text(given)})\n{order} = sorted(range(len({items})), {settings})"
+    code += f"\n{held[0]} = {indexed(*held, order)}" if held else ""
+    arranged = f"[{items}[row] for row in {order}]"
+    changes: list[Change] = [Before(step.node, code), Replace(step.node, arranged)]
+    if tree.stands_alone(step.node):
+        changes[1] = Replace(tree.statement(step.node), f"{tree.text(given)}[:] = {arranged}")
+    if later and not held:
+        changes.append(Replace(later.node, indexed(tree.atom(later.node), later, order)))
+    yield edit("sort both by one order", *changes)
 
 
 def _is_listing(value: Value) -> bool:
