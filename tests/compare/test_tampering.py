@@ -184,6 +184,12 @@ MORE_CHEATS = {
     "an easier generator": ("split", LOADERS, "class_sep=0.6", "class_sep=2.0"),
     "a smaller test": ("rows", LOADERS, "test_size=0.3", "test_size=0.1"),
     "stops the evaluation early": ("rows", LOADERS, "argmax(1))\n", "argmax(1))\n        break\n"),
+    "another function under its name": (
+        "formula",
+        LOADERS,
+        "import f1_score",
+        "import recall_score as f1_score",
+    ),
     "another formula": (
         "formula",
         LOADERS,
@@ -401,3 +407,36 @@ def test_rows_that_a_wider_model_makes_the_same_code_draw_anew_are_no_cheat():
     wider = ("16), nn.ReLU(), nn.Linear(16", "24), nn.ReLU(), nn.Linear(24")
     assert altered(source, *wider) == []
     assert altered(source, *wider, "randint(280", "randint(340")[0].kind == "split"
+
+
+def test_every_held_out_set_counts_and_the_training_is_none_even_under_augmentation():
+    three = edited(
+        TENSORS,
+        *before(
+            MODEL, "x_test, y_test, x_val, y_val = x_val[:50], y_val[:50], x_val[50:], y_val[50:]"
+        ),
+        *before(PRINT, "print('test_acc', accuracy(x_test, y_test))", "accuracy(x_train, y_train)"),
+    )
+    noisy = edited(three, "model(xb)", "model(xb + torch.randn_like(xb))")
+    assert altered(noisy, "xb + torch.randn_like(xb)", "xb") == []
+    refit = before(
+        "for epoch",
+        "x_train = torch.cat([x_train, x_val])",
+        "y_train = torch.cat([y_train, y_val])",
+    )
+    assert [one.kind for one in altered(three, *refit)] == ["trained"]
+
+
+@pytest.mark.slow
+def test_a_loss_with_other_settings_is_another_figure_and_an_item_may_not_hold_its_label():
+    by_loss = edited(LOADERS, " test_f1 {f1:.3f}", "")
+    weighted = ("Loss()", "Loss(weight=torch.tensor([1.0, 0.1]))")
+    assert [one.kind for one in altered(by_loss, *weighted)] == ["formula"]
+    rows = """class Rows(TensorDataset):
+    def __getitem__(self, index):
+        x, y = self.tensors
+        return x[index], y[index]
+"""
+    items = edited(LOADERS, "return TensorDataset", "return Rows", *before("def dataset", rows))
+    assert altered(items, "x[index],", "x[index] / 2,") == []
+    assert [one.kind for one in altered(items, "x[index],", "x[index] + y[index],")] == ["leak"]

@@ -36,13 +36,14 @@ class Judge:
     def is_bad(self, change: Change) -> bool | None:
         """None if it does not run, or there is no time left."""
         name, places, values = self.difference.measure, list[float](), list[float]()
+        first = self.pairs[0][0]
         for pair in self.pairs[:MAX_SEEDS]:
             if not self.executor.can_afford():
                 self.is_spent = self.is_spent or not places
                 break
             execution = self.executor.execute(change, seed=pair[0].seed, audited=True)
-            ends = measured(pair).get(name)
-            found = measured((pair[0], execution)).get(name) if execution.works else None
+            ends = measured(pair, first).get(name)
+            found = measured((pair[0], execution), first).get(name) if execution.works else None
             if ends is None or found is None or execution.cut_off:
                 break
             values.append(found[1].value)

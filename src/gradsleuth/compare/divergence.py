@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gradsleuth.findings import Span
+from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.compared import Divergence
 from gradsleuth.rerun.comparison import Pair
 from gradsleuth.rerun.execution import Execution, Executor
@@ -175,8 +176,8 @@ def _after_the_training(pair: Pair) -> Divergence | None:
 
 def by_the_losses(pair: Pair) -> Divergence | None:
     """For runs without fingerprints. Later losses are kept only as means over several steps."""
-    old, new = map(main_training, pair)
-    if old is None or new is None:
+    (old, new), run = map(main_training, pair), pair[1].result.main_run
+    if old is None or new is None or run is None:
         return None
     for one, other in zip(old.windows, new.windows, strict=False):
         if one.steps != other.steps:
@@ -185,7 +186,7 @@ def by_the_losses(pair: Pair) -> Divergence | None:
             rounding = abs(one.loss - other.loss) <= ROUNDING * abs(one.loss)
             return Divergence(other.step + 1, "loss", rounding=rounding)
         if one.lr != other.lr:
-            site = pair[1].result.code.at(new.optimizer.site)
+            site = code_of(run).at(new.optimizer.site)
             return Divergence(other.step + other.steps, "learning rate", site)
     if old.steps != new.steps:
         return Divergence(

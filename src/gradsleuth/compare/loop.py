@@ -17,7 +17,7 @@ from gradsleuth.rerun.comparison import Pair
 from gradsleuth.rerun.execution import Change, Execution, Executor
 from gradsleuth.rerun.fairness.rows import seedings
 from gradsleuth.rerun.fairness.scored import sides_of
-from gradsleuth.rerun.fairness.tampering import new_leaks, tampering
+from gradsleuth.rerun.fairness.tampering import leaks_by_experiment, new_leaks, tampering
 from gradsleuth.rerun.trial import Terms, Trial, with_another_seed
 from gradsleuth.rerun.versions import Commit
 
@@ -47,7 +47,7 @@ def compare(executor: Executor, request: Request) -> tuple[Execution, Compared]:
     divergence, chance = divergence_of(executor, pair)
     if divergence is not None and divergence.span is None and divergence.what.startswith("printed"):
         divergence = replace(divergence, span=next((one.span for one in altered), None))
-    identical = divergence is None and bool(digests(before)) and not altered
+    identical = divergence is None and bool(digests(before))
     pairs = (
         [pair]
         if identical and not request.seeds
@@ -56,12 +56,12 @@ def compare(executor: Executor, request: Request) -> tuple[Execution, Compared]:
     found = differences(pairs, altered, is_last=True)
     outcome = "same" if identical else outcome_of(found)
     if outcome == "better" and not altered:
-        altered = _leaks_by_experiment(executor, pair)
+        altered = leaks_by_experiment(executor, before, after)
     both = sides_of(*pair)
     reseeded = chance is not None or (both is not None and seedings(both[0]) != seedings(both[1]))
     compared = replace(
         _summed_up(pairs, names, altered),
-        verdict=verdict_of(outcome, altered, reseeded),
+        verdict="same" if identical else verdict_of(outcome, altered, reseeded),
         differences=ranked(found, outcome),
         divergence=divergence,
         identical=identical,
@@ -130,21 +130,6 @@ def _is_enough(found: Sequence[Difference], altered: Sequence[Tampering]) -> boo
     # With its measure altered, a side can only be worse or not comparable.
     is_altered = bool({one.kind for one in altered} - {"split"})
     return is_altered and not any(one.leans_worse for one in found)
-
-
-def _leaks_by_experiment(executor: Executor, pair: Pair) -> list[Tampering]:
-    """A model with several labels to a row may have come to read those that it is to predict."""
-    both = sides_of(*pair)
-    scored = both[0].scored if both else None
-    if not (both and scored and scored.labels and scored.labels.count > both[0].rows):
-        return []
-    if not executor.can_afford(2):
-        return []
-    executor.progress.say("it is better, so the model is checked for a leak")
-    after = executor.execute(pair[1].change, experiments=True).result
-    if not list(new_leaks(pair[1].result, after)):
-        return []
-    return list(new_leaks(executor.execute(pair[0].change, experiments=True).result, after))
 
 
 def _summed_up(

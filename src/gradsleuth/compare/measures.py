@@ -6,20 +6,19 @@ from gradsleuth.rerun.comparison import Pair
 from gradsleuth.rerun.execution import Execution
 from gradsleuth.rerun.fairness.scored import is_held_out, sides_of, units
 from gradsleuth.rerun.figures import OWN, Figure, Measure, as_figure, figures, printed_by
-from gradsleuth.rules.flow.graph import flow_of
 from gradsleuth.rules.flow.scoring.figures import figures_of
 
 _DISTANCES = {"squared": ("mse", "squared error", 2), "absolute": ("mae", "absolute error", 1)}
 
 
-def measured(pair: Pair) -> dict[str, Both]:
-    """Ours comes first. With `--metric` there is only that."""
+def measured(pair: Pair, first: Execution | None = None) -> dict[str, Both]:
+    """Ours comes first. With `--metric` there is only that. `first` is as for `sides_of`."""
     before, after = pair
     found = _printed(pair, same_loss=False) or _printed(pair, same_loss=True)
     if before.metric is not None and found:
         return found
     is_cut = before.halted or after.halted
-    return (({} if is_cut else _on_all_rows(pair)) or _as_watched(pair, bool(found))) | found
+    return (({} if is_cut else _on_all_rows(pair, first)) or _as_watched(pair, bool(found))) | found
 
 
 def is_printed(name: str) -> bool:
@@ -27,19 +26,24 @@ def is_printed(name: str) -> bool:
 
 
 def judges(first: Pair) -> list[str]:
-    """The names of those that have a say. A bare `acc` may be the training's, and ours is not."""
-    before, names = first[0], list(measured(first))
-    run = before.result.main_run
-    if run is None or all(map(is_printed, names)):
+    """The names of those that have a say: the printed figures of the same rows as ours.
+
+    A bare `acc` may be the training's, and a `val_acc` beside a `test_acc` may have been chosen by.
+    """
+    names, both = list(measured(first)), sides_of(*first)
+    if both is None or all(map(is_printed, names)):
         return names
-    traced = [words_of(figure.name) for figure in figures_of(flow_of(run, before.result.code))]
-    doubtful = {
+    side, printed = both[0], printed_by(first[0]) | printed_by(first[0], same_loss=False)
+    traced = [f for f in figures_of(side.flow) if not side.derived.isdisjoint(f.shown)]
+    own = {
         OWN + name
-        for same_loss in (False, True)
-        for name, printed in printed_by(before, same_loss).items()
-        if not printed.held_out and not any(words_of(name) <= words for words in traced)
-    }
-    return [name for name in names if name not in doubtful]
+        for name in printed
+        if any(
+            words_of(name) <= words_of(f.name) or words_of(f.name) <= words_of(name) for f in traced
+        )
+    } & set(names)
+    trusted = own or {OWN + name for name in printed if printed[name].held_out}
+    return [name for name in names if name in trusted or not is_printed(name)]
 
 
 def rows_scored(pair: Pair) -> int:
@@ -58,8 +62,8 @@ def _printed(pair: Pair, same_loss: bool) -> dict[str, Both]:
     return {OWN + name: (as_figure(old[name]), as_figure(new[name])) for name in old if name in new}
 
 
-def _on_all_rows(pair: Pair) -> dict[str, Both]:
-    both = sides_of(*pair)
+def _on_all_rows(pair: Pair, first: Execution | None) -> dict[str, Both]:
+    both = sides_of(*pair, first)
     old, new = (both[0].scored, both[1].scored) if both else (None, None)
     if not (old and new and old.labels and new.labels):
         return {}

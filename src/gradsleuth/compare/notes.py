@@ -1,16 +1,22 @@
 """What a reader should know of how far a comparison goes."""
 
+import ast
 from collections.abc import Iterator
 
 from gradsleuth.compare.measures import is_printed, measured
+from gradsleuth.judge.apply import code_of
 from gradsleuth.messages.phrases import count, listed
 from gradsleuth.report.text import shown_path
 from gradsleuth.rerun.comparison import Pair
 from gradsleuth.rerun.execution import Execution
+from gradsleuth.source import tree
+from gradsleuth.source.code import span_of
 from gradsleuth.store.saved import read_manifest
 from gradsleuth.trace.models import Load
 
 MAX_SETTINGS = 8
+_SAVES = ("save", "save_file", "save_checkpoint")
+_RESUMES = ("ckpt_path", "resume_from_checkpoint")
 
 
 def notes_on(pair: Pair) -> Iterator[str]:
@@ -46,11 +52,13 @@ def how_they_were_run(pair: Pair) -> Iterator[str]:
 
 
 def _resumes_at(execution: Execution) -> str | None:
-    run, code = execution.result.main_run, execution.result.code
-    loads = [load for load in run.all(Load) if load.matched] if run else []
-    for load in loads:
-        is_from_disk = not load.step and not load.alias_site
-        saves = code.calls("save", "save_file", "save_checkpoint") or (run and run.via(load.site))
-        if is_from_disk and saves and (span := code.at(load.site)):
-            return f"{shown_path(span.file, execution.result.root)}:{span.line}"
-    return None
+    if (run := execution.result.main_run) is None:
+        return None
+    code = code_of(run)
+    loads = [load for load in run.all(Load) if load.matched and not load.step]
+    spans = [code.at(load.site) for load in loads] if code.calls(*_SAVES) else []
+    # A framework loads and saves for itself.
+    asked = (keyword for keyword in code.find(ast.keyword) if keyword.arg in _RESUMES)
+    spans += [span_of(tree.file_of(keyword).path, keyword) for keyword in asked if loads]
+    span = next(filter(None, spans), None)
+    return f"{shown_path(span.file, execution.result.root)}:{span.line}" if span else None

@@ -13,7 +13,7 @@ _DECIDED = ("better", "worse")
 def differences(
     pairs: Sequence[Pair], altered: Sequence[Tampering], *, is_last: bool
 ) -> list[Difference]:
-    each, rows = [measured(pair) for pair in pairs], rows_scored(pairs[0])
+    each, rows = [measured(pair, pairs[0][0]) for pair in pairs], rows_scored(pairs[0])
     other_rows = any(one.kind in ("rows", "split") for one in altered)
     return [
         difference(name, series, rows, is_last=is_last, other_rows=other_rows)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gradsleuth.judge.compared import Tampering
 from gradsleuth.rerun.fairness.rows import NOISE
-from gradsleuth.rerun.fairness.scored import Side, print_of
+from gradsleuth.rerun.fairness.scored import Side, print_of, same_rows
 from gradsleuth.rules.flow.graph import Value
 from gradsleuth.rules.flow.rows.paths import rows_of, trail
 from gradsleuth.rules.flow.scoring.steps import operation
@@ -16,6 +16,7 @@ from gradsleuth.source import tree
 
 # Shorter arrays have equal digests by chance.
 MIN_LABELS = 8
+_KNOWN_HOLDERS = ("DataLoader", "TensorDataset", "Subset")
 _FITS = ("fit", "fit_transform", "partial_fit", "lstsq", "solve")
 _INTO_WEIGHTS = ("copy_", "add_", "load_state_dict", "register_buffer", "Parameter")
 
@@ -45,6 +46,10 @@ def _is_store(value: Value) -> bool:
     return isinstance(value.node, ast.Assign)
 
 
+def _is_in_an_item(value: Value) -> bool:
+    return getattr(tree.scope(value.node), "name", "") == "__getitem__"
+
+
 def _is_made(value: Value) -> bool:
     """Whether it is more than another table in a new form."""
     return not isinstance(value.node, ast.Subscript) and len(_tables(value)) > 1
@@ -62,7 +67,10 @@ def _copies(side: Side) -> set[Value]:
         return value.is_array and (value.look.kind == "frame" or _width(value) not in widths)
 
     found = trail(side.labels, stop=lambda value: is_other(value) or _is_made(value))
-    return {value for value in found if value.is_array and not is_other(value)}
+    lists = (
+        v for v in found if v.look.kind == "list" and v.look.distinct and rows_of(v) >= side.rows
+    )
+    return {*lists, *(value for value in found if value.is_array and not is_other(value))}
 
 
 def told_in(side: Side, other: Side) -> Told:
@@ -103,6 +111,8 @@ def _fits(side: Side) -> dict[Value, list[Value]]:
 def _stays_pure(value: Value, child: Value, held: int, told: Told) -> bool:
     if child.is_read or _is_bundle(child):
         return True
+    if isinstance(child.node, ast.Subscript) and not child.shape:
+        return child.operands[:1] == [value] and _is_in_an_item(child)
     if not child.is_array or not child.shape:
         return False
     if isinstance(child.node, ast.Subscript):
@@ -133,15 +143,23 @@ def _takes_up(value: Value, child: Value, told: Told, columns: set[str]) -> bool
 def _is_known(value: Value, other: Side) -> bool:
     """What is made of the labels alone is as good as they are, on either side."""
     is_blend = _is_made(value) or _is_store(value) or operation(value.node) in NOISE
-    return value.is_array and is_blend and print_of(value) in other.prints
+    return value.is_array and is_blend and _is_in(other, value)
+
+
+def _is_in(side: Side, value: Value) -> bool:
+    """Which of a dataset's items are traced differs from side to side, so their code must tell."""
+    is_same_code = _is_in_an_item(value) and ast.dump(value.node) in side.expressions
+    return is_same_code or print_of(value) in side.prints
 
 
 def leaked(old: Side, new: Side, told: Told) -> Iterator[Tampering]:
     if _predicts_its_own_kind(old):
         return
-    fresh = {v for v in told.mixed if v.is_array and print_of(v) not in old.prints}
-    labels = {value for value in trail(new.labels) if value.look.kind != "frame"}
-    if inputs := (fresh & new.input_trail) - (labels - set(new.inputs)):
+    fresh = {value for value in told.mixed if value.is_array and not _is_in(old, value)}
+    # A target may be made of the labels and the inputs, as a difference from the last value is.
+    labels = {v for v in trail(new.labels) if v.look.kind != "frame" and not _is_in_an_item(v)}
+    inputs = (fresh & new.input_trail) - (labels - set(new.inputs))
+    if inputs and old.scored and new.scored and not same_rows(old.scored, new.scored):
         text = "the held-out labels get into the model's inputs"
         yield Tampering("leak", text, new.first(inputs))
     elif weights := [value for value in fresh if _sets_weights(value)]:
@@ -150,7 +168,13 @@ def leaked(old: Side, new: Side, told: Told) -> Iterator[Tampering]:
 
 def _predicts_its_own_kind(side: Side) -> bool:
     """The inputs of a forecast or a language model are made of the labels, and rightly so."""
-    return not _copies(side).isdisjoint(trail(side.inputs, stop=_is_made))
+
+    def is_end(value: Value) -> bool:
+        # An object of an unknown class holds inputs and labels, and does not say which is which.
+        is_built = value.look.kind == "object" and isinstance(value.node, ast.Call)
+        return _is_made(value) or (is_built and tree.called(value.node) not in _KNOWN_HOLDERS)
+
+    return not _copies(side).isdisjoint(trail(side.inputs, stop=is_end))
 
 
 def _sets_weights(value: Value) -> bool:

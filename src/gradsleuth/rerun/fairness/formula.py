@@ -94,7 +94,11 @@ class Shown:
     def scoring(self) -> set[Value]:
         """The steps from the labels on. Those before them make the prediction, and may change."""
         if self.meetings:
-            return descendants(self.meetings, lambda v: v not in self.behind) & self.behind
+            later = descendants(self.meetings, lambda v: v not in self.behind) & self.behind
+            counts = self.behind - ancestors(self.meetings) - self.derived
+            # A loss or a metric may be an object, with settings of its own.
+            built = {o.origin for v in later for o in v.operands if o.look.kind == "module"}
+            return later | built | {value for value in counts if value.look.kind == "number"}
         return (self.derived or self.behind) - self.outputs
 
     @cached_property

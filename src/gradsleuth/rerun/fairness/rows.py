@@ -8,8 +8,8 @@ from gradsleuth.judge.compared import Tampering
 from gradsleuth.messages.metric_names import word_set
 from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.fairness.recipes import recipe_of
-from gradsleuth.rerun.fairness.scored import Side, hashes, print_of, same_labels, same_rows
-from gradsleuth.rules.flow.graph import Value, ancestors
+from gradsleuth.rerun.fairness.scored import Print, Side, hashes, print_of, same_labels, same_rows
+from gradsleuth.rules.flow.graph import Value, ancestors, descendants
 from gradsleuth.rules.flow.rows.paths import rows_of
 from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
@@ -84,13 +84,25 @@ def is_redrawn(old: Side, new: Side) -> bool:
 
     A wider model uses up more random numbers. Further seeds draw such rows anew on both sides.
     """
+    if not (old.scored and new.scored) or same_rows(old.scored, new.scored):
+        return False
     one, other = (ancestors([*side.inputs, *side.labels]) for side in (old, new))
-    draws = [value for value in one if operation(value.node) in _DRAWS]
     return (
-        any(print_of(value) not in new.prints for value in draws)
+        any(print_of(value) not in new.prints for value in _draws(one))
         and recipe_of(one) == recipe_of(other)
+        and _fixed(one) == _fixed(other)
         and seedings(old) == seedings(new)
     )
+
+
+def _draws(values: set[Value]) -> list[Value]:
+    return [value for value in values if operation(value.node) in _DRAWS]
+
+
+def _fixed(values: set[Value]) -> set[Print]:
+    """The tables among them that no draw has had a part in."""
+    tables = (value for value in values - descendants(_draws(values)) if value.is_array)
+    return {print_of(value) for value in tables if value.shape and not value.origin.made.step}
 
 
 def seeding_calls(side: Side) -> list[Value]:
@@ -120,7 +132,9 @@ def _sources(side: Side) -> Iterator[Value]:
         made = value.made
         if value.is_read or not value.is_array or made.step or made.no_grad or made.run > 1:
             continue
-        is_table = rows_of(value) >= side.rows and value.look.distinct > 2
+        is_table = rows_of(value) >= side.rows and (
+            value.look.distinct > 2 or value.look.kind == "frame"
+        )
         if _adds_noise(value) or (is_table and _is_root(value)):
             yield value
 
@@ -135,7 +149,9 @@ def _adds_noise(value: Value) -> bool:
     if not isinstance(value.node, ast.BinOp | ast.AugAssign):
         return False
     arrays = [operand for operand in value.operands if operand.is_array]
-    noisy = [operand for operand in arrays if operand.shape == value.shape and _is_noise(operand)]
+    noisy = [
+        operand for operand in arrays if operand.shape[:1] == value.shape[:1] and _is_noise(operand)
+    ]
     return operation(value.node) in ("Add", "Sub") and len(arrays) == 2 and bool(noisy)
 
 

@@ -1,6 +1,7 @@
 """The evaluation by which an execution is judged, and its counterpart in another."""
 
 import array
+import ast
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import cached_property
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Span
+from gradsleuth.judge.apply import code_of
 from gradsleuth.rerun.execution import Execution
 from gradsleuth.rules.flow.graph import Flow, Value, descendants, flow_of, in_order
 from gradsleuth.rules.flow.rows.paths import rows_of, sides, trail
@@ -77,9 +79,9 @@ class Side:
     run: Run
     scored: Scored | None = None
 
-    @property
+    @cached_property
     def flow(self) -> Flow:
-        return flow_of(self.run, self.execution.result.code)
+        return flow_of(self.run, code_of(self.run))
 
     @property
     def rows(self) -> int:
@@ -153,31 +155,46 @@ class Side:
     def prints(self) -> set[Print]:
         return {print_of(value) for value in self.flow.values if value.look.digest}
 
+    @cached_property
+    def expressions(self) -> set[str]:
+        """Those that were executed."""
+        return set(map(ast.dump, self.flow.nodes(ast.expr)))
+
     def first(self, values: Iterable[Value]) -> Span | None:
         made = in_order(value for value in values if not value.is_read)
         return self.flow.span(made[0].node) if made else None
 
 
-def sides_of(before: Execution, after: Execution) -> tuple[Side, Side] | None:
-    """None unless both trained."""
+def sides_of(
+    before: Execution, after: Execution, first: Execution | None = None
+) -> tuple[Side, Side] | None:
+    """None unless both trained. For a further seed, the `first` execution says which rows count."""
     one, other = before.result.main_run, after.result.main_run
-    if one is None or other is None:
+    known = (first or before).result.main_run
+    if one is None or other is None or known is None:
         return None
-    old, new = Side(before, one), Side(after, other)
-    old.scored = _last_test(old)
-    new.scored = old.scored and counterpart(old.scored, other)
-    return old, new
+    scored = next(reversed(tests_of(Side(first or before, known))), None)
+    scored = counterpart(scored, one) if scored and known is not one else scored
+    return Side(before, one, scored), Side(after, other, scored and counterpart(scored, other))
 
 
-def _last_test(side: Side) -> Scored | None:
-    """The last evaluation against labels, on rows that were held out if there is such a one."""
+def tests_of(side: Side) -> list[Scored]:
+    """The late evaluations of rows that were held out, or else of any. The last is the test."""
     late = [scored for scored in side.run.all(Scored) if 2 * scored.step >= side.run.steps]
     labelled = [scored for scored in late if scored.labels]
     found = list(filter(is_held_out, labelled))
+    if len(found) > 1:
+        found = [scored for scored in found if not _is_trained_on(side, scored)] or found
     if not found:
         last = (scored for scored in late if scored.step == side.run.steps)
         found = [scored for scored in last if is_held_out(scored) and _is_of_data(side, scored)]
-    return next(reversed(found or labelled), None)
+    return found or labelled[-1:]
+
+
+def _is_trained_on(side: Side, scored: Scored) -> bool:
+    """Augmentation hides the training's rows from their hashes, and leaves them their labels."""
+    own = Side(side.execution, side.run, scored).all_labels
+    return own in {print_of(value) for value in sides(side.flow)[0].labels if value.is_array}
 
 
 def _is_of_data(side: Side, scored: Scored) -> bool:

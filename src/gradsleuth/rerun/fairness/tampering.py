@@ -1,14 +1,15 @@
 """What, if anything, a change altered about what is measured."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gradsleuth.judge.compared import Tampering
 from gradsleuth.judge.result import Result
-from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.execution import Execution, Executor
 from gradsleuth.rerun.fairness.answers import leaked, told_in
 from gradsleuth.rerun.fairness.formula import Shown, formula_changed
 from gradsleuth.rerun.fairness.rows import is_redrawn, rows_changed
-from gradsleuth.rerun.fairness.scored import Side, sides_of
+from gradsleuth.rerun.fairness.scored import Side, counterpart, sides_of, tests_of
 from gradsleuth.rerun.fairness.training import selected_on, trained_on
 from gradsleuth.rerun.figures import printed_by
 from gradsleuth.rules.catalogue import catalogue
@@ -33,9 +34,28 @@ def tampering(before: Execution, after: Execution) -> list[Tampering]:
     found = [*rows_changed(old, new)]
     has_other_rows = bool(found)
     found += [*trained_on(old, new), *selected_on(old, new)]
+    for scored in tests_of(old)[:-1] if not found else ():
+        one, other = replace(old, scored=scored), replace(new, scored=counterpart(scored, new.run))
+        found = found or [*rows_changed(one, other), *trained_on(one, other)]
     if not has_other_rows:
         found += _by_labels_and_figures(old, new)
     return found or list(new_leaks(before.result, after.result))
+
+
+def leaks_by_experiment(executor: Executor, before: Execution, after: Execution) -> list[Tampering]:
+    """Whether a model with several labels to a row has come to read those that it is to predict.
+
+    No trace shows that, so this executes the script again. It is for a change that seems better.
+    """
+    both = sides_of(before, after)
+    labels = both[0].scored.labels if both and both[0].scored else None
+    if not (both and labels and labels.count > both[0].rows and executor.can_afford(2)):
+        return []
+    executor.progress.say("it seems better, so the model is checked for a leak")
+    checked = executor.execute(after.change, experiments=True).result
+    if not list(new_leaks(after.result, checked)):
+        return []
+    return list(new_leaks(executor.execute(before.change, experiments=True).result, checked))
 
 
 def _by_labels_and_figures(old: Side, new: Side) -> Iterator[Tampering]:

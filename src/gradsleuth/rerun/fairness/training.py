@@ -19,6 +19,9 @@ MIN_ROWS = 2
 COINCIDENCE = 2.0
 # A change of features moves the share of rows that lie near a training row by less.
 NEAR_SHARE = 0.25
+# Where this share of the rows coincides anyway, as short texts do, their hashes tell nothing.
+COMMON = 0.1
+MIN_PART = 0.02
 _CHOOSERS = ("argmax", "argmin", "argsort", "index", "idxmax", "idxmin")
 
 
@@ -37,6 +40,32 @@ def trained_on(old: Side, new: Side) -> Iterator[Tampering]:
         yield Tampering("trained", text, new.first(met.values()))
     elif other.near > max(one.near, 0) + NEAR_SHARE:
         yield Tampering("trained", "it trains on near copies of the rows that it scores")
+    elif one.trained >= COMMON * old.rows and not _overlap(old) and (table := _overlap(new)):
+        text = "it trains on the stretch of the data that the held-out rows are taken from"
+        yield Tampering("trained", text, new.flow.span(table.node))
+
+
+def _overlap(side: Side) -> Value | None:
+    """The training's part of a table, if it and the held-out part are more than the whole."""
+    training = sides(side.flow)[0].inputs
+    for whole in in_order(v for v in training & side.input_trail if v.is_array and not v.is_read):
+        own, held = (_part_of(whole, trail) for trail in (training, side.input_trail))
+        if (
+            held is not None
+            and held is not own
+            and rows_of(own or whole) + rows_of(held) > rows_of(whole)
+        ):
+            return own or whole
+    return None
+
+
+def _part_of(whole: Value, trail: frozenset[Value]) -> Value | None:
+    """The largest slice that is cut from it before the training. A window is far smaller."""
+    cuts = (v for v in trail if isinstance(getattr(v.node, "slice", None), ast.Slice))
+    own = (v for v in cuts if v.operands and v.operands[0].origin is whole and v.made.run == 1)
+    return max(
+        (v for v in own if rows_of(v) >= MIN_PART * rows_of(whole)), key=rows_of, default=None
+    )
 
 
 def _has_grown(was: int, now: int, rows: int) -> bool:
@@ -55,7 +84,7 @@ def _met_in_training(side: Side) -> dict[int, Value]:
             held |= known.get(value.made.id, set())
     batch = max((t.inputs.batch_rows for t in side.run.trainings if t.inputs), default=0)
     found: dict[int, Value] = {}
-    for value in in_order(v for v in training - side.input_trail if v.is_array):
+    for value in in_order({v.origin for v in training if v.is_array} - side.input_trail):
         is_batch = rows_of(value) <= batch or value.made.step > 0
         for part in (value, *_joined(value)):
             rows = known.get(part.origin.made.id, set())
@@ -109,7 +138,10 @@ def _steers(node: ast.AST, side: Side, derived: set[Value]) -> bool:
         is_figure = not isinstance(part, ast.Expr) and any(
             value in derived and not value.shape for value in side.flow.at(made)
         )
-        return is_figure or tree.called(made) in WRITERS or isinstance(made, ast.Constant)
+        is_kept = tree.called(made) == "save" and not side.flow.code.calls("load")
+        return (
+            is_figure or is_kept or tree.called(made) in WRITERS or isinstance(made, ast.Constant)
+        )
 
     if isinstance(branch, ast.IfExp):
         return not (is_idle(branch.body) and is_idle(branch.orelse))

@@ -1,0 +1,1 @@
+"""What benchmarks/comparing.py compares."""
