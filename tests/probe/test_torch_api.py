@@ -60,6 +60,13 @@ def test_sequence_numbers_order_graph_nodes():
     assert before == internals.sequence_nr(node) == internals.next_sequence_nr() - 1
 
 
+def test_the_running_node_is_known_only_within_backward():
+    result, seen = torch.ones(1, requires_grad=True).exp(), []
+    result.grad_fn.register_prehook(lambda _: seen.append(internals.running_node()))
+    result.backward()
+    assert seen == [result.grad_fn] and internals.running_node() is None
+
+
 def test_a_version_counts_writes_but_not_those_through_data():
     tensor = torch.ones(2)
     tensor.zero_()

@@ -4,13 +4,18 @@ import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.config import Config
+from gradsleuth.judge.result import Result
 from gradsleuth.launch.process import request_stop
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.trace.plan import STOP
+
+if TYPE_CHECKING:
+    from gradsleuth.integrations.tensorboard import Board
 
 # Judging takes a core from the training, so it is kept to this share of the time.
 MAX_BUSY_SHARE = 0.0005
@@ -22,12 +27,34 @@ MAX_READING_SHARE = 0.02
 FIRST_PAUSE_S = 1.5
 
 
+class Announcer:
+    """Prints each error and warning once."""
+
+    def __init__(self, terminal: Terminal | None) -> None:
+        self._terminal = terminal
+        self._shown: set[tuple[str, str | None, int | None]] = set()
+
+    def announce(self, result: Result) -> None:
+        for finding in result.findings:
+            key = (finding.rule, finding.file, finding.line)
+            if self._terminal and finding.severity != "note" and key not in self._shown:
+                self._shown.add(key)
+                self._terminal.live(finding, result)
+
+
 class Live:
-    def __init__(self, folder: Path, config: Config, terminal: Terminal | None, root: str) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        terminal: Terminal | None,
+        root: str,
+        board: "Board | None" = None,
+    ) -> None:
         self.traces = Traces(folder)
         self.asked_to_stop = False
-        self._folder, self._config, self._terminal, self._root = folder, config, terminal, root
-        self._shown: set[tuple[str, str | None, int | None]] = set()
+        self._folder, self._config, self._root = folder, config, root
+        self._announcer, self._board = Announcer(terminal), board
         self._endings: list[str] = []
         self._unjudged = False
         self._began = self._next = self._next_read = 0.0
@@ -66,11 +93,9 @@ class Live:
 
     def _judge(self) -> None:
         result = replace(judge(self.traces.runs(), self._config, live=True), root=self._root)
-        for finding in result.findings:
-            key = (finding.rule, finding.file, finding.line)
-            if self._terminal and finding.severity != "note" and key not in self._shown:
-                self._shown.add(key)
-                self._terminal.live(finding, result)
+        self._announcer.announce(result)
         if self._config.stop_on and result.reaches(self._config.stop_on):
             self.asked_to_stop = True
             request_stop(self._folder)
+        if self._board is not None:
+            self._board.add(result)

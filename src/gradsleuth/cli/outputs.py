@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gradsleuth.judge.config import Config, load_config
 from gradsleuth.judge.result import Result
@@ -16,6 +17,9 @@ from gradsleuth.report import one_line
 from gradsleuth.report.json_report import render_json
 from gradsleuth.report.terminal import Terminal, closing_lines
 from gradsleuth.rules.catalogue import catalogue
+
+if TYPE_CHECKING:
+    from gradsleuth.integrations.tensorboard import Board
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
@@ -49,14 +53,23 @@ def _check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {existing} is not a folder that you can write to")
 
 
-def write_outputs(result: Result, arguments: argparse.Namespace) -> None:
-    for option, render in _FILES.items():
-        write_file(getattr(arguments, option), functools.partial(render, result))
+def board_for(arguments: argparse.Namespace) -> "Board | None":
     if arguments.tensorboard:
         with _writing(arguments.tensorboard):
-            from gradsleuth.integrations.tensorboard import write_events
+            from gradsleuth.integrations.tensorboard import Board
 
-            write_events(result, arguments.tensorboard)
+            return Board(arguments.tensorboard)
+    return None
+
+
+def write_outputs(
+    result: Result, arguments: argparse.Namespace, board: "Board | None" = None
+) -> None:
+    for option, render in _FILES.items():
+        write_file(getattr(arguments, option), functools.partial(render, result))
+    if board := board or board_for(arguments):
+        with _writing(arguments.tensorboard):
+            board.finish(result)
 
 
 def write_file(path: Path | None, render: Callable[[], str]) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from gradsleuth import __version__
 
+# The weights and Adam's state of 160 million parameters, or the weights alone of 500 million.
+KEEP_LIMIT_MB = 2000
 _LEVELS = ("error", "warning")
 _TARGET_USAGE = "%(prog)s [OPTIONS] (script.py | notebook.ipynb | -m module | command) [ARGS...]"
 
@@ -31,6 +33,17 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--steps", type=positive, metavar="N", help="stop after N weight updates")
     run.add_argument("--stop-on", choices=_LEVELS, help="stop as soon as such a finding is certain")
     run.add_argument("--run-dir", type=Path, metavar="DIR", help="save the run in this folder")
+    run.add_argument(
+        "--keep-failure",
+        action="store_true",
+        help="save the batch and weights of the first NaN or a large spike, for diagnose --from",
+    )
+    run.add_argument(
+        "--keep-limit",
+        type=positive,
+        metavar="MB",
+        help=f"the disk that --keep-failure may take (default: {KEEP_LIMIT_MB})",
+    )
 
     diagnose = command(
         "diagnose", "also experiment on a script, and prove each finding", _TARGET_USAGE
@@ -38,6 +51,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_target(diagnose)
     _add_reporting(diagnose)
     _add_confinement(diagnose)
+    diagnose.add_argument(
+        "--from",
+        dest="saved",
+        metavar="RUN",
+        help="examine the step at which this saved run broke; . is the latest",
+    )
 
     fix = command("fix", "show a patch that was tested; --write applies it", _TARGET_USAGE)
     _add_target(fix)
@@ -65,6 +84,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "show a saved run again")
     report.add_argument("run", nargs="?", help="its name or folder (default: the latest)")
     report.add_argument("--list", action="store_true", help="list the saved runs, newest first")
+    report.add_argument("--follow", action="store_true", help="show a running job until it ends")
     _add_reporting(report)
 
     explain = command("explain", "show a rule's page; with no name, list the rules")

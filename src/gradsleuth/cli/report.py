@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradsleuth.cli.follow import await_run, follow
 from gradsleuth.cli.outputs import (
     check_outputs,
     config_from,
@@ -29,13 +30,19 @@ from gradsleuth.trace.masking import masked_command
 def main(arguments: argparse.Namespace) -> int:
     config, terminal = config_from(arguments), Terminal(sys.stdout)
     if arguments.list:
-        options = ("run", "json", "html", "sarif", "tensorboard")
+        options = ("run", "json", "html", "sarif", "tensorboard", "follow")
         if any(getattr(arguments, option) for option in options):
             raise UsageError("--list shows all saved runs: it takes no run, and writes no file")
         _list(terminal, config)
         return 0
     check_outputs(arguments)
-    with reporting_on(folder := saved.find_run(arguments.run)):
+    folder = (
+        await_run(arguments.run, terminal) if arguments.follow else saved.find_run(arguments.run)
+    )
+    with reporting_on(folder):
+        if arguments.follow:
+            # Editors and CI would count a finding twice.
+            follow(folder, config, terminal if arguments.output_format == "full" else None)
         result = saved.load_result(folder, config)
         if saved.is_lost(folder, result):
             raise UsageError(f"there is nothing to report. {' '.join(result.problems)}")

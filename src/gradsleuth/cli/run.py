@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from gradsleuth.analysis.run import Run
 from gradsleuth.cli.live import Live
 from gradsleuth.cli.outputs import (
+    board_for,
     check_outputs,
     config_from,
     fails,
@@ -22,25 +23,31 @@ from gradsleuth.cli.outputs import (
     show_result,
     write_outputs,
 )
-from gradsleuth.cli.parser import target_of
+from gradsleuth.cli.parser import KEEP_LIMIT_MB, target_of
 from gradsleuth.launch import process
 from gradsleuth.launch.machine import note_illegal_instruction
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.launch.silence import why_no_training
 from gradsleuth.launch.target import command_for, watched_environment
 from gradsleuth.messages.errors import UsageError
+from gradsleuth.messages.phrases import listed, size
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.store import disk, saved
 from gradsleuth.store.checkout import checkout_of
 from gradsleuth.store.shared_folder import joined
-from gradsleuth.trace.plan import Plan, write_plan
+from gradsleuth.trace.late import Kept
+from gradsleuth.trace.loop import NonFinite
+from gradsleuth.trace.plan import KEEPER, Keeping, Plan, write_plan
+
+# Up to about here the probe watches closely enough to need no second look.
+LATE_STEP = 50
 
 
 def main(arguments: argparse.Namespace) -> int:
     config, target = config_from(arguments), target_of(arguments)
     command = command_for(target)
     check_outputs(arguments)
-    plan, place = Plan(steps=arguments.steps), ExitStack()
+    plan, place = _plan(arguments), ExitStack()
     terminal = Terminal(sys.stderr)
     folder = _join(arguments.run_dir, plan, place) if arguments.run_dir else _own_folder(plan)
     if folder is None:
@@ -52,9 +59,8 @@ def main(arguments: argparse.Namespace) -> int:
     saved.write_manifest(folder, manifest)
 
     # Editors and CI would count a finding twice if it were also printed as the script runs.
-    live = Live(
-        folder, config, terminal if arguments.output_format == "full" else None, manifest.root
-    )
+    shown, board = terminal if arguments.output_format == "full" else None, board_for(arguments)
+    live = Live(folder, config, shown, manifest.root, board)
     with place:
         child = process.start(command, watched_environment(folder, os.environ))
         ending = process.follow(child, folder, live.poll)
@@ -72,8 +78,9 @@ def main(arguments: argparse.Namespace) -> int:
     try:
         with reporting_on(folder):
             result = saved.result_of(live.traces, manifest, config)
-            write_outputs(result, arguments)
+            write_outputs(result, arguments, board)
             show_result(result, arguments, terminal)
+            terminal.show(_about_failures(folder, runs))
     except UsageError as error:
         terminal.show([f"gradsleuth: {error}"])
         exit_like(status or int(config.fail_on is not None))
@@ -83,6 +90,31 @@ def main(arguments: argparse.Namespace) -> int:
     if status < 0:
         exit_like(status)
     return status or int(fails(result, config))
+
+
+def _plan(arguments: argparse.Namespace) -> Plan:
+    if not arguments.keep_failure:
+        if arguments.keep_limit:
+            raise UsageError("--keep-limit is the limit of --keep-failure, which was not given")
+        return Plan(steps=arguments.steps)
+    keeping = Keeping(limit=(arguments.keep_limit or KEEP_LIMIT_MB) * 1_000_000)
+    return Plan(steps=arguments.steps, observers=(KEEPER,), keeping=keeping)
+
+
+def _about_failures(folder: Path, runs: Sequence[Run]) -> Iterator[str]:
+    """What was kept, and the command that looks into it."""
+    late = any(event.step >= LATE_STEP for run in runs for event in run.all(NonFinite)[:1])
+    for record in sorted((r for run in runs for r in run.all(Kept)[-1:]), key=lambda r: r.step)[:1]:
+        step, late = f"gradsleuth: step {record.step + 1:,}", True
+        if record.file:
+            without = f", without {listed(record.left_out)}" if record.left_out else ""
+            yield f"{step} is kept with its examples{without} ({size(record.size)})."
+        else:
+            yield f"{step} could not be kept: {record.left_out[0]}. See --keep-limit."
+    if late:
+        name = folder.name if folder.parent == Path(saved.HOME).resolve() else str(folder)
+        command = shlex.join(["gradsleuth", "diagnose", "--from", name])
+        yield f"gradsleuth: to examine the step at which it broke: {command}"
 
 
 def _why_unsaved(folder: Path, runs: Sequence[Run]) -> str:

@@ -46,6 +46,8 @@ class Terminal:
         columns = max(self._console.width, MIN_WIDTH) if self._windowed else MAX_LINE
         self._width = min(columns, MAX_WIDTH)
         self._screen = Screen(columns, self._console.encoding)
+        # The lines of `progress`, if they were the last to be written.
+        self._redrawn = 0
 
     def show(self, lines: Iterable[Text | str]) -> None:
         """Nobody reading, as after `| head`, is no reason to fail."""
@@ -73,7 +75,7 @@ class Terminal:
         self._write("".join(f"{command}\n" for command in commands))
 
     def _write(self, text: str) -> None:
-        stream = self._console.file
+        stream, self._redrawn = self._console.file, 0
         with contextlib.suppress(OSError, ValueError):
             try:
                 stream.write(self._screen.spell(text))
@@ -100,6 +102,15 @@ class Terminal:
         self._write("\r\x1b[2K" if erases else "\n")
         first, *rest = diagnostic(finding, result, self._width, False, self._screen)
         self.show(self._fitted([Text.assemble(("gradsleuth: ", "dim"), first), *rest]))
+
+    def progress(self, result: Result) -> None:
+        """The curves so far. In a window they replace the last, unless something came between."""
+        rows = list(health.summary(*result.final, self._blocks)) if result.final else []
+        lines = list(self._fitted(["", f"step {result.steps:,}", *table(rows)]))
+        if self._redrawn and _is_terminal(self._console.file) and self._console.color_system:
+            self._write(f"\x1b[{self._redrawn}F\x1b[J")
+        self.show(lines)
+        self._redrawn = len(lines)
 
     def report(self, result: Result, verbose: bool = False) -> None:
         self.show(self._fitted(self._lines(result, verbose)))

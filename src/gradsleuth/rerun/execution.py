@@ -38,7 +38,8 @@ from gradsleuth.store import saved
 from gradsleuth.store.checkout import checkout_of
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.file import SUFFIX, Reader, TraceError, Writer
-from gradsleuth.trace.plan import Intervention, Plan, write_plan
+from gradsleuth.trace.late import KEPT_SUFFIX
+from gradsleuth.trace.plan import KEEPER, REPLAYER, Intervention, Keeping, Plan, write_plan
 from gradsleuth.trace.ranks import rank_label
 from gradsleuth.trace.remedies import ProcessGroup, TrainingBegan, TrainingEnded
 
@@ -222,6 +223,8 @@ class Executor:
         examples: bool = False,
         audited: bool = False,
         deep_steps: tuple[int, ...] = (),
+        keeping: Keeping | None = None,
+        replay: Path | None = None,
         echo: bool = False,
         steps: int | None = None,
         seconds: float | None = None,
@@ -233,7 +236,7 @@ class Executor:
         edits, command = frozenset(change.edits.items()), change.applied_to(self._target)
         traced = (traced or experiments) and self.can_trace
         request = (edits, command, change.intervention, seed, experiments, deep_steps)
-        key = (*request, steps, traced, examples, audited)
+        key = (*request, steps, traced, examples, audited, keeping, replay)
         with self._turns.setdefault(key, threading.Lock()), self._slot():
             first = self._first
             steps = steps or (first.result.steps if first and first.halted else self.steps)
@@ -241,6 +244,7 @@ class Executor:
                 return self._done[key]
             observers = (_FINAL_SCORER, *[_TRACER] * traced, *[_EXPERIMENTER] * experiments)
             observers += (_TOGETHER, *[_EXAMPLES] * examples)
+            observers += (KEEPER,) * bool(keeping) + (REPLAYER,) * bool(replay)
             plan = Plan(
                 steps=steps,
                 deep_steps=deep_steps,
@@ -252,6 +256,8 @@ class Executor:
                     *AUDITORS * audited,
                 ),
                 audited=audited,
+                keeping=keeping,
+                replay=str(replay or ""),
                 experiment_seconds=EXPERIMENT_SHARE * self.budget if experiments else 0.0,
                 seed=seed,
                 intervention=change.intervention,
@@ -377,6 +383,8 @@ class Executor:
         source, folder = shadow.run, Path(self._workspace.new_folder())
         for trace in source.glob(f"*{SUFFIX}"):
             _copy_trace(trace, folder / trace.name, shadow)
+        for step in source.glob(f"*{KEPT_SUFFIX}"):
+            step.replace(folder / step.name)
         traces = Traces(folder)
         traces.read()
         manifest = saved.Manifest(

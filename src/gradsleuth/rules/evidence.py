@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gradsleuth.analysis.progress import ends
 from gradsleuth.analysis.run import Run, Seen
 from gradsleuth.analysis.training import Training
-from gradsleuth.messages.phrases import figure
+from gradsleuth.messages.phrases import figure, listed
 from gradsleuth.trace.loop import Cycle
 
 MEASURES = {
@@ -30,6 +30,13 @@ def commonest(seen: Sequence[Seen[Cycle]]) -> Cycle:
 
 def moment(step: int, batch: int) -> str:
     return f"step {step + 1:,}" + (f", batch {batch + 1:,} of its epoch" if batch >= 0 else "")
+
+
+def which_rows(rows: Sequence[int], items: Sequence[int] = ()) -> str:
+    """Both count from 0, as an index does. Empty without rows."""
+    plural = "s" * (len(rows) > 1)
+    within = f" (item{plural} {listed(map(str, items))} of the data set)" if items else ""
+    return f"row{plural} {listed(map(str, rows))}{within}" if rows else ""
 
 
 def outcome(training: Training) -> str:

@@ -25,6 +25,11 @@ def latest_job(shared: Path) -> Path | None:
     return _job(shared, number) if (number := _latest_number(shared)) else None
 
 
+def has_launchers(folder: Path) -> bool:
+    """Whether a node of the job has yet to end, or was killed."""
+    return any(folder.glob(f"{_LAUNCHER}*"))
+
+
 @contextlib.contextmanager
 def joined(shared: Path) -> Iterator[Path]:
     """The folder of the job that this launcher is part of, for as long as it is."""

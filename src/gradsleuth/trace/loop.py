@@ -250,3 +250,5 @@ class NonFinite(Record, frozen=True):
     param: int = 0
     # For data that was finite until an op of the script's: that op's line. `op` names it.
     origin_site: int = 0
+    # From a replay: the numbers of those rows in the data set.
+    items: tuple[int, ...] = ()

@@ -19,6 +19,9 @@ STOP = "stop"
 # Tells halted processes that their parents are gone, so that their exit can set nothing off.
 RELEASE = "release"
 
+KEEPER = "gradsleuth.experiments.late.keeper:Keeper"
+REPLAYER = "gradsleuth.experiments.late.replayer:Replayer"
+
 _PLAN = "plan.json"
 
 
@@ -39,6 +42,20 @@ class Intervention(msgspec.Struct, frozen=True):
 
     kind: Literal["rate", "decay", "clip", "clear", "standardise", "fill"]
     factor: float = 1.0
+
+
+class Keeping(msgspec.Struct, frozen=True, kw_only=True):
+    """How the step at which a run breaks is kept."""
+
+    # In bytes, for all that a job keeps.
+    limit: int
+    # The run's own, if empty.
+    folder: str = ""
+    # A re-run halts at a NaN, or at a spike above `above`. It may have resumed, so it is told what
+    # the run's first loss was.
+    halts: bool = False
+    above: float | None = None
+    first_loss: float | None = None
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,6 +80,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     time: str = ""
     # Measure every batch of every validation, so that two runs can be set against each other.
     audited: bool = False
+    # For `KEEPER`, and the file of a kept step for `REPLAYER`.
+    keeping: Keeping | None = None
+    replay: str = ""
 
 
 def write_plan(folder: Path, plan: Plan) -> None:

@@ -21,7 +21,7 @@ from gradsleuth.probe.torch_api.patching import Patches
 
 DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 # A function mode makes these leave their fused inference kernels, which changes their output.
-_FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+FAST_PATH = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _MODE_DEPENDENT = (internals.DROPOUT, internals.BATCH_NORM, nn.RNNBase)
 
 DROPOUT, BATCH_NORM = "Dropout", "BatchNorm"
@@ -266,7 +266,7 @@ def install(patches: Patches, outlet: Outlet) -> None:
     patches.wrap(nn.Module, "__call__", ModuleCall(outlet))
     patches.wrap(torch, "compile", Compile(outlet))
     patches.wrap(torch.cuda.CUDAGraph, "capture_begin", Compile(outlet))
-    for layer in _FAST_PATH:
+    for layer in FAST_PATH:
         patches.wrap(layer, "forward", FastPath(outlet))
     for name in DROPOUTS:
         patches.wrap(functional, name, DropoutCall(outlet, on_by_default=name != "alpha_dropout"))

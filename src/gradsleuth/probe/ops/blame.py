@@ -12,7 +12,7 @@ from typing import Any
 # Softmax warns furthest up: four frames above its own.
 PYTHON_LEVELS = 4
 
-_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+_CALL = (lambda _posing, args, kwargs: _posing(*args, **kwargs)).__code__
 
 Call = tuple[Callable[..., Any], Any, dict[str, Any]]
 
@@ -29,6 +29,10 @@ def from_callers(call: Call, frame: FrameType | None) -> tuple[Call, int]:
         call, added = (FunctionType(code, frame.f_globals), call, {}), added + 1
         frame = frame.f_back
     return call, added
+
+
+def is_posing(code: CodeType) -> bool:
+    return code.co_qualname == _CALL.co_qualname and code.co_varnames == _CALL.co_varnames
 
 
 @functools.lru_cache(maxsize=4096)

@@ -40,6 +40,11 @@ def in_backward() -> bool:
     return bool(_graph_task() != -1)
 
 
+def running_node() -> Any:
+    """The graph node whose backward is being executed, or None."""
+    return _C._current_autograd_node()
+
+
 def in_custom_function() -> bool:
     """A `Function.forward` runs with both kinds of grad off, where `no_grad` leaves one on."""
     return not _forward_ad_enabled() and not torch.is_inference_mode_enabled()

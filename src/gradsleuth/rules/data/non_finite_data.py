@@ -4,7 +4,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import listed
 from gradsleuth.rules.advice import STABLE_BASELINES, TRAINER, Advice
-from gradsleuth.rules.evidence import moment
+from gradsleuth.rules.evidence import moment, which_rows
 from gradsleuth.rules.repairs.data import arrays, model_calls
 from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.rules.subjects import losses_read
@@ -51,15 +51,14 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
             continue
         value, loader = "NaN" if event.value == "nan" else "Inf", run.loaders.get(event.loader)
         columns = f", column {listed(map(str, event.columns))}" if event.columns else ""
-        rows = "row" if len(event.rows) == 1 else "rows"
+        rows = which_rows(event.rows, event.items) or "every row"
         yield finding(
             "error",
             f"the {event.role} hold {value}",
             *filter(None, [code.at(event.origin_site, f"{value} is made here, of finite data")]),
             code.at(event.site, f"{value} goes in here"),
             code.at(loader.site if loader else 0, "from this loader"),
-            seen=f"at {moment(event.step, event.batch)}, "
-            f"in {rows} {listed(map(str, event.rows))}{columns}",
+            seen=f"at {moment(event.step, event.batch)}, in {rows}{columns}",
             help="keep the operand away from zero, as with `.clamp(min=1e-8)`, or drop such rows"
             if event.origin_site
             else "fill or drop the missing values when the data is loaded",
@@ -68,6 +67,9 @@ def non_finite_data(run: Run, code: Code) -> Iterator[Finding]:
             role=event.role,
             batch=event.batch,
             columns=list(event.columns),
+            op=event.op,
+            rows=list(event.rows),
+            items=list(event.items),
         )
 
 

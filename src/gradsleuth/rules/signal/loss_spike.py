@@ -6,7 +6,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import figure
-from gradsleuth.rules.evidence import moment
+from gradsleuth.rules.evidence import moment, which_rows
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits
 from gradsleuth.rules.rule import Harm, Mending, finding, rule
@@ -14,6 +14,7 @@ from gradsleuth.rules.subjects import judged_trainings, judged_with
 from gradsleuth.source.code import Code
 from gradsleuth.source.edits import Edit
 from gradsleuth.source.project import Project
+from gradsleuth.trace.late import AFTERMATH_STEPS, Replayed
 from gradsleuth.trace.loop import Window
 from gradsleuth.trace.plan import Intervention
 
@@ -55,28 +56,40 @@ def loss_spike(run: Run, code: Code) -> Iterator[Finding]:
     ```
     """
     for training in judged_trainings(run):
-        found = _first_spike(training) if _has_context(training) else None
+        found = first_spike(training)
         if found is None:
             continue
         spike, before, after = found
+        blank = Replayed(spike.step, "spike", spike.high)
+        near = range(spike.step - AFTERMATH_STEPS, spike.step + spike.steps)
+        spikes = (r for r in run.all(Replayed) if r.trouble == "spike" and r.step in near)
+        replayed = next((r for r in spikes if r.rows), blank)
+        share = f"{replayed.share:.0%} of the loss of step {replayed.step + 1:,}"
+        rows = which_rows(replayed.rows, replayed.items)
         yield finding(
             "warning",
             "the loss spikes, and the run is slow to recover",
+            *filter(None, [code.at(replayed.site, "the odd values first show here")]),
             code.at(training.optimizer.step_site, "this step did the damage"),
             code.at(
                 training.inputs.site if training.inputs else 0, "on a batch that came through here"
             ),
             seen=f"at {moment(spike.step, spike.high_batch)} it jumped from {figure(before)} to "
-            f"{figure(spike.high)}, and then stayed near {figure(after)}",
+            f"{figure(spike.high)}, and then stayed near {figure(after)}"
+            + (rows and f"; {share} came from {rows}"),
             help="look at that batch for corrupt rows, and clip the gradients",
             step=spike.step,
             fit=training.id,
             batch=spike.high_batch,
+            op=replayed.op,
+            rows=list(replayed.rows),
+            items=list(replayed.items),
         )
 
 
-def _first_spike(training: Training) -> tuple[Window, float, float] | None:
-    windows = training.windows
+def first_spike(training: Training) -> tuple[Window, float, float] | None:
+    """Its window, and the loss before and after it."""
+    windows = training.windows if _has_context(training) else ()
     start = max(window.loss for window in windows[:3]) if windows else 0.0
     for index in range(CONTEXT, len(windows) - CONTEXT):
         spike, earlier = windows[index], windows[index - CONTEXT : index]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.advice import TRAINER, Advice
-from gradsleuth.rules.evidence import moment
+from gradsleuth.rules.evidence import moment, which_rows
 from gradsleuth.rules.repairs.activations import operand
 from gradsleuth.rules.repairs.loop import training_of
 from gradsleuth.rules.repairs.tuning import clipping_edits
@@ -73,18 +73,21 @@ def non_finite(run: Run, code: Code) -> Iterator[Finding]:
         message, label, remedy = _account(run, event, value)
         training = training or run.main_training
         built = training.optimizer.site if training and event.phase == "step" else 0
+        rows = which_rows(event.rows, event.items)
         yield finding(
             "error",
             message,
             code.at(event.site, label),
             code.at(built, "the optimizer is set up here"),
-            seen=f"it first appeared at {moment(event.step, event.batch)}",
+            seen=f"it first appeared at {moment(event.step, event.batch)}{rows and f', in {rows}'}",
             help=remedy,
             step=event.step,
             fit=event.fit or None,
             phase=event.phase,
             op=event.op,
             batch=event.batch,
+            rows=list(event.rows),
+            items=list(event.items),
         )
 
 

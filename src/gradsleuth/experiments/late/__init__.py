@@ -1,0 +1,1 @@
+"""Keeps the step at which a run broke, and replays it."""
