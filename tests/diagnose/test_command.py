@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from sandboxed import BIG, state, write
+from stacks.two_rank_jobs import FSDP2, WRONG_BACKWARD, changed
 from toy_training import script
 
 from gradsleuth.cli import confined, main
@@ -201,3 +202,21 @@ def test_the_ranks_of_a_job_keep_their_sockets_in_a_rerun(project):
     done, result = diagnose(project, text, "--steps", "200", *launcher, "--nproc-per-node", "2")
     verdicts = {finding["rule"]: finding["verdict"] for finding in result["findings"]}
     assert (done.returncode, verdicts["missing-zero-grad"]) == (0, "confirmed")
+
+
+@pytest.mark.slow
+def test_ranks_that_are_asked_to_stop_halt_together_and_make_their_experiments(project):
+    # The request comes while rank 0 is already waiting for rank 1 in the next step.
+    stop = """\
+        optimizer.step()
+        if rank == 1 and epoch == 2:
+            time.sleep(0.5)
+            open(os.path.join(os.environ["GRADSLEUTH_RUN"], "stop"), "a").close()"""
+    endless = {"range(4)": "range(10**9)", "        optimizer.step()": stop}
+    write(project, {"toy.py": (Path(__file__).parents[1] / "scripts" / "toy.py").read_text()})
+    text = "import os, time\n" + changed(FSDP2, WRONG_BACKWARD, endless)
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    _, result = diagnose(project, text, *launcher, "--nproc-per-node", "2")
+    [finding] = result["findings"]
+    assert (finding["rule"], finding["verdict"]) == ("wrong-gradient", "confirmed")
+    assert finding["ranks"] == [0, 1] and result["steps"] < 30

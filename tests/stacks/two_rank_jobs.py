@@ -68,13 +68,14 @@ for epoch in range(4):
         optimizer.step()
     scheduler.step()
     model.eval()
-    counts = torch.zeros(2)
+    correct, total = torch.zeros(()), torch.zeros(())
     with torch.no_grad():
         for x, y in validation:
-            counts[0] += (model(x).argmax(1) == y).sum()
-            counts[1] += len(y)
-    dist.all_reduce(counts)
-    accuracy = counts[0].item() / counts[1].item()
+            correct += (model(x).argmax(1) == y).sum()
+            total += len(y)
+    dist.all_reduce(correct)
+    dist.all_reduce(total)
+    accuracy = correct.item() / total.item()
     if rank == 0:
         print(f"val_acc {accuracy:.3f}")
 """
@@ -100,9 +101,9 @@ def changed(*changes):
     return source
 
 
-def launch(folder, scripts, *options):
+def launch(folder, scripts, plan="watch"):
     """Run them all on the same two ranks. Returns the function that judges one."""
-    command = [sys.executable, Path(__file__).with_name("two_ranks.py"), *options, folder, *scripts]
+    command = [sys.executable, Path(__file__).with_name("two_ranks.py"), plan, folder, *scripts]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr

@@ -1,8 +1,6 @@
 """Runs scripts one after another on two ranks, each with a probe and a folder of its own.
 
-python two_ranks.py [--diagnose] FOLDER SCRIPT...
-
-With `--diagnose`, each has the value trace and the experiments, as a first execution does.
+python two_ranks.py watch|trace|experiment FOLDER SCRIPT...
 """
 
 import contextlib
@@ -19,23 +17,21 @@ from gradsleuth.probe.attach import Session
 from gradsleuth.trace.file import SUFFIX, Writer
 from gradsleuth.trace.plan import Plan
 
-DIAGNOSING = Plan(
-    synchronous=True,
-    observers=(
-        "gradsleuth.experiments.values.tracer:Tracer",
-        "gradsleuth.experiments.runner:Experimenter",
-    ),
-    experiment_seconds=3600,
-)
+TRACER = "gradsleuth.experiments.values.tracer:Tracer"
+EXPERIMENTER = "gradsleuth.experiments.runner:Experimenter"
+PLANS = {
+    "watch": Plan(),
+    "trace": Plan(synchronous=True, observers=(TRACER,)),
+    "experiment": Plan(synchronous=True, observers=(TRACER, EXPERIMENTER), experiment_seconds=3600),
+}
 
 
-def work(rank, folder, scripts, diagnoses):
+def work(rank, folder, scripts, plan):
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     for script in scripts:
         traces = folder / script.parent.name / script.stem
         traces.mkdir(parents=True, exist_ok=True)
-        with start_tracing([str(script.parent)]) if diagnoses else contextlib.nullcontext():
-            plan = DIAGNOSING if diagnoses else Plan()
+        with start_tracing([str(script.parent)]) if plan.observers else contextlib.nullcontext():
             session = Session(plan, Writer(traces / f"{rank}{SUFFIX}").write)
             runpy.run_path(str(script), run_name="__main__")
             session.close("exit")
@@ -46,6 +42,5 @@ def work(rank, folder, scripts, diagnoses):
 
 if __name__ == "__main__":
     sys.path.insert(1, str(Path(__file__).parents[1] / "scripts"))
-    diagnoses = sys.argv[1] == "--diagnose"
-    folder, *scripts = (Path(argument).resolve() for argument in sys.argv[1 + diagnoses :])
-    mp.start_processes(work, (folder, scripts, diagnoses), nprocs=2, start_method="fork")
+    folder, *scripts = (Path(argument).resolve() for argument in sys.argv[2:])
+    mp.start_processes(work, (folder, scripts, PLANS[sys.argv[1]]), nprocs=2, start_method="fork")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gradsleuth.analysis.run import Run
+from gradsleuth.trace.figures import Rescored
+from gradsleuth.trace.measures import Evaluation
 from gradsleuth.trace.stacks import Fingerprint, Job, Replication, Shard
 
 
@@ -61,6 +63,40 @@ def teams(job: Sequence[Run]) -> list[list[Replica]]:
 
 def common_steps(team: Sequence[Replica]) -> list[int]:
     return sorted(set.intersection(*(set(replica.fingerprints) for replica in team)))
+
+
+def fellows(run: Run) -> list[Run]:
+    """The other ranks of its job."""
+    job = next((job for job in jobs(run.peers) if run in job), []) if run.all(Job) else []
+    return [other for other in job if other is not run]
+
+
+def with_other_shares(run: Run, own: Rescored) -> list[Rescored]:
+    """An evaluation, and then those that other ranks made at that line and step, of other rows."""
+    shares = {_first_rows(run, own): own}
+    for other in fellows(run):
+        for share in other.all(Rescored):
+            if (share.step, other.place(share.site)) == (own.step, run.place(own.site)):
+                shares.setdefault(_first_rows(other, share), share)
+    return list(shares.values())
+
+
+def _first_rows(run: Run, share: Rescored) -> object:
+    """None for rows in a random order, of which the first says nothing."""
+    place = run.place(share.site)
+    made = [e for e in run.all(Evaluation) if run.place(e.site) == place]
+    if not made:
+        return None
+    nearest = min(made, key=lambda evaluation: abs(evaluation.step - share.step))
+    loader = run.loaders.get(nearest.loader)
+    return None if loader and loader.sampler == "RandomSampler" else nearest.first_input
+
+
+def over_all_rows(shares: Sequence[Rescored], formula: str) -> list[float]:
+    """Each variant of a figure, as a mean of the ranks' by their labels."""
+    labels = max(sum(share.labels for share in shares), 1)
+    parts = ([v * share.labels / labels for v in share.pooled.get(formula, ())] for share in shares)
+    return [sum(variant) for variant in zip(*parts, strict=False)]
 
 
 def missing_ranks(job: Sequence[Run]) -> list[int]:

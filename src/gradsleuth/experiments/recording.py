@@ -62,6 +62,7 @@ class Recording:
     weights: list[Tensor] = field(default_factory=list)
     # Clones for `weights`, as they were before the first step, with each group at its peak rate.
     optimizers: list[Optimizer] = field(default_factory=list)
+    no_sweep: str = "there is no optimizer that can be cloned"
     # The clones' groups, by the id of the fit whose rates they follow.
     groups: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
     batches_per_step: int = 1
@@ -166,7 +167,7 @@ class Recording:
 
     def _sweep(self, deadline: float) -> RateSweep:
         if not self.optimizers:
-            raise Inconclusive("there is no optimizer that can be cloned")
+            raise Inconclusive(self.no_sweep)
         learner = self._learner()
         stand_ins = {id(w): p for w, p in zip(self.weights, learner.parameters, strict=True)}
         learner.learn(0)

@@ -203,8 +203,9 @@ class Experimenter(Observer):
             recording.parameters.append(tensor)
             recording.weights.append(self._shards.value(tensor).clone())
         optimizer = fit.optimizer() if fit.optimizer else None
-        # FSDP2 may gather in fewer bits than it steps in, and a sweep on those would mislead.
-        if optimizer is not None and all(w.dtype == states[k][0].dtype for k, w in wholes.items()):
+        if any(whole.dtype != states[key][0].dtype for key, whole in wholes.items()):
+            recording.no_sweep = "FSDP2 gathers the weights in fewer bits than it steps them in"
+        elif optimizer is not None:
             weights = dict(zip(map(id, recording.parameters), recording.weights, strict=True))
             stand_ins = {key: weights[id(whole)] for key, whole in wholes.items()}
             try:

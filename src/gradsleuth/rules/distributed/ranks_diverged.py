@@ -1,7 +1,7 @@
 import ast
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,14 +9,23 @@ from gradsleuth.analysis.ranks import Replica, common_steps
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding, Severity, Span
 from gradsleuth.messages.phrases import count, figure, listed
+from gradsleuth.rules.distributed.alone import lone_statement, on_every_rank
 from gradsleuth.rules.distributed.peers import MIN_LOOKS, teams_compared, teams_led_by
 from gradsleuth.rules.rule import NotApplicable, finding, rule
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
 from gradsleuth.trace.models import Load
 
 # Replicas agree bit for bit. This leaves room for ranks whose devices round differently.
 TOLERANCE = 1e-6
+# A schedule that goes by the clock gives the ranks rates that differ by less than this.
+OTHER_RATE = 0.05
+_ONE_SCHEDULE = (
+    "step the scheduler on every rank, and give it the same metric on each, such as one averaged "
+    "with `all_reduce`"
+)
 # Calls by which a script keeps weights apart, or brings them together, on purpose.
 _SHARDING = re.compile(r"all_to_all\w*|reduce_scatter\w*|i?send|i?recv|batch_isend_irecv")
 _AVERAGING = re.compile(r"average_parameters|PeriodicModelAverager|PostLocalSGDOptimizer|LocalSGD")
@@ -36,17 +45,20 @@ def ranks_diverged(run: Run, code: Code) -> Iterator[Finding]:
     replacing or unfreezing parameters after wrapping, a step under `no_sync()`, loading weights
     on one rank only, and never wrapping the model.
 
-    Each rank writes checksums of its weights, and they are compared outside the job. Sharded
-    weights, parameters that DDP was told to ignore, and scripts that average their weights by
-    hand, as local SGD does, are left alone.
+    Each rank writes checksums of its weights, and they are compared outside the job. Of sharded
+    weights only the learning rates are compared. Parameters that DDP was told to ignore, and
+    scripts that average their weights by hand, as local SGD does, are left alone. `diagnose` marks
+    the statement that only some ranks run, if there is one.
 
     ```diff
     - loss = criterion(ddp.module(x), y)
     + loss = criterion(ddp(x), y)
     ```
     """
+    unlike = [one for team in teams_led_by(run) if (one := _shards_at_other_rates(team, code))]
+    yield from unlike
     teams = [team for team in teams_led_by(run) if _is_replicated(team, code)]
-    if not teams:
+    if not teams and not unlike:
         raise NotApplicable("no weights are meant to be the same on every rank")
     for team in teams:
         for part in ("inside", "outside"):
@@ -54,8 +66,47 @@ def ranks_diverged(run: Run, code: Code) -> Iterator[Finding]:
             odd = [_odd_ranks(team, step, part) for step in steps]
             if len(odd) >= MIN_LOOKS and all(odd[-MIN_LOOKS:]):
                 agreed = max((i for i, ranks in enumerate(odd) if not ranks), default=-1)
-                found = _explain(team, code, part, steps[agreed + 1], steps[-1], agreed < 0)
+                first = steps[agreed + 1]
+                found = _explain(team, odd[-1], code, part, first, steps[-1], agreed < 0)
                 yield replace(found, ranks=odd[-1])
+
+
+@ranks_diverged.remedy
+def _run_it_everywhere(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    if found.evidence.get("lone"):
+        yield from on_every_rank(project.statement(found.span))
+
+
+def _other_rates(team: list[Replica], tolerance: float) -> list[tuple[int, float, float]]:
+    """The steps at which the ranks' rates differ, each with the lowest and the highest."""
+    rates = defaultdict(list)
+    for training in filter(None, (r.run.training(r.replication.fit) for r in team)):
+        for window, rate in training.rates:
+            rates[window.start + window.steps].append(rate)
+    ends = ((step, min(own), max(own)) for step, own in sorted(rates.items()))
+    return [(step, low, high) for step, low, high in ends if high - low > tolerance * high]
+
+
+def _shards_at_other_rates(team: list[Replica], code: Code) -> Finding | None:
+    is_sharded = team[0].replication.scheme == "sharded" and team[0].replication.leader is not None
+    if not is_sharded or len(apart := _other_rates(team, OTHER_RATE)) < MIN_LOOKS:
+        return None
+    (step, low, high), fit, ranks = apart[0], team[0].replication.fit, [r.rank for r in team]
+    lone = lone_statement(team, ranks, code, step, on_rate=True)
+    found = finding(
+        "error",
+        "the ranks train their shards of one model at different learning rates",
+        lone,
+        code.at(team[0].run.optimizers[fit].step_site, "each rank takes its own step here"),
+        seen=f"the rates were {figure(low)} and {figure(high)} at step {step:,}, and still "
+        f"differed at step {apart[-1][0]:,}",
+        help=_ONE_SCHEDULE,
+        step=step,
+        fit=fit,
+        replicas=len(team),
+        lone=lone is not None,
+    )
+    return replace(found, ranks=tuple(ranks))
 
 
 def _is_replicated(team: list[Replica], code: Code) -> bool:
@@ -97,18 +148,27 @@ def _odd_ranks(team: list[Replica], step: int, part: str) -> tuple[int, ...]:
 
 
 def _explain(
-    team: list[Replica], code: Code, part: str, step: int, last: int, from_start: bool
+    team: list[Replica],
+    odd: tuple[int, ...],
+    code: Code,
+    part: str,
+    step: int,
+    last: int,
+    from_start: bool,
 ) -> Finding:
     severity, why, span, remedy = (
         _why_unaveraged(team[0], code, from_start)
         if part == "outside"
         else _why_despite_wrapper(team, code, from_start)
     )
-    replication = team[0].replication
+    replication, lone = team[0].replication, None
+    if part == "inside" and not (replication.bypass_site or replication.no_sync_site):
+        lone = lone_statement(team, odd, code, step, on_rate=remedy == _ONE_SCHEDULE)
     when = "before the first step" if from_start else f"after {count(step, 'step')}"
     return finding(
         severity,
         f"the ranks train different weights: {why}",
+        lone,
         span,
         code.at(replication.wrapper_site, "the model is wrapped here"),
         seen=f"the weights differed between ranks {when}, and still did after {last:,}",
@@ -116,6 +176,7 @@ def _explain(
         step=step,
         fit=replication.fit,
         replicas=len(team),
+        lone=lone is not None,
     )
 
 
@@ -143,15 +204,9 @@ def _why_despite_wrapper(team: list[Replica], code: Code, from_start: bool) -> _
         )
         return "error", "they were changed after DDP had copied them", span, remedy
     span = code.at(optimizer.step_site, "each rank takes its own step here")
-    trainings = filter(None, (replica.run.training(replication.fit) for replica in team))
-    for rates in zip(*(training.rates for training in trainings), strict=False):
-        if len(values := sorted({rate for _, rate in rates})) > 1:
-            remedy = (
-                "step the scheduler on every rank, and give it the same metric on each, such as "
-                "one averaged with `all_reduce`"
-            )
-            why = f"their learning rates differ, as {figure(values[0])} and {figure(values[-1])}"
-            return "error", why, span, remedy
+    for _, low, high in _other_rates(team, 0)[:1]:
+        why = f"their learning rates differ, as {figure(low)} and {figure(high)}"
+        return "error", why, span, _ONE_SCHEDULE
     remedy = (
         "make every change to the weights and gradients on every rank, from the same values: look "
         "for code that runs on one rank only, or that draws random numbers"

@@ -36,7 +36,7 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
     - labels and predictions in the wrong order, or an AUC from hard decisions;
     - a mean over batches of what is not a mean, such as F1, AUC, R², a root or an exponential;
     - a sum, list or meter that is never emptied, or that keeps only one batch;
-    - a wrong denominator, or predictions and labels in different units;
+    - a wrong denominator, a sum over ranks, or predictions and labels in different units;
     - a variable of the training under the name of a held-out figure;
     - exactly another metric, such as the recall for the precision, or micro for macro;
     - a ranking from the wrong end, or against outputs from before the training.
@@ -69,6 +69,7 @@ def wrong_figure(flow: Flow) -> Iterator[Lead]:
         cut_short,
         dropped_rows,
         carried_over,
+        pooling.summed_over_ranks,
         pooling.mean_of_batches,
         pooling.wrong_denominator,
         pooling.unequal_batches,

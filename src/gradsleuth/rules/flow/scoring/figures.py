@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from gradsleuth.analysis.ranks import fellows, over_all_rows, with_other_shares
 from gradsleuth.messages.metric_names import OVER_TIME, formula_of, word_set, words_of
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order, once
 from gradsleuth.rules.flow.scoring.confusions import confusions
@@ -13,6 +14,7 @@ from gradsleuth.rules.flow.scoring.shown import shown
 from gradsleuth.rules.flow.scoring.steps import RESHAPES, number, operation
 from gradsleuth.source import tree
 from gradsleuth.trace.figures import Rescored
+from gradsleuth.trace.values import TracedFile
 
 # These are on the scale of the labels or of the loss, and all the other formulas give shares.
 UNBOUNDED = ("loss", "mae", "mse", "rmse", "perplexity")
@@ -114,16 +116,20 @@ class Figure:
         return literal or not is_count or bool(self.made_by("exp", "expm1", "inverse_transform"))
 
     @cached_property
+    def scale(self) -> int:
+        """100 for a percentage."""
+        literals = (n for v in self.made_by("Mult") for n in ast.iter_child_nodes(v.node))
+        return 100 if 100 in map(tree.number, literals) else 1
+
+    @cached_property
     def reading(self) -> Reading | None:
         """For the last evaluation of which both figures are known."""
         if self.is_rescaled or words_of(self.name) & OVER_TIME:
             return None
-        literals = (n for v in self.made_by("Mult") for n in ast.iter_child_nodes(v.node))
-        scale = 100 if 100 in map(tree.number, literals) else 1
         for value in reversed(self.shown):
             if value.look.mean is None or value.origin.made.step != value.made.step:
                 continue
-            printed = value.look.mean / scale
+            printed = value.look.mean / self.scale
             ours = [
                 (variant, rescored)
                 for rescored in self.flow.run.all(Rescored)
@@ -133,12 +139,28 @@ class Figure:
             ]
             if ours:
                 nearest, rescored = min(ours, key=lambda one: abs(one[0] - printed))
+                if (of_job := self._over_ranks(printed, nearest, rescored)) is not None:
+                    return of_job
                 for what, right in confusions(self.name, printed, rescored.pooled):
                     if rescored.is_whole and self.differ(printed, right) and not self._is_tuned:
                         return Reading(printed, right, rescored, True, what)
                 clear = self.differ(printed, nearest, 1 if rescored.is_whole else SAMPLED)
                 return Reading(printed, nearest, rescored, clear)
         return None
+
+    def _over_ranks(self, printed: float, own: float, rescored: Rescored) -> Reading | None:
+        """Where ranks split the rows, any figure among theirs may be the gathered one."""
+        run = self.flow.run
+        if sum(bool(other.all(TracedFile)) for other in fellows(run)) < run.progress.world_size - 1:
+            return Reading(printed, own, rescored, False)
+        shares = with_other_shares(run, rescored)
+        means = [mean for mean in over_all_rows(shares, self.formula) if math.isfinite(mean)]
+        if len(shares) == 1 or not means:
+            return None if len(shares) == 1 else Reading(printed, own, rescored, False)
+        each = [min(s.pooled[self.formula], key=lambda v: abs(v - printed)) for s in shares]
+        edge = min(max(printed, min(each)), max(each))
+        clear = self.differ(printed, edge, 1 if all(s.is_whole for s in shares) else SAMPLED)
+        return Reading(printed, min(means, key=lambda mean: abs(mean - printed)), rescored, clear)
 
     @property
     def _is_tuned(self) -> bool:

@@ -246,3 +246,16 @@ def _counts(figure: Figure, place: ast.AST, below: ast.AST, right: int | None) -
         if figure.flow.at(node)[-1].shape[:1] == (right,) and tree.scope(node) is tree.scope(place)
     ]
     return list(dict.fromkeys([*by_loader[:: -1 if is_batches else 1], *named]))
+
+
+def summed_over_ranks(figure: Figure) -> Iterator[Flaw]:
+    reading, ranks = figure.reading, figure.flow.run.progress.world_size
+    if (
+        reading is not None
+        and ranks > 1
+        and not figure.differ(reading.printed / ranks, reading.ours)
+    ):
+        for value in figure.made_by("all_reduce", "reduce")[-1:]:
+            help_ = "add up the counts too, or divide by the number of ranks"
+            message, label = "is a sum over the ranks", f"this adds up {ranks} ranks' values"
+            yield Flaw(value.node, message, label, help_, CERTAIN)
