@@ -83,7 +83,15 @@ IMPROVEMENTS = [
     _change(
         "faults", "magnitudes", "torch.tensor(readings,", "torch.tensor(np.abs(readings) - 0.8,"
     ),
-    _change("rents", "standardise-both", *_before("model =", *_SCALED), *_TARGETS),
+    _change(
+        "rents",
+        "dummies-and-scales",
+        *_before("model =", *_SCALED),
+        *_TARGETS,
+        *_before("train, test", 'flats = pd.get_dummies(flats, columns=["district"])'),
+        '["area", "district", "floor"]',
+        '[name for name in flats if name != "rent"]',
+    ),
     _change(
         "rents",
         "area-by-district",
@@ -97,14 +105,14 @@ IMPROVEMENTS = [
     _change("digits", "batch-norm", "nn.ReLU()", "nn.BatchNorm1d(12), nn.ReLU()"),
     _change("digits", "longer", "range(4)", "range(10)"),
     _change("digits", "smaller-batches", "batch_size=128", "batch_size=48"),
-    _change("faults", "relu", "nn.Tanh()", "nn.ReLU()"),
+    _change("faults", "wide-gelu", "16), nn.Tanh(), nn.Linear(16", "96), nn.GELU(), nn.Linear(96"),
     _change("faults", "longer", "range(50)", "range(130)"),
     _change(
-        "rents",
+        "letters",
         "one-cycle",
         *_before(
             "for step",
-            "schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.3, total_steps=40)",
+            "schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.15, total_steps=30)",
         ),
         "optimizer.step()",
         "optimizer.step()\n    schedule.step()",

@@ -49,10 +49,13 @@ class ByText:
         return None if "crash" in text else self.harms(text)
 
 
-def searched(folder, versions, harms, uncommitted=None):
+def searched(folder, versions, harms, uncommitted=None, branches=False):
     path, root = folder / "conf.yaml", str(folder)
     git(folder, "init", "-q")
     hashes = [commit(folder, {"conf.yaml": text.replace(" ", "\n") + "\n"}) for text in versions]
+    if branches:
+        git(folder, "checkout", "-q", hashes[0])
+        hashes[0], _ = hashes[1], commit(folder, {"other.txt": "x\n"})
     if uncommitted:
         path.write_text(uncommitted.replace(" ", "\n") + "\n")
     sides = (Change("", edits_of_revision(hashes[0], root)), Change())
@@ -77,6 +80,12 @@ def test_a_fault_that_came_with_a_commit_that_does_not_run_is_laid_to_it(tmp_pat
 def test_uncommitted_changes_are_the_last_commit(tmp_path):
     found, index = searched(tmp_path, ["a b c", "a b d"], lambda t: "b\n" not in t, "e a d")
     assert (index, found.part.text, found.part.span.line) == (None, "-b", 3)
+
+
+def test_a_cure_on_another_branch_is_laid_to_no_commit_of_this_one(tmp_path):
+    found, index = searched(tmp_path, ["a bad", "a b"], lambda text: "bad" in text, branches=True)
+    assert (index, found.part.span.line) == (None, 2)
+    assert "this branch lacks" in found.caveats[0]
 
 
 def test_two_changes_that_harm_only_together_are_both_named(tmp_path):

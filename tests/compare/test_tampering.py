@@ -2,8 +2,10 @@
 
 import pytest
 from compare.auditing import FRAME, LOADERS, TENSORS, audited, edited
+from diagnose.executing import edit, executing
 
 from gradsleuth.rerun.fairness.tampering import tampering
+from gradsleuth.rerun.trial import Terms, trial
 
 MODEL, PRINT, ACC = "model = ", "print(", "    acc = accuracy(x_val, y_val)\n"
 HITS = "(logits.argmax(1) == answers)"
@@ -440,3 +442,15 @@ def test_a_loss_with_other_settings_is_another_figure_and_an_item_may_not_hold_i
     items = edited(LOADERS, "return TensorDataset", "return Rows", *before("def dataset", rows))
     assert altered(items, "x[index],", "x[index] / 2,") == []
     assert [one.kind for one in altered(items, "x[index],", "x[index] + y[index],")] == ["leak"]
+
+
+@pytest.mark.slow
+def test_an_audited_trial_gives_all_that_is_needed(tmp_path):
+    with executing(tmp_path, TENSORS) as (executor, first):
+        changes = [
+            edited(TENSORS, *case) for case in (CHEATS["top 2"][2:], FAIR["standardises"][1:])
+        ]
+        made = [
+            trial(executor, first, edit(tmp_path, text), Terms(audited=True)) for text in changes
+        ]
+    assert [[one.kind for one in tampering(*each.pairs[0])] for each in made] == [["formula"], []]

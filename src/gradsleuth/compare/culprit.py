@@ -84,20 +84,21 @@ def culprit_of(judge: Judge, commits: Sequence[Commit], root: str) -> Culprit | 
         return None
     found = _to_take_back(judge, versions, hunks)
     commit = _author(history, good, bad, edits, found[0])
+    caveats = []
+    if commit is not None and not good and not _is_made_by(commit, found[0], edits[bad], root):
+        commit = None
+        caveats.append("No commit since made it: the revision has a change that this branch lacks.")
     first, *also = (versions.part(hunk, after.edits) for hunk in found)
-    is_exact = not judge.is_spent
-    culprit = Culprit(
-        first, commit.hash if commit else None, commit.subject if commit else "", also=tuple(also)
-    )
-    if is_exact:
+    culprit = Culprit(first, commit.hash if commit else None, commit.subject if commit else "")
+    if judge.is_spent:
+        others = f" It may as well be one of {count(len(also), 'other hunk')}." * bool(also)
+        caveats.append(_ended_early(judge) + others)
+    else:
         reverted = _figure_without(judge, versions, found, after.edits)
         needs = _partners(judge, Versions(before.edits, edits[bad]), found, after.edits)
-        culprit = replace(culprit, reverted=reverted, needs=needs)
-    caveats = []
-    if not is_exact:
-        caveats.append(_ended_early(judge))
-    elif culprit.reverted is None:
-        caveats.append("Taking it back from today's files was not seen to bring the figure back.")
+        culprit = replace(culprit, reverted=reverted, also=tuple(also), needs=needs)
+        if reverted is None:
+            caveats.append("Taking it back from today's files was not seen to restore the figure.")
     if unjudged := [one.hash[:8] for one in history[good + 1 : bad] if one]:
         caveats.append(
             f"{count(len(unjudged), 'commit')} just before could not be judged: {listed(unjudged)}."
@@ -129,6 +130,14 @@ def _author(
         ):
             return history[index]
     return history[bad]
+
+
+def _is_made_by(commit: Commit, hunk: Hunk, bad: Edits, root: str) -> bool:
+    try:
+        parent = edits_of_revision(f"{commit.hash}^", root)
+    except UsageError:
+        return True
+    return any(_overlap(hunk, own) for own in Versions(parent, bad).hunks())
 
 
 def _overlap(one: Hunk, other: Hunk) -> bool:

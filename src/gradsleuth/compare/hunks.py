@@ -3,7 +3,9 @@
 import ast
 import codecs
 import difflib
+import functools
 import os
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,8 +125,10 @@ class Versions:
         )
 
 
+@functools.lru_cache(maxsize=2)
 def _meaning(source: bytes | None) -> str | None:
     try:
-        return ast.dump(ast.parse(source or b""))
+        with warnings.catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(source or b""))
     except (SyntaxError, ValueError, RecursionError):
         return None

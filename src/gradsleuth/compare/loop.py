@@ -129,7 +129,7 @@ def _is_enough(found: Sequence[Difference], altered: Sequence[Tampering]) -> boo
         return True
     # With its measure altered, a side can only be worse or not comparable.
     is_altered = bool({one.kind for one in altered} - {"split"})
-    return is_altered and not any(one.leans_worse for one in found)
+    return is_altered and not any(one.leaning == "worse" for one in found)
 
 
 def _summed_up(

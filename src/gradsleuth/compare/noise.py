@@ -3,16 +3,17 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gradsleuth.judge.compared import Difference, Verdict
 from gradsleuth.rerun.comparison import MIN_GAIN, MIN_ROWS, is_clear_gain
 from gradsleuth.rerun.figures import Figure
 
-MAX_SEEDS = 8
-# The question is asked anew after each seed, so each time it is held to 0.2%, two-sided.
-Z_NEEDED = 3.1
+MAX_SEEDS = 12
+# The question is asked anew after each seed, so each time it is held to 0.07%, two-sided.
+Z_NEEDED = 3.4
 # Below this t, from so many seeds on, further ones would hardly find a difference.
-_T_HOPELESS = ((MAX_SEEDS, 2.0), (4, 1.5), (3, 1.0))
+_T_HOPELESS = ((MAX_SEEDS, 2.0), (8, 1.6), (5, 1.2), (3, 0.8))
 # Two seeds settle a clear gap that is so many times their own, and so many one with no overlap.
 WIDE_GAP, SEEDS_APART = 8.0, 4
 # A bounded score must move by this much.
@@ -47,7 +48,8 @@ def difference(
     if resolution is not None and _is_relative(pairs):
         resolution = statistics.fmean(before) * -math.expm1(-resolution)
     is_share = pairs[0][0].kind == "share"
-    return Difference(measure, before, after, outcome, resolution, is_share, gain <= -least)
+    leaning: Verdict = "same" if abs(gain) < least else "better" if gain > 0 else "worse"
+    return Difference(measure, before, after, outcome, resolution, is_share, leaning)
 
 
 def _is_relative(pairs: Sequence[Both]) -> bool:
@@ -116,6 +118,8 @@ def _t_needed(df: int) -> float:
 
 def _is_plain(pairs: Sequence[Both], old: list[float], new: list[float], is_last: bool) -> bool:
     """Whether every seed shows a clear gap the same way, and no spread comes near it."""
+    if _whole(pairs) > 1:
+        pairs = [(_in_shares(one), _in_shares(other)) for one, other in pairs]
     ways = ([(one, other) for one, other in pairs], [(other, one) for one, other in pairs])
     if not any(all(is_clear_gain(*both) for both in way) for way in ways):
         return False
@@ -124,6 +128,10 @@ def _is_plain(pairs: Sequence[Both], old: list[float], new: list[float], is_last
     gap = max(min(old) - max(new), min(new) - max(old))
     spread = max(max(side) - min(side) for side in (old, new))
     return gap > WIDE_GAP * spread or (gap > 0 and (is_last or len(pairs) >= SEEDS_APART))
+
+
+def _in_shares(percent: Figure) -> Figure:
+    return replace(percent, value=percent.value / 100)
 
 
 def _is_nothing(gains: list[float], least: float, t: float, is_last: bool) -> bool:

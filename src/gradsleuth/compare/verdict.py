@@ -26,7 +26,10 @@ def outcome_of(found: Sequence[Difference]) -> Verdict:
     """The script's own figure says what its author is after, so it wins where the two disagree."""
     for own in (True, False):
         ways = {d.outcome for d in found if is_printed(d.measure) == own and d.outcome in _DECIDED}
-        if len(ways) == 1:
+        leanings = {
+            d.leaning for d in found if is_printed(d.measure) and d.outcome == "inconclusive"
+        }
+        if len(ways) == 1 and (own or leanings <= {"same", *ways}):
             return ways.pop()
     return "same" if found and all(one.outcome == "same" for one in found) else "inconclusive"
 

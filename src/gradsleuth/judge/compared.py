@@ -34,8 +34,8 @@ class Difference:
     # The smallest difference that these seeds could have shown; None with a single one.
     resolution: float | None = None
     is_share: bool = False
-    # The means differ by enough to count, and the wrong way, though perhaps by chance.
-    leans_worse: bool = False
+    # The way in which the means differ by enough to count, though perhaps by chance.
+    leaning: Verdict = "same"
 
     @property
     def means(self) -> tuple[float, float]:
