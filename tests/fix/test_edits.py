@@ -21,6 +21,7 @@ ADVICE_ONLY = {
     "target-format/crash_labels_from_one",
     "train-val-overlap/overlapping_slices",
     "train-val-overlap/oversampled_before_split",
+    "train-val-overlap/sampled_from_the_whole_table",
     "train-val-overlap/validation_built_from_training_rows",
     "unused-parameter/raw_bias",
 }

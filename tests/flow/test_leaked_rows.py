@@ -332,3 +332,27 @@ def test_a_series_is_smoothed_from_both_sides(tmp_path):
     assert_mended(tmp_path, "label-leak", SMOOTHED % centred, regression=True)
     trailing = "np.convolve(series, np.ones(5) / 5)[: len(series)]"
     assert_quiet(tmp_path, "label-leak", SMOOTHED % trailing, regression=True)
+
+
+def test_edges_that_are_mirrored_before_the_split(tmp_path):
+    data = """
+        links = np.triu(rng.random((30, 30)) < 0.3, 1)
+        pairs = np.argwhere(links | links.T)  # here
+        pairs = pairs[rng.permutation(len(pairs))]
+        test_pairs, train_pairs = pairs[:50], pairs[50:]
+        x_train, y_train = x[train_pairs], y[train_pairs].max(1)
+        x_test, y_test = x[test_pairs], y[test_pairs].max(1)
+    """
+    assert_mended(tmp_path, "related-rows-split", data)
+
+
+def test_a_window_that_is_applied_to_each_group(tmp_path):
+    data = """
+        table = pd.DataFrame({"shop": np.arange(200) % 2, "sales": x[:, 0]})
+        by_shop = table.groupby("shop")["sales"]
+        table["recent"] = by_shop.transform(lambda s: s.rolling(3).mean())  # here
+        table = table.dropna()
+        x, y = table[["shop", "recent"]].to_numpy(), table[["sales"]].to_numpy("float32")
+    """
+    _, after = assert_mended(tmp_path, "label-leak", data, regression=True)
+    assert "s.rolling(3).mean().shift(1))" in after.path.read_text()

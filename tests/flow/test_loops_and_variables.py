@@ -55,6 +55,14 @@ SLIPS = {
         "forward",
         "g = self.first(x).tanh()\nh = self.second({x|g})  # here",
     ),
+    "an iterator that fills two lists": (
+        "idle-loop",
+        "loop",
+        "weights = {model.parameters()|list(model.parameters())}\n"
+        "small = [p for p in weights if p.dim() == 1]\n"
+        "large = [p for p in weights if p.dim() > 1]  # here\n"
+        "optimizer = torch.optim.SGD(small + large, lr=0.1)" + LOOP,
+    ),
     "a result that is overwritten": (
         "unused-value",
         "forward",

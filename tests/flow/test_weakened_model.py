@@ -17,6 +17,16 @@ FAULTS = {
         {"layers": "self.inner = nn.Sequential(*[nn.Linear(4, 4), nn.ReLU()] * 2)  # here"},
         "for _ in range(2)",
     ),
+    "no-curvature": (
+        {
+            "data": "field = nn.Sequential(nn.Linear(1, 8), nn.ReLU(), nn.Linear(8, 1))  # here",
+            "loss": "at = torch.rand(9, 1, requires_grad=True)\n"
+            "slope = torch.autograd.grad(field(at).sum(), at, create_graph=True)[0]\n"
+            "bend = torch.autograd.grad(slope.sum(), at, create_graph=True)[0]\n"
+            "loss = (bend + 1).square().mean() + F.cross_entropy(model(x), y)",
+        },
+        "nn.Tanh()",
+    ),
     "no-positions": (
         {
             "layers": "self.attend = nn.MultiheadAttention(4, 1, batch_first=True)",

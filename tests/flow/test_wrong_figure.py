@@ -527,6 +527,19 @@ def test_a_query_that_is_left_out(tmp_path, ranking):
     assert traced.result.checks["figure-sees-answer"].status == "passed"
 
 
+def test_a_query_in_its_own_index(tmp_path):
+    scoring = """
+        z = model(x_val).numpy()
+        nearest = NearestNeighbors().fit(z).kneighbors(z, return_distance=False)  # here
+        print(f"rank1 {(y_val[nearest[:, 0]] == y_val).float().mean():.3f}")
+    """
+    source = script("classes", "from sklearn.neighbors import NearestNeighbors", scoring)
+    _, after = assert_found_and_mended(tmp_path, source, "figure-sees-answer")
+    assert 0.5 < float(after.stdout.split()[-1]) < 1
+    second = trace_source(tmp_path, source.replace("[:, 0]]", "[:, 1]]"))
+    assert not second.found("figure-sees-answer")
+
+
 DECODER = """
 class Decoder(nn.Linear):
     def forward(self, x, truth=None, teacher_forcing=1):

@@ -220,7 +220,8 @@ class Gradients(Observer):
                 # Writing through `.data` leaves the version as it was.
                 elif followed.used and self._is_zero(followed, grad):
                     _cleared(tracker, followed, clear_site, grad)
-                elif followed.size is not None and followed.size != _size(followed):
+                elif followed.size is not None and abs(followed.size - _size(followed)) > 0:
+                    # Not `!=`, by which a NaN would differ from itself.
                     followed.edited = True
 
     def _is_zero(self, followed: _Gradient, grad: torch.Tensor) -> bool:

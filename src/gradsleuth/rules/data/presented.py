@@ -28,6 +28,8 @@ def as_held_out(code: Code, site: int, training_site: int, loader_site: int = 0)
     for node in _own_calls(code, site, training_site):
         if sides := set(_result_sides(node)) or _sides(_data_names(node)):
             return sides == {HELD_OUT}
+    if sides := _sides(_fetched_by(code.node(code.at(site)))):
+        return sides == {HELD_OUT}
     built = code.node(code.at(loader_site))
     entry = tree.parent(built)
     keys = zip(entry.keys, entry.values, strict=True) if isinstance(entry, ast.Dict) else ()
@@ -113,6 +115,18 @@ def _given(call: ast.AST) -> list[ast.expr]:
 
 def _data_names(call: ast.AST) -> list[str]:
     return [name for name in map(_word, _given(call)) if name not in _UNCLEAR]
+
+
+def _fetched_by(call: ast.AST | None) -> list[str]:
+    """The words of the statement just before a call that assigns what it is given."""
+    names = set(_data_names(call)) if call else set()
+    earlier = [
+        line
+        for line in (tree.block(tree.statement(call)) if call else ())
+        if isinstance(line, ast.Assign) and call and tree.end(line) < tree.start(call)
+        if not names.isdisjoint(filter(None, _words_in(line.targets[0])))
+    ]
+    return [w for line in earlier[-1:] for w in _words_in(line.value) if w not in _UNCLEAR]
 
 
 def _result_sides(call: ast.AST) -> Iterator[str]:

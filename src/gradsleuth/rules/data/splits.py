@@ -37,6 +37,8 @@ MIN_DISTINCT_BATCHES = 25
 # Inputs differ if their mean is this many deviations away, or their deviation this many times.
 SHIFT = 0.5
 STRETCH = 1.6
+# Fewer inputs, such as the boundary points of a differential equation, have no scale to speak of.
+MIN_NUMBERS = 8
 # Validation is bad if it has this much less skill, or this much more error, than training.
 SKILL_LOST = 0.2
 ERROR_GAINED = 0.1
@@ -230,6 +232,8 @@ def train_val_mismatch(run: Run, code: Code) -> Iterator[Finding]:
     for training, curve, seen in _validations(run):
         ours, theirs = seen.training_inputs, seen.inputs
         if ours is None or theirs is None or not ours.std or "float" not in ours.dtype:
+            continue
+        if math.prod(ours.shape) < MIN_NUMBERS:
             continue
         alike = (
             abs(theirs.mean - ours.mean) < SHIFT * ours.std

@@ -11,18 +11,23 @@ from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import After, Move, Remove, Replace, edit
 
+_COLLECTING = ast.ListComp | ast.SetComp | ast.DictComp
+_COLLECTORS = ("list", "tuple", "set", "dict", "sorted")
+
 
 @flow_rule(
     subject=passes_of,
     absent="no loop was traced",
+    explains=("parameter-not-in-optimizer",),
     mending=Mending(changes_data=True, changes_loss=True),
 )
 def idle_loop(flow: Flow) -> Iterator[Lead]:
     """A loop does far less than it seems to.
 
-    Its iterator is spent after the first epoch. It is left at its first pass. It overwrites the
-    data that it goes through, or takes nearly the same rows each time. Or only its last pass
-    counts, because a sum is written as `=`, or a statement is indented too little.
+    Its iterator is spent after the first epoch, or by an earlier list. It is left at its first
+    pass. It overwrites the data that it goes through, or takes nearly the same rows each time. Or
+    only its last pass counts, because a sum is written as `=`, or a statement is indented too
+    little.
 
     A spent iterator is a finding on sight. The rest are findings only if an edit is shown to help.
 
@@ -42,6 +47,32 @@ def idle_loop(flow: Flow) -> Iterator[Lead]:
         yield from _only_the_last(variables, one)
         yield from _shadowed(flow, one)
         yield from _creeping(flow, one)
+    yield from _gone_through_twice(flow)
+
+
+def _gone_through_twice(flow: Flow) -> Iterator[Lead]:
+    """One list takes all of an iterator's items, and a second one gets none."""
+    takers: dict[Value, Value] = {}
+    for value in flow.values:
+        is_taker = isinstance(value.node, _COLLECTING) or tree.called(value.node) in _COLLECTORS
+        given = [o for o in value.operands if o.is_read and o.look.kind == "iterator"]
+        for read in given if is_taker else ():
+            first, made = takers.setdefault(read.origin, value), read.origin.node
+            is_empty = value.shape == (0,) < first.shape and first.node is not value.node
+            if is_empty and isinstance(made, ast.Call | ast.GeneratorExp):
+                found = finding(
+                    "error",
+                    f"{flow.quote(read.node, 'this iterator')} is spent, so this gets nothing",
+                    flow.span(read.node, "empty by now"),
+                    flow.span(made, "an iterator, which can be gone through only once"),
+                    flow.span(first.node, "this took all its items"),
+                    seen=f"the first pass over it kept {count(first.shape[0], 'item')}, "
+                    "and the second had none to look at",
+                    help="keep its items in a list",
+                )
+                listed = Replace(made, f"list({tree.text(made)})")
+                yield lead(found, CERTAIN, [edit("keep its items in a list", listed)])
+                return
 
 
 def _spent(variables: Variables, one: Pass) -> Iterator[Lead]:

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gradsleuth.rules.data.splits import train_val_overlap
 from gradsleuth.rules.flow.graph import Flow
 from gradsleuth.rules.flow.leads import Lead, flow_rule
-from gradsleuth.rules.flow.rows.copies import became_one, copies_on_both_sides
+from gradsleuth.rules.flow.rows.copies import became_one, copies_on_both_sides, mirrored_pairs
 from gradsleuth.rules.flow.rows.foresight import features_that_see_ahead, smoothed_from_both_sides
 from gradsleuth.rules.flow.rows.locating import findings_of, leads_of, locate
 from gradsleuth.rules.flow.rows.paths import sides
@@ -33,10 +33,11 @@ locate(train_val_overlap, became_one)
 def related_rows_split(flow: Flow) -> Iterator[Lead]:
     """Rows that belong together are split at random, so the held-out figure is too good.
 
-    They are the rows of one patient or recording, copies that were made to augment the data, or
-    windows of one series that overlap. A table that is joined to copies of itself is reported on
-    sight, and so is a random split where the settings name a column as `groups` or `time`. The rest
-    is reported only if keeping such rows on one side clearly moves the figure.
+    They are the rows of one patient or recording, copies that were made to augment the data, the
+    two directions of an edge, or windows of one series that overlap. A table that is joined to
+    copies of itself is reported on sight, and so is a random split where the settings name a column
+    as `groups` or `time`. The rest is reported only if keeping such rows on one side clearly moves
+    the figure.
 
     Without that setting, a group is a column or an array, no feature itself, that is named after a
     person or that fixes the label. Silent on the users of a recommender, which are features.
@@ -47,7 +48,7 @@ def related_rows_split(flow: Flow) -> Iterator[Lead]:
     ```
     """
     mechanisms = copies_on_both_sides, groups_on_both_sides, windows_on_both_sides
-    leads = leads_of(flow, *mechanisms, times_on_both_sides)
+    leads = leads_of(flow, *mechanisms, times_on_both_sides, mirrored_pairs)
     if leads and not findings_of(flow, train_val_overlap):
         yield leads[0]
     elif not leads and (unknown := unknown_columns(flow)):

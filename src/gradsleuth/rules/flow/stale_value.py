@@ -243,8 +243,9 @@ def _wrong_index(variables: Variables, one: Pass) -> Iterator[Lead]:
 def _late_closures(flow: Flow, one: Pass) -> Iterator[Lead]:
     """A function that is made in a loop, and called after it, sees the last pass's variables."""
     names = {binding.name for binding in one.bindings}
-    ended = max((value.order for b in one.bindings for value in b.values), default=0)
     for function in tree.find(one.loop, ast.Lambda):
+        around = (n for n in tree.find(one.loop, ast.expr) if not tree.holds(function, n))
+        ended = max((value.order for node in around for value in flow.at(node)), default=0)
         own = {argument.arg for argument in function.args.args}
         late = [
             node.id

@@ -9,6 +9,7 @@ from gradsleuth.rules.flow.sequence_layers import is_batch_first, sequence_layer
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Replace, edit
+from gradsleuth.source.names import spell
 
 _LINEAR = ("Linear", "Conv1d", "Conv2d", "Conv3d")
 _AFFINE = frozenset({"Dropout", "dropout", "BatchNorm1d", "BatchNorm2d", "Identity"}) | ops.RESHAPES
@@ -26,7 +27,7 @@ def weakened_model(flow: Flow) -> Iterator[Lead]:
 
     Linear layers with nothing between them are one linear layer. `[layer] * n` is one layer, n
     times. Attention knows nothing of order unless positions are added, and picks a single key
-    unless its scores are scaled.
+    unless its scores are scaled. A network of ReLUs has a second derivative of zero.
 
     Each of these may be meant, so it is reported only if the edit makes the model far better.
 
@@ -35,7 +36,8 @@ def weakened_model(flow: Flow) -> Iterator[Lead]:
     + nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 2))
     ```
     """
-    return itertools.chain(_stacked(flow), _repeated(flow), _unordered(flow), _unscaled(flow))
+    for mechanism in (_stacked, _repeated, _unordered, _unscaled, _uncurved):
+        yield from mechanism(flow)
 
 
 def _stacked(flow: Flow) -> Iterator[Lead]:
@@ -126,6 +128,36 @@ def _unordered(flow: Flow) -> Iterator[Lead]:
         changes = (Replace(node, added) for node in uses)
         with_positions = edit("add sinusoidal positions", Before(call.node, table), *changes)
         yield lead(found, POSSIBLE, [with_positions])
+
+
+def _uncurved(flow: Flow) -> Iterator[Lead]:
+    """A derivative that goes into the loss is zero everywhere."""
+    derivatives = [value for call in flow.calls("grad") for value in flow.trained(call)]
+    flat = [
+        part
+        for value in derivatives
+        for part in value.children
+        if part.look.grad and part.look.low == part.look.high == 0
+    ]
+    kinks = flow.calls("ReLU", "LeakyReLU", "relu", "leaky_relu")
+    if len(flat) < 2 or not kinks:
+        return
+    found = finding(
+        "error",
+        "this activation has no curvature, so the derivative in the loss is zero everywhere",
+        flow.span(kinks[0], "straight on both sides of 0"),
+        flow.span(flat[0].node, "always 0"),
+        seen="the loss asks for a second derivative, and no weight can change it",
+        help="use a smooth activation, such as tanh",
+    )
+    smooth = (Replace(call, _as_tanh(call, ops.subject(flow.at(call)[0]))) for call in kinks)
+    yield lead(found, LIKELY, [edit("use tanh", *smooth)])
+
+
+def _as_tanh(call: ast.Call, given: Value | None) -> str:
+    if given is not None and given.is_array:
+        return f"{tree.atom(given.node)}.tanh()"
+    return f"{spell(call, 'torch.nn.Tanh')}()"
 
 
 def _unscaled(flow: Flow) -> Iterator[Lead]:

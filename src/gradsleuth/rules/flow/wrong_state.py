@@ -18,7 +18,7 @@ _NO_MODEL = "no optimizer was given a model's parameters in the script's own cod
     subject=lambda flow: flow.calls("state_dict", "deepcopy", "save") or choices_of(flow),
     absent="no weights were kept",
     harms=Harm.VALIDATION,
-    explains=("evaluating-untrained-model",),
+    explains=("evaluating-untrained-model", "worst-restored"),
 )
 def worst_kept(flow: Flow) -> Iterator[Lead]:
     """The epoch or trial that is kept as the best is not the best.
@@ -115,6 +115,7 @@ def model_carried_over(flow: Flow) -> Iterator[Lead]:
     - model = Net()
       for train_rows, val_rows in KFold(5).split(x):
     +     model = Net()
+          fit(model, train_rows)
     ```
     """
     yield from shared_models(flow)

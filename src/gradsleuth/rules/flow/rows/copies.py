@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gradsleuth.findings import Finding
 from gradsleuth.rules.experiment.results import proven
+from gradsleuth.rules.flow import operations as ops
 from gradsleuth.rules.flow.graph import Flow, Value, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, lead
 from gradsleuth.rules.flow.rows.paths import carriers, computed, rows_of, sides, trail
@@ -17,6 +18,7 @@ from gradsleuth.source.edits import After, Edit, Remove, Replace, edit
 from gradsleuth.source.names import bound_names, spell
 
 _JOINS = ("concatenate", "cat", "concat", "vstack", "hstack")
+_UNIONS = ("BitOr", "Add", "maximum", "logical_or")
 _RESAMPLINGS = ("resample", "fit_resample", "repeat", "repeat_interleave", "tile")
 # Fewer rows that are repeated may be the centres of classes.
 MIN_ORIGINALS = 50
@@ -43,6 +45,36 @@ def copies_on_both_sides(flow: Flow) -> Iterator[Lead]:
     elif grown[0] and grown[1] and (originals := _originals(inputs, labels, split.rows)):
         found, edits = _copied(flow, grown[0][0], split, originals)
         yield lead(found, LIKELY, edits)
+
+
+def mirrored_pairs(flow: Flow) -> Iterator[Lead]:
+    """A graph's edges are listed in both directions, and that list gives the held-out ones too."""
+    for call in flow.calls("argwhere", "nonzero"):
+        edges = flow.at(call)[0]
+        table = ops.subject(edges)
+        both = ops.arrays_in(table.origin) if table and ops.name_of(table.origin) in _UNIONS else []
+        if table is None or len(both) != 2 or ops.name_of(both[1]) not in ops.PERMUTATIONS:
+            continue
+        is_mirrored = ops.back_through(both[1], ops.PERMUTATIONS) is both[0].origin
+        held_out = [v for v in descendants([edges]) - flow.behind_loss if _is_held_out_part(v)]
+        if is_mirrored and held_out and edges in flow.behind_loss:
+            found = finding(
+                "warning",
+                "each edge is listed in both directions before the edges are split",
+                flow.span(call, "gives (a, b) and (b, a)"),
+                flow.span(held_out[0].node, "most of these are training edges, turned round"),
+                seen=f"{rows_of(edges):,} pairs stand for {rows_of(edges) // 2:,} edges",
+                help="split the edges in one direction, and mirror the training edges afterwards",
+            )
+            half = spell(call, "torch.triu" if table.look.kind == "tensor" else "numpy.triu")
+            change = Replace(table.node, f"{half}({tree.text(table.node)})")
+            yield lead(found, LIKELY, [edit("list each edge once", change)])
+
+
+def _is_held_out_part(value: Value) -> bool:
+    is_stored = isinstance(getattr(value.node, "ctx", None), ast.Store)
+    named = value.node if is_stored else tree.target(value.node)
+    return value.is_array and side_of(tree.last_name(named)) not in ("", "train")
 
 
 def _is_of_classes(value: Value) -> bool:

@@ -55,20 +55,26 @@ def _readings(value: Value, made: dict[str, Value]) -> dict[str, _Reading]:
 
 
 def _moves_ahead(value: Value) -> float:
-    name, first = tree.called(value.node), tree.argument(value.node, 0, "periods", "window")
+    first = tree.argument(value.node, 0, "periods", "window")
     given = value.operand(first)
-    amount = tree.number(first) or (given.look.low if given else None)
+    return _call_moves_ahead(value.node, given.look.low if given else None)
+
+
+def _call_moves_ahead(node: ast.AST, traced: float | None = None) -> float:
+    name, first = tree.called(node), tree.argument(node, 0, "periods", "window")
+    amount = tree.number(first) or traced
+    if isinstance(first, ast.Lambda) and tree.calls(first, *_OVER_TIME, "shift"):
+        # An index into the series may look backwards too.
+        sliced = -math.inf if tree.find(first, ast.Subscript) else 0
+        return sum(map(_call_moves_ahead, tree.find(first, ast.Call)), sliced)
     # A function or a setting that cannot be read may look backwards.
     if name == "shift":
         return -1 if first is None else -amount if amount is not None else -math.inf
     if name in ("transform", "apply") and not isinstance(first, ast.Constant):
         return -math.inf
-    if name == "rolling" and getattr(tree.argument(value.node, None, "center"), "value", None):
+    if name == "rolling" and getattr(tree.argument(node, None, "center"), "value", None):
         return (amount or 3) // 2
-    if (
-        name == "rolling"
-        and getattr(tree.argument(value.node, None, "closed"), "value", 0) == "left"
-    ):
+    if name == "rolling" and getattr(tree.argument(node, None, "closed"), "value", 0) == "left":
         return -1
     return max(-(amount or 1), 0) if name in ("diff", "pct_change") else float(name in _FILLS)
 
@@ -116,8 +122,10 @@ def _foresees(flow: Flow, frame: Value, column: str, made: Value, reading: _Read
     step, is_ahead = reading.step.node, reading.ahead > 0
     edits = [edit("read earlier rows only", *_backwards(step))] if is_ahead else []
     if is_ahead or tree.calls(made.node, *_OVER_TIME):
-        lagged = f"{tree.atom(made.node)}.shift({int(reading.ahead) + 1})"
-        edits.append(edit("read earlier rows only", Replace(made.node, lagged)))
+        # Within a function that is applied to each group, the shift stays inside the group.
+        series = next((f.body for f in tree.find(made.node, ast.Lambda)), made.node)
+        lagged = f"{tree.atom(series)}.shift({int(reading.ahead) + 1})"
+        edits.append(edit("read earlier rows only", Replace(series, lagged)))
     edits.append(edit(f"leave `{column}` out", *without(frame, column)))
     source = "later rows" if is_ahead else "the target"
     found = finding(

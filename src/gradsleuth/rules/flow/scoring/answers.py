@@ -24,6 +24,7 @@ PERFECT = (1, 100)
 
 def own_gallery(figure: Figure) -> Iterator[Flaw]:
     """Every row is ranked against all the rows, its own among them."""
+    yield from _own_index(figure)
     for rank in figure.made_by(*_RANKS):
         scores = rank.operands[0]
         if len(scores.shape) != 2 or not scores.shape[0] == scores.shape[1] > 2:
@@ -31,13 +32,12 @@ def own_gallery(figure: Figure) -> Iterator[Flaw]:
         pairing = _pairing(scores)
         if pairing is None or _drops_the_first(figure, rank):
             continue
-        is_perfect = all(shown.look.mean in (*PERFECT, None) for shown in figure.shown)
         yield Flaw(
             pairing.node,
             "lets each query find itself",
             "each row meets itself on the diagonal, where nothing can be nearer",
             "mask the diagonal before ranking, or search another set of rows",
-            CERTAIN if is_perfect and figure.shown[0].look.mean else LIKELY,
+            _odds(figure),
             [
                 edit("leave each query out of its own gallery", c)
                 for c in _masks(rank, scores, pairing)
@@ -45,6 +45,32 @@ def own_gallery(figure: Figure) -> Iterator[Flaw]:
             (rank.node, "so it comes first here"),
             misleads_us=True,
         )
+
+
+def _own_index(figure: Figure) -> Iterator[Flaw]:
+    """scikit-learn leaves each row out of its own neighbours only if it is given no queries."""
+    for search in figure.made_by("kneighbors"):
+        index, queries = search.operands[0], search.operand(tree.argument(search.node, 0, "X"))
+        if queries is None or _drops_the_first(figure, search):
+            continue
+        built = ancestors([index], lambda value: value.is_array)
+        fits = (fit for call in figure.flow.calls("fit") for fit in figure.flow.at(call))
+        rows = [fit.operands[1] for fit in fits if fit.operands[1:] and fit.operands[0] in built]
+        if any(fitted.origin is queries.origin for fitted in rows):
+            yield Flaw(
+                search.node,
+                "lets each query find itself",
+                "the queries are the rows that were indexed",
+                "call `kneighbors` without queries, which leaves each row out",
+                _odds(figure),
+                [edit("leave each query out of its own gallery", Replace(queries.node, "None"))],
+                misleads_us=True,
+            )
+
+
+def _odds(figure: Figure) -> float:
+    is_perfect = all(shown.look.mean in (*PERFECT, None) for shown in figure.shown)
+    return CERTAIN if is_perfect and figure.shown[0].look.mean else LIKELY
 
 
 def _pairing(scores: Value) -> Value | None:
@@ -76,6 +102,7 @@ def _picks(value: Value) -> bool:
 
 
 def _drops_the_first(figure: Figure, rank: Value) -> bool:
+    rows = next((one.shape[0] for one in rank.operands if one.shape), -1)
     for value in descendants([rank]) & figure.behind:
         index = getattr(value.node, "slice", None)
         last = index.elts[-1] if isinstance(index, ast.Tuple) else None
@@ -86,7 +113,7 @@ def _drops_the_first(figure: Figure, rank: Value) -> bool:
         others = ancestors(
             [o for o in value.operands if o not in figure.derived], lambda v: not v.is_read
         )
-        is_by_place = any(v.look.distinct == rank.operands[0].shape[0] for v in others)
+        is_by_place = any(v.look.distinct == rows for v in others)
         name = operation(value.node)
         if name in ("NotEq", "ne") or (name == "Eq" and is_by_place):
             return True
