@@ -6,6 +6,17 @@ from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["untested", "confirmed", "no-effect", "inconclusive"]
+# What can become of a suggested edit.
+Tested = Literal[
+    "untested",
+    "confirmed",
+    "no-effect",
+    "inconclusive",
+    "worse",
+    "not-comparable",
+    "failed",
+    "refused",
+]
 CheckStatus = Literal["passed", "failed", "skipped"]
 # Values are numbers, text, booleans, None, or lists of those.
 Evidence = Mapping[str, Any]
@@ -127,6 +138,36 @@ class Ruling:
 
     def concerns(self, finding: Finding) -> bool:
         return (self.rule, self.file, self.line) == (finding.rule, finding.file, finding.line)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A diff that the command of `--ask` proposed. It and its reason are a stranger's text."""
+
+    reason: str
+    diff: str
+    verdict: Tested = "untested"
+    why: str = ""
+    proof: Proof | None = None
+    # The lines that it changes, the most telling first.
+    spans: tuple[Span, ...] = ()
+    round: int = 1
+    # Where the fault flattered the figures, the honest ones are worse.
+    outcome: Literal["better", "same", "worse", "unsettled"] = "unsettled"
+    # Its gain may be no more than another choice of settings gives.
+    tuning: bool = False
+    # The rules whose findings went away with it.
+    clears: tuple[str, ...] = ()
+
+    @property
+    def is_alarm(self) -> bool:
+        return self.verdict == "confirmed" and not self.tuning
+
+
+@dataclass(frozen=True)
+class Asked:
+    hypotheses: tuple[Hypothesis, ...] = ()
+    problems: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

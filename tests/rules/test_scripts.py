@@ -22,7 +22,7 @@ QUIET = sorted(SCRIPTS.glob("*/quiet_*.py"))
 ELSEWHERE = {"amp-no-benefit", "cpu-build-mismatch", "monitor-inverted"} | {
     rule.name
     for rule in catalogue().values()
-    if rule.family in ("experiment", "flow", "distributed")
+    if rule.family in ("experiment", "flow", "distributed", "assistant")
 }
 # A measured figure, as against a count. Its last digits depend on the CPU.
 MEASURED = re.compile(r"(-?\d+(?:\.\d+)?(?:e-?\d+|(?=%))|-?\d+\.\d+)")

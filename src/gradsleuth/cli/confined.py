@@ -21,6 +21,27 @@ _NETWORK_NOTICES = {
 
 def executor_for(arguments: argparse.Namespace, config: Config) -> Executor:
     """Where the script cannot be confined, this asks first."""
+    target, warnings = target_of(arguments), warnings_for(arguments)
+    daemon = daemon_in(command_for(target), os.getcwd(), os.environ)
+    if warnings and not arguments.allow_unconfined:
+        _ask(" Also, ".join(warnings))
+    progress = Progress(sys.stderr)
+    if arguments.network in _NETWORK_NOTICES:
+        progress.say(_NETWORK_NOTICES[arguments.network])
+    return Executor(
+        target,
+        config,
+        steps=arguments.steps,
+        budget=arguments.budget,
+        confined=why_unconfined() is None,
+        progress=progress,
+        network=arguments.network,
+        may_queue=arguments.allow_unconfined or daemon is not None,
+    )
+
+
+def warnings_for(arguments: argparse.Namespace) -> list[str]:
+    """Each way in which the script could get out of its shadow."""
     target, reason = target_of(arguments), why_unconfined()
     daemon = daemon_in(command_for(target), os.getcwd(), os.environ)
     warnings = []
@@ -36,26 +57,23 @@ def executor_for(arguments: argparse.Namespace, config: Config) -> Executor:
             "with Python's writes redirected, but native code and subprocesses could still change "
             "your files and use the network."
         )
-    if warnings and not arguments.allow_unconfined:
-        _ask(" Also, ".join(warnings))
-    progress = Progress(sys.stderr)
-    if arguments.network in _NETWORK_NOTICES:
-        progress.say(_NETWORK_NOTICES[arguments.network])
-    return Executor(
-        target,
-        config,
-        steps=arguments.steps,
-        budget=arguments.budget,
-        confined=reason is None,
-        progress=progress,
-        network=arguments.network,
-        may_queue=arguments.allow_unconfined or daemon is not None,
-    )
+    return warnings
+
+
+def _has_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def agrees(warning: str) -> bool:
+    """False where there is nobody to ask."""
+    if not _has_terminal():
+        return False
+    print(f"gradsleuth: {warning}\nGo on? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _ask(warning: str) -> None:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not _has_terminal():
         raise UsageError(f"{warning} Pass --allow-unconfined to go on.")
-    print(f"gradsleuth: {warning}\nGo on? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not agrees(warning):
         raise UsageError("nothing was run")

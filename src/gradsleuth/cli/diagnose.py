@@ -4,7 +4,10 @@ import argparse
 import os
 import shlex
 import sys
+from functools import partial
 
+from gradsleuth.ask.loop import ask
+from gradsleuth.cli.asking import assistant_of
 from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.outputs import (
     check_outputs,
@@ -33,12 +36,14 @@ def main(arguments: argparse.Namespace) -> int:
     check_outputs(arguments)
     if arguments.saved is not None and (status := _from_saved(arguments, config)) is not None:
         return status
+    assistant = assistant_of(arguments)
     with executor_for(arguments, config) as executor:
         executor.progress.say(
             f"in a shadow directory: train for up to {count(arguments.steps, 'step')}, "
             f"experiment, and re-run with each remedy, all within {figure(budget)} s"
         )
-        result = diagnose(executor, saved.new_folder())
+        asking = partial(ask, executor, assistant=assistant) if assistant else None
+        result = diagnose(executor, saved.new_folder(), asking)
         write_outputs(result, arguments)
     show_result(result, arguments, Terminal(sys.stderr))
     status = INTERRUPTED_STATUS if executor.interrupted.is_set() else result.status or 0
@@ -58,6 +63,8 @@ def _from_saved(arguments: argparse.Namespace, config: Config) -> int | None:
     if broke is None:
         terminal.show(["gradsleuth: it has no NaN and no spike, so it is diagnosed from its start"])
         return None
+    if arguments.ask is not None or arguments.brief is not None:
+        raise UsageError("--ask and --brief need a diagnosis from the start: leave out --from")
     with executor_for(arguments, config) as executor:
         result = diagnose_late(executor, folder, broke, named)
         write_outputs(result, arguments)

@@ -8,12 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
+from gradsleuth.ask.fixing import fix_with
+from gradsleuth.cli.asking import assistant_of
 from gradsleuth.cli.confined import executor_for
 from gradsleuth.cli.diagnose import INTERRUPTED_STATUS
 from gradsleuth.cli.outputs import check_outputs, config_from, fails, show_result, write_outputs
 from gradsleuth.diagnose import fix_report
 from gradsleuth.diagnose.fix import Outcome, fix
 from gradsleuth.diagnose.loop import first_execution, problems_of
+from gradsleuth.findings import Asked
 from gradsleuth.judge.result import Result
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.messages.errors import UsageError
@@ -27,11 +30,16 @@ from gradsleuth.store import saved
 def main(arguments: argparse.Namespace) -> int:
     config, terminal = config_from(arguments), Terminal(sys.stderr)
     check_outputs(arguments)
+    assistant = assistant_of(arguments)
     with executor_for(arguments, config) as executor:
         executor.progress.say("in a shadow directory: train, then re-run with each edit")
-        baseline = first_execution(executor)
-        outcome, folder = fix(executor, baseline), saved.new_folder()
-        result, patch = _saved(executor, baseline, outcome, folder), outcome.version.patch
+        baseline, asked = first_execution(executor), None
+        if assistant is None:
+            outcome = fix(executor, baseline)
+        else:
+            outcome, asked = fix_with(executor, baseline, assistant)
+        folder, patch = saved.new_folder(), outcome.version.patch
+        result = _saved(executor, baseline, outcome, folder, asked)
         diff, kept, refusal = fix_report.diff_of(patch, result.root), None, None
         interrupted = executor.interrupted.is_set()
         if arguments.write and patch.texts and not interrupted:
@@ -55,15 +63,19 @@ def main(arguments: argparse.Namespace) -> int:
     return status or int(fails(mended if kept else result, config))
 
 
-def _saved(executor: Executor, baseline: Execution, outcome: Outcome, folder: Path) -> Result:
+def _saved(
+    executor: Executor, baseline: Execution, outcome: Outcome, folder: Path, asked: Asked | None
+) -> Result:
     """Save the first execution with its verdicts, for `gradsleuth report`."""
-    problems = problems_of(executor, baseline)
+    problems = problems_of(executor, baseline) + (asked.problems if asked else ())
     if baseline.result.status and not baseline.result.findings:
         problems += (f"The script failed with {baseline.last_error}",)
     rulings = tuple(
         fix_report.rulings(outcome, (*baseline.result.findings, *baseline.result.leads))
     )
-    diagnosis = saved.Diagnosis(rulings=rulings, problems=problems)
+    diagnosis = saved.Diagnosis(
+        rulings=rulings, problems=problems, hypotheses=asked.hypotheses if asked else None
+    )
     with contextlib.suppress(OSError):
         shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)
     saved.write_diagnosis(folder, diagnosis)

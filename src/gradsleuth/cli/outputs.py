@@ -30,7 +30,7 @@ def config_from(arguments: argparse.Namespace) -> Config:
 
 def check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse a path that cannot be written now, and not after days of training."""
-    files = [path for option in _FILES if (path := getattr(arguments, option, None))]
+    files = [path for option in (*_FILES, "brief") if (path := getattr(arguments, option, None))]
     for path in files:
         if os.path.isdir(path):
             raise UsageError(f"cannot write {path}: it is a folder")

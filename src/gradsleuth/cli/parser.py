@@ -57,11 +57,13 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="RUN",
         help="examine the step at which this saved run broke; . is the latest",
     )
+    _add_asking(diagnose)
 
     fix = command("fix", "show a patch that was tested; --write applies it", _TARGET_USAGE)
     _add_target(fix)
     _add_reporting(fix)
     _add_confinement(fix)
+    _add_asking(fix)
     fix.add_argument("--write", action="store_true", help="apply it, and keep the originals")
 
     inspect = command(
@@ -137,6 +139,16 @@ def _add_reporting(parser: argparse.ArgumentParser) -> None:
         default="full",
         help="concise is file:line:col for editors; github is annotations for GitHub Actions",
     )
+
+
+def _add_asking(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--ask",
+        metavar="COMMAND",
+        help="give it a brief on stdin, and try each diff that it prints",
+    )
+    add("--brief", type=Path, metavar="PATH", help="write that brief; without --ask, send nothing")
 
 
 def _add_inspection(parser: argparse.ArgumentParser) -> None:

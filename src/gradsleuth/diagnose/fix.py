@@ -58,11 +58,11 @@ class Outcome:
 def fix(executor: Executor, baseline: Execution) -> Outcome:
     """A cause that the data leads to comes first, since tuning could hide it."""
     floor = floor_beside(baseline.result.findings)
-    outcome = _mended(executor, _searched(executor, baseline, floor))
+    outcome = mended(executor, _searched(executor, baseline, floor))
     if outcome.version.repairs or not floor:
         return outcome
     searched = _searched(executor, baseline, 0.0)
-    return _mended(executor, searched) if searched.repairs else outcome
+    return mended(executor, searched) if searched.repairs else outcome
 
 
 def _searched(executor: Executor, baseline: Execution, floor: float) -> Version:
@@ -75,7 +75,7 @@ def _searched(executor: Executor, baseline: Execution, floor: float) -> Version:
     return Version(baseline)
 
 
-def _mended(executor: Executor, version: Version) -> Outcome:
+def mended(executor: Executor, version: Version) -> Outcome:
     while True:
         left = []
         for finding in version.findings:

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.diagnose.checklist import checklist
 from gradsleuth.diagnose.search import floor_beside, search
 from gradsleuth.diagnose.verdicts import is_open, rule_on
-from gradsleuth.findings import Ruling
+from gradsleuth.findings import Asked, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, figure
@@ -20,6 +20,8 @@ from gradsleuth.rerun.follow import GoesOn
 from gradsleuth.store import saved
 from gradsleuth.trace.loop import Cycle, NonFinite
 
+# The share of the budget that is kept for the command of `--ask`, and for trying its diffs.
+ASKING_SHARE = 0.5
 _REFUSALS = ("Permission denied", "PermissionError", "gradsleuth keeps")
 
 
@@ -70,12 +72,34 @@ def _unplaced_nans(execution: Execution) -> list[int]:
     ]
 
 
-def diagnose(executor: Executor, folder: Path) -> Result:
-    """Save a diagnosis in `folder`, and return it."""
-    baseline = first_execution(executor, echo=True, searches=True)
-    with contextlib.suppress(OSError):  # A full disk costs the saved run, and not the report.
-        shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)
-    traces, manifest = Traces(baseline.folder), saved.read_manifest(baseline.folder)
+def diagnose(
+    executor: Executor, folder: Path, ask: Callable[[Execution], Asked] | None = None
+) -> Result:
+    """Save a diagnosis in `folder`, and return it. `ask` is given what was found without it."""
+    with executor.keeping_back(ASKING_SHARE if ask else 0.0):
+        baseline = first_execution(executor, echo=True, searches=ask is None)
+        with contextlib.suppress(OSError):  # A full disk costs the saved run, and not the report.
+            shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)
+        traces, manifest = Traces(baseline.folder), saved.read_manifest(baseline.folder)
+        result, rulings = _ruled(executor, baseline, traces, manifest)
+    asked = ask(replace(baseline, result=result)) if ask else Asked()
+    diagnosis = saved.Diagnosis(
+        rulings=rulings,
+        checklist=checklist(result),
+        problems=(*problems_of(executor, baseline), *asked.problems),
+        hypotheses=asked.hypotheses if ask else None,
+    )
+    saved.write_diagnosis(folder, diagnosis)
+    if ask:
+        return saved.result_of(traces, manifest, executor.config, diagnosis)
+    return replace(
+        result, checklist=diagnosis.checklist, problems=(*result.problems, *diagnosis.problems)
+    )
+
+
+def _ruled(
+    executor: Executor, baseline: Execution, traces: Traces, manifest: saved.Manifest
+) -> tuple[Result, tuple[Ruling, ...]]:
     result, rulings = baseline.result, list[Ruling]()
     if waiting := sum(map(is_open, result.findings)):
         left = figure(max(round(executor.seconds_left), 0))
@@ -98,15 +122,7 @@ def diagnose(executor: Executor, folder: Path) -> Result:
         rulings += (one.ruling for one in searched)
         so_far = saved.Diagnosis(rulings=tuple(rulings))
         result = saved.result_of(traces, manifest, executor.config, so_far)
-    diagnosis = saved.Diagnosis(
-        rulings=tuple(rulings),
-        checklist=checklist(result),
-        problems=problems_of(executor, baseline),
-    )
-    saved.write_diagnosis(folder, diagnosis)
-    return replace(
-        result, checklist=diagnosis.checklist, problems=(*result.problems, *diagnosis.problems)
-    )
+    return result, tuple(rulings)
 
 
 def problems_of(executor: Executor, baseline: Execution) -> tuple[str, ...]:

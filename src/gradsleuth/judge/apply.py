@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from gradsleuth.analysis.ranks import jobs, missing_ranks
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Check, Finding, Ruling, Span, Verdict
+from gradsleuth.findings import Check, Finding, Hypothesis, Ruling, Span, Verdict
 from gradsleuth.judge import placing, triage
 from gradsleuth.judge.config import Config, comment_hides, ignored_by, unknown_rule
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, listed
+from gradsleuth.rules.assistant.suggested_change import finding_of
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.rule import NotApplicable, NotChecked, Rule
 from gradsleuth.source.code import Code
@@ -40,7 +41,11 @@ def code_of(run: Run) -> Code:
 
 
 def judge(
-    runs: Sequence[Run], config: Config, live: bool = False, rulings: Sequence[Ruling] = ()
+    runs: Sequence[Run],
+    config: Config,
+    live: bool = False,
+    rulings: Sequence[Ruling] = (),
+    hypotheses: Sequence[Hypothesis] = (),
 ) -> Result:
     """With `live`, only the rules whose findings are final on sight are applied."""
     rules = [rule for rule in catalogue().values() if rule.live or not live]
@@ -55,6 +60,9 @@ def judge(
             findings, check = _ruled(*_apply(rule, run, code), rulings)
             found += (replace(finding, ranks=finding.ranks or ranks) for finding in findings)
             checks[rule.name] = max(checks[rule.name], check, key=_weight)
+    for suggested in (finding_of(one) for one in hypotheses if one.verdict == "confirmed"):
+        found.append(suggested)
+        checks[suggested.rule] = Check("failed")
     code = Code(texts)
     leads = [
         finding

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.standing import standing_of
 from gradsleuth.analysis.training import Training
-from gradsleuth.findings import SEVERITIES, Check, Finding, Item
+from gradsleuth.findings import SEVERITIES, Check, Finding, Hypothesis, Item
 from gradsleuth.judge.compared import Compared
 from gradsleuth.judge.health import Health, health_of, trouble_of
 from gradsleuth.judge.triage import accounts_for
@@ -45,6 +45,8 @@ class Result:
     fix: Mapping[str, object] | None = None
     # From `compare`, whose result is that of the "after" side.
     comparison: Compared | None = None
+    # None without `--ask`.
+    hypotheses: tuple[Hypothesis, ...] | None = None
 
     @property
     def main_run(self) -> Run | None:
@@ -81,7 +83,7 @@ class Result:
         alarms = (finding.rule for finding in self.findings if finding.severity != "note")
         if trouble is None or any(accounts_for(rule, trouble.harm) for rule in alarms):
             return ""
-        return trouble.text
+        return "" if any(one.is_alarm for one in self.hypotheses or ()) else trouble.text
 
     @property
     def suspicions(self) -> tuple[Finding, ...]:

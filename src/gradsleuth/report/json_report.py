@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from gradsleuth.findings import Finding, Span
+from gradsleuth.findings import Finding, Hypothesis, Proof, Span
 from gradsleuth.judge.result import Result
 from gradsleuth.report import comparison
 from gradsleuth.report.places import place_of
@@ -36,6 +36,8 @@ def render_json(result: Result, **further: object) -> str:
         document["held_back"] = result.held_back
     if result.fix is not None:
         document["fix"] = result.fix
+    if result.hypotheses is not None:
+        document["hypotheses"] = [_hypothesis(one, result) for one in result.hypotheses]
     if result.comparison is not None:
         document["comparison"] = comparison.document(result)
     return json.dumps(_strict(document | further), indent=2, allow_nan=False) + "\n"
@@ -56,10 +58,21 @@ def _finding(finding: Finding, result: Result) -> dict[str, Any]:
         "ranks": finding.ranks,
         "verdict": finding.verdict,
     }
-    if finding.proof is not None:
-        proof = asdict(replace(finding.proof, curves=None))
-        document["proof"] = {key: value for key, value in proof.items() if value is not None}
-    return document
+    return document | _proof(finding.proof)
+
+
+def _hypothesis(one: Hypothesis, result: Result) -> dict[str, Any]:
+    place = _place(next(iter(one.spans), None), result)
+    told = {name: getattr(one, name) for name in ("verdict", "why", "tuning", "round")}
+    where: dict[str, Any] = {key: place[key] for key in ("file", "cell", "line") if key in place}
+    return {"reason": one.reason, "diff": one.diff, **where, **told, **_proof(one.proof)}
+
+
+def _proof(proof: Proof | None) -> dict[str, Any]:
+    if proof is None:
+        return {}
+    fields = asdict(replace(proof, curves=None))
+    return {"proof": {key: value for key, value in fields.items() if value is not None}}
 
 
 def _place(span: Span | None, result: Result) -> dict[str, Any]:

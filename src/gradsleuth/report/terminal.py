@@ -14,7 +14,7 @@ from rich.text import Text
 from gradsleuth.findings import SEVERITIES, Finding
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, listed
-from gradsleuth.report import comparison, health
+from gradsleuth.report import comparison, health, hypotheses
 from gradsleuth.report.diagnostic import diagnostic, suspicion
 from gradsleuth.report.excerpt import MAX_LINE, Screen
 from gradsleuth.report.text import inert, printable
@@ -175,6 +175,9 @@ class Terminal:
         if verbose:
             yield ""
             yield from table([(name, c.outcome, c.reason) for name, c in result.checks.items()])
+        if result.hypotheses:
+            yield ""
+            yield from hypotheses.lines(result, self._width)
         if result.suspicions:
             yield ""
             yield Text("Nothing was proven. Where to look, the likeliest first:", "bold")

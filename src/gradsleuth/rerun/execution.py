@@ -29,7 +29,7 @@ from gradsleuth.rerun.progress import Progress
 from gradsleuth.rerun.warm import Starter
 from gradsleuth.sandbox import caches
 from gradsleuth.sandbox.access import Access
-from gradsleuth.sandbox.environment import RANKS
+from gradsleuth.sandbox.environment import RANKS, secrets_in
 from gradsleuth.sandbox.programs import HELD_BACK, PUBLISHERS, QUEUES
 from gradsleuth.sandbox.shadow import Shadow, ShadowError
 from gradsleuth.sandbox.start import STREAMS, UNSTARTED, Start
@@ -163,7 +163,7 @@ class Executor:
         self._started = time.monotonic()
         self._first: Execution | None = None
         self._done: dict[tuple[object, ...], Execution] = {}
-        self._has_ranks = False
+        self._has_ranks = self._sealed = False
         self._checkout = checkout_of(os.getcwd())
         self._input_start = _input_position()
         self._cleanup = contextlib.ExitStack()
@@ -188,6 +188,24 @@ class Executor:
     def __exit__(self, *_: object) -> None:
         self.progress.clear()
         self._cleanup.close()
+
+    @contextlib.contextmanager
+    def sealed(self) -> Iterator[None]:
+        """For a stranger's edits: no execution has the network, or a secret in its environment."""
+        was, self._sealed = self._sealed, True
+        try:
+            yield
+        finally:
+            self._sealed = was
+
+    @contextlib.contextmanager
+    def keeping_back(self, share: float) -> Iterator[None]:
+        """Leave this share of the budget for what comes afterwards."""
+        whole, self.budget = self.budget, (1 - share) * self.budget
+        try:
+            yield
+        finally:
+            self.budget = whole
 
     @property
     def seconds_left(self) -> float:
@@ -236,7 +254,7 @@ class Executor:
         edits, command = frozenset(change.edits.items()), change.applied_to(self._target)
         traced = (traced or experiments) and self.can_trace
         request = (edits, command, change.intervention, seed, experiments, deep_steps)
-        key = (*request, steps, traced, examples, audited, keeping, replay)
+        key = (*request, steps, traced, examples, audited, keeping, replay, self._sealed)
         with self._turns.setdefault(key, threading.Lock()), self._slot():
             first = self._first
             steps = steps or (first.result.steps if first and first.halted else self.steps)
@@ -322,9 +340,10 @@ class Executor:
 
     def _access(self) -> Access:
         is_first = self._first is None
-        if self._network == "none":
+        if self._network == "none" or self._sealed:
             own = self._overlaid and (is_first or self._has_ranks)
-            return Access(sockets=own, own_network=own)
+            withheld = secrets_in(os.environ) if self._sealed else ()
+            return Access(sockets=own, own_network=own, withheld=withheld)
         is_open = self._network == "all"
         return Access(
             sockets=is_first or is_open or self._has_ranks,

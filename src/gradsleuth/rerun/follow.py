@@ -104,7 +104,7 @@ def follow(
                 request_stop(folder)
         halted = not ended.is_set()
     finally:
-        _kill(child)
+        kill_session(child)
     traces.read()
     halted = halted or any(run.progress.ending == "stop" for run in traces.runs())
     on_poll(steps)
@@ -119,7 +119,7 @@ def _signal_group(child: Child, number: int) -> None:
             os.killpg(child.pid, number)
 
 
-def _kill(child: Child) -> None:
+def kill_session(child: Child) -> None:
     if child.returncode is None:
         kill_with_descendants(child)
     # Those whose parent has ended are no longer its descendants.

@@ -84,6 +84,8 @@ class _Server:
             and all(ours.env.get(name) == start.env.get(name) for name in variables)
             and self.packages.isdisjoint(name.removesuffix(".py") for name in names)
             and self.files.isdisjoint(edits)
+            # A fork could read them in the memory that it inherits.
+            and ours.env.keys().isdisjoint(start.access.withheld)
             and ours.shadow.overlaid == start.shadow.overlaid
             and ours.access.sockets >= start.access.sockets
             and set(ours.access.writable) >= set(start.access.writable)

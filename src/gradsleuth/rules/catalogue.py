@@ -17,6 +17,7 @@ _ORDER = (
     "language",
     "distributed",
     "flow",
+    "assistant",
     "experiment",
     "data",
     "signal",

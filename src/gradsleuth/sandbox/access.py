@@ -12,3 +12,5 @@ class Access:
     publishes: bool = False
     # Its sockets reach only its own processes. This needs an overlay.
     own_network: bool = False
+    # The variables of our environment that it does not get.
+    withheld: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gradsleuth.sandbox import caches
 from gradsleuth.sandbox.access import Access
 from gradsleuth.sandbox.shadow import Shadow
+from gradsleuth.trace.masking import is_secret_name, masked
 
 _TRACKERS_OFF = {
     "CLEARML_OFFLINE_MODE": "1",
@@ -36,9 +37,21 @@ TEMPORARY = ("TMPDIR", "TEMP", "TMP")
 PER_SHADOW = (*TEMPORARY, *_BUILD_CACHES, "PWD")
 
 
+def secrets_in(base: Mapping[str, str]) -> tuple[str, ...]:
+    """A path may hold a hash, and a GPU is named by a UUID."""
+    return tuple(
+        name
+        for name, value in base.items()
+        if name != "PWD"
+        for is_place in [os.path.isabs(value) or name.endswith(("PATH", "_DEVICES"))]
+        if is_secret_name(name) or (not is_place and masked(value) != value)
+    )
+
+
 def environment(shadow: Shadow, access: Access, base: Mapping[str, str]) -> dict[str, str]:
     """`base`, changed for an execution in `shadow`."""
-    env = {**base, "PWD": shadow.cwd, "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {name: value for name, value in base.items() if name not in access.withheld}
+    env |= {"PWD": shadow.cwd, "PYTHONDONTWRITEBYTECODE": "1"}
     env |= {} if access.publishes else _TRACKERS_OFF
     env |= {} if access.downloads else _OFFLINE
     # The order of a set of class names must be the same in executions that are compared.

@@ -15,7 +15,7 @@ import msgspec
 
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.analysis.run import Run
-from gradsleuth.findings import Item, Ruling
+from gradsleuth.findings import Hypothesis, Item, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.config import Config
 from gradsleuth.judge.result import Result
@@ -59,6 +59,7 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     rulings: tuple[Ruling, ...] = ()
     checklist: tuple[Item, ...] = ()
     problems: tuple[str, ...] = ()
+    hypotheses: tuple[Hypothesis, ...] | None = None
 
 
 def new_folder() -> Path:
@@ -179,7 +180,7 @@ def result_of(
     runs = traces.runs()
     for run in runs:
         run.status = manifest.status
-    result = judge(runs, config, rulings=diagnosis.rulings)
+    result = judge(runs, config, rulings=diagnosis.rulings, hypotheses=diagnosis.hypotheses or ())
     # That no weight moved needs no remark of its own once a finding has said why.
     unexplained = () if result.findings else manifest.problems
     return replace(
@@ -196,6 +197,7 @@ def result_of(
             *diagnosis.problems,
         ),
         checklist=diagnosis.checklist,
+        hypotheses=diagnosis.hypotheses,
     )
 
 

@@ -44,6 +44,11 @@ def masked(text: str) -> str:
     for match in reversed(list(_PAIR.finditer(text))):
         if is_secret_name(match[1] or match[2]):
             text = text[: match.start(3)] + MASK + text[match.end(3) :]
+    return masked_values(text)
+
+
+def masked_values(text: str) -> str:
+    """Only what is a secret by its looks, whatever it is called."""
     return _VALUE.sub(MASK, text)
 
 

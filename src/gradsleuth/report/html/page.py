@@ -22,6 +22,7 @@ from gradsleuth.report.html.layer_charts import layer_charts
 from gradsleuth.report.html.overview import overview
 from gradsleuth.report.html.run_charts import loss_chart, proof_chart, rate_chart, sweep_chart
 from gradsleuth.report.html.templating import asset, render
+from gradsleuth.report.hypotheses import outcome
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.trace.experiments import Overfit, RateSweep
 
@@ -71,6 +72,7 @@ def render_page(result: Result, suggestions: Sequence[str]) -> str:
             (location(lead.span, result) if lead.span else "", lead.message, why_suspected(lead))
             for lead in result.suspicions
         ],
+        hypotheses=[(one, outcome(one)) for one in result.hypotheses or ()],
         sections=sections,
         left_out=len(run.trainings) - len(sections) if run else 0,
         figures=figures,

@@ -1,0 +1,1 @@
+"""What an assistant guessed, and a trial bore out."""
