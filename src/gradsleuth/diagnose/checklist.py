@@ -44,10 +44,12 @@ def _gradients(run: Run, training: Training) -> str:
     watched = [param for param in training.params if param.trainable and param.looks]
     if not watched:
         raise _Missing("no backward pass was watched closely")
-    text = f"{sum(bool(p.reached) for p in watched)} of {count(len(watched), 'tensor')} get one"
+    reached = sum(bool(param.reached) for param in watched)
+    text = f"{reached} of {count(len(watched), 'tensor')} get one"
     checked = [c for c in run.all(GradientCheck) if c.fit == training.id and c.errors]
     if checked:
         text += f"; finite differences are within {figure(max(checked[0].errors.values()))}"
+        text += f" on {some} of them" if (some := len(checked[0].errors)) < reached else ""
     return text
 
 

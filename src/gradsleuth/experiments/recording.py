@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,8 +19,9 @@ from gradsleuth.experiments.checks.learners import TapeLearner
 from gradsleuth.experiments.checks.mixing import check_batch_mixing
 from gradsleuth.experiments.checks.overfit import overfit
 from gradsleuth.experiments.standing import Standing
-from gradsleuth.experiments.state import clone_optimizer
-from gradsleuth.experiments.tape.buffers import Frozen
+from gradsleuth.experiments.state import clone_optimizer, no_autocast
+from gradsleuth.experiments.tape.frozen import Frozen
+from gradsleuth.experiments.tape.memory import OutOfMemory, is_out_of_memory
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape
 from gradsleuth.experiments.tape.replay import Program
 from gradsleuth.trace.experiments import (
@@ -36,16 +37,22 @@ from gradsleuth.trace.experiments import (
 
 # Each holds one batch. The sweep trains on most of them and holds the others out.
 MAX_TAPES = 40
+# Once they hold this much, only those that a sweep needs are added.
+HEAVY_TAPES_BYTES = 96 << 20
 # A step that cannot be recorded this many times never will be.
 MAX_REFUSALS = 4
 # An input that classifier-free guidance drops at random is not dropped from all of these.
 TAPES_FOR_INPUTS = 12
-# Fewer steps rank rates by luck, and more go round the same few batches too often.
-MIN_SWEEP_STEPS, MAX_SWEEP_STEPS = 20, 120
+# More steps go round the same few batches too often.
+MAX_SWEEP_STEPS = 120
 # Steps beyond the usual number are taken only while the sweep stays this short.
 USUAL_SWEEP_STEPS, QUICK_SECONDS = 60, 3.0
 # What a sweep usually costs, in trainings, with its optimizer steps and held-out scores.
 SWEEP_COST = 20
+# The same for three rates alone, and the fewest steps that give figures worth showing.
+NEARBY_COST, MIN_NEARBY_STEPS = 6, 6
+# All the experiments, at their shortest, take about as long as so many replays of a step.
+LEAST_REPLAYS = 240
 # The share of the remaining time that one experiment may take.
 TIME_SHARE = 0.35
 _TURNS = "two optimizers take turns, as in a GAN"
@@ -71,8 +78,8 @@ class Recording:
     # Another training's steps come between this one's, as in a GAN.
     takes_turns: bool = False
     room: int = 0
-    frozen: Frozen = field(default_factory=dict)
-    # The weights that the first tape was recorded at. Its shapes may hold at no others.
+    frozen: Frozen = field(default_factory=Frozen)
+    # The weights that the first tape was recorded at, where its shapes do not hold at the first.
     recorded_at: list[Tensor] = field(default_factory=list)
     tapes: list[Tape] = field(default_factory=list)
     refusals: list[Inconclusive] = field(default_factory=list)
@@ -84,7 +91,25 @@ class Recording:
     @property
     def wants_tapes(self) -> bool:
         enough = 2 if self.takes_turns else MAX_TAPES
+        if sum(tape.size for tape in self.tapes) > HEAVY_TAPES_BYTES:
+            enough = min(enough, rates.MIN_BATCHES_TO_HOLD_OUT)
         return len(self.tapes) < enough and len(self.refusals) < MAX_REFUSALS
+
+    @property
+    def least_seconds(self) -> float:
+        replay = min((tape.seconds for tape in self.tapes), default=0.0)
+        return LEAST_REPLAYS * self.batches_per_step * replay
+
+    def note_weights(self, tape: Tape, weights: Sequence[Tensor]) -> None:
+        """The first ones are better, since one step at too high a rate can kill a network."""
+        if self.tapes:
+            return
+        try:
+            with no_autocast(self.weights):
+                Program(tape, [tape.loss]).run(self.weights)
+            self.recorded_at = []
+        except Inconclusive:
+            self.recorded_at = [weight.detach().clone() for weight in weights]
 
     def experiments(
         self, deadline: float, *, only_gradients: bool = False
@@ -94,7 +119,10 @@ class Recording:
         def share() -> float:
             return time.monotonic() + TIME_SHARE * (deadline - time.monotonic())
 
-        weights, tapes = self._weights_to_examine(), self.tapes
+        tapes = self.frozen.unspoilt(self.tapes)
+        if self.tapes and not tapes:
+            self.refusals = [Inconclusive("the frozen weights changed after the step was recorded")]
+        weights, self.tapes = self.recorded_at or self.weights, tapes
         plans: list[tuple[Result, Callable[[], Result]]] = [
             (
                 GradientCheck(status="inconclusive", summary=""),
@@ -124,15 +152,6 @@ class Recording:
         for blank, run in plans[:1] if only_gradients else plans:
             yield replace(self._attempt(blank, run, deadline), fit=self.fit)
 
-    def _weights_to_examine(self) -> list[Tensor]:
-        """The first ones if they will do, since one step at too high a rate can kill a network."""
-        try:
-            for tape in self.tapes[:1]:
-                Program(tape, [tape.loss]).run(self.weights)
-        except Inconclusive:
-            return self.recorded_at or self.weights
-        return self.weights
-
     def _attempt(self, blank: Result, run: Callable[[], Result], deadline: float) -> Result:
         try:
             if not self.tapes:
@@ -143,6 +162,8 @@ class Recording:
         except Inconclusive as why:
             return replace(blank, summary=why.reason, place=why.place)
         except Exception as error:
+            if is_out_of_memory(error):
+                return replace(blank, summary=OutOfMemory().reason)
             # The user's optimizer runs in here, and one experiment's end must not be all of theirs.
             reason = str(error).partition("\n")[0]
             return replace(blank, summary=f"it ended with {type(error).__name__}: {reason}")
@@ -152,11 +173,11 @@ class Recording:
             if self.takes_turns:
                 raise Inconclusive(_TURNS)
             return self.rows.audit(self.held_out)
-        except (Inconclusive, RuntimeError) as why:
+        except (Inconclusive, RuntimeError, MemoryError) as why:
             return LabelAudit(status="inconclusive", summary=str(why).partition("\n")[0])
 
     def _reference(self) -> Iterator[Reference]:
-        with contextlib.suppress(RuntimeError):  # It only adds to the summary.
+        with contextlib.suppress(RuntimeError, MemoryError):  # It only adds to the summary.
             if not self.takes_turns and (found := self.rows.reference(self.held_out)):
                 yield replace(found, fit=self.fit)
 
@@ -171,21 +192,26 @@ class Recording:
         learner = self._learner()
         stand_ins = {id(w): p for w, p in zip(self.weights, learner.parameters, strict=True)}
         learner.learn(0)
+        learner.reset()
         wall, cpu = time.monotonic(), time.process_time()
         learner.learn(0)
         replays = SWEEP_COST * self.batches_per_step
         cost = replays * max(time.monotonic() - wall, 1e-6)
         quick = int(QUICK_SECONDS / min(cost, replays * max(time.process_time() - cpu, 1e-6)))
         affordable = int((deadline - time.monotonic()) / cost)
-        if affordable < MIN_SWEEP_STEPS:
-            seconds = MIN_SWEEP_STEPS * cost
-            raise Inconclusive(f"a sweep would take about {seconds:.0f} s, more than is left")
         recipe = rates.Recipe(
             lambda: [clone_optimizer(optimizer, stand_ins) for optimizer in self.optimizers],
             self.batches_per_step,
             self.max_norm,
         )
-        steps = min(max(self.steps, MIN_SWEEP_STEPS), MAX_SWEEP_STEPS, affordable)
+        if affordable < rates.MIN_STEPS:
+            cost *= NEARBY_COST / SWEEP_COST
+            steps = min(int((deadline - time.monotonic()) / cost), rates.MIN_STEPS)
+            if steps < MIN_NEARBY_STEPS:
+                seconds = MIN_NEARBY_STEPS * cost
+                raise Inconclusive(f"a sweep would take about {seconds:.0f} s, more than is left")
+            return rates.sweep_nearby(learner, recipe, steps, deadline)
+        steps = min(max(self.steps, rates.MIN_STEPS), MAX_SWEEP_STEPS, affordable)
         reached = self.standing.skill
         steps = min(steps, max(quick if reached < rates.BEYOND_DOUBT else 0, USUAL_SWEEP_STEPS))
         return rates.sweep(learner, recipe, steps, deadline, reached)

@@ -15,17 +15,17 @@ from msgspec.structs import replace
 from gradsleuth.experiments.collector import Collector
 from gradsleuth.experiments.recording import MAX_REFUSALS, Recording
 from gradsleuth.experiments.state import clone_optimizer, no_autocast, private_randomness
-from gradsleuth.experiments.tape.memory import room_for_tapes
+from gradsleuth.experiments.tape.memory import is_big, room_for_tapes, within_free_memory
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.experiments.tape.recorder import Recorder
 from gradsleuth.experiments.tape.sampling import Sampling
 from gradsleuth.experiments.tape.shards import Shards
 from gradsleuth.probe.data.batches import Batch
-from gradsleuth.probe.events import Backward, Call, Forward, Loss, Step
+from gradsleuth.probe.events import Call, Forward, Loss, Step
 from gradsleuth.probe.observer import Observer
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.subjects import Fit
-from gradsleuth.probe.torch_api import internals
+from gradsleuth.probe.torch_api import internals, replaying
 from gradsleuth.trace.base import mapped
 from gradsleuth.trace.experiments import Place
 
@@ -35,6 +35,8 @@ MAX_RECORDINGS = 3
 RECORDING_SHARE = 0.25
 # The clipping threshold is read off the gradients in this many steps.
 CLIPPING_STEPS = 50
+# A slow model's experiments may take more than their share, but leave time for two re-runs.
+RESERVED_RUNS = 2.5
 
 
 def _tidy(handler: Callable[..., None]) -> Callable[..., None]:
@@ -72,12 +74,15 @@ class Experimenter(Observer):
         # The model that is running has yet to take its first step.
         self._is_new = False
         self._began = self._seconds = self._norm = 0.0
+        self._born = time.monotonic()
+        self._guard: contextlib.ExitStack | None = None
 
     def sleep_until(self) -> float:
         return 0
 
     def before_step(self, step: Step) -> None:
         fit = step.fit
+        self._before_write(lambda owner: owner.grad is not None)
         if fit in self._recordings or fit.steps:
             return
         self._thread = threading.get_ident()
@@ -147,14 +152,6 @@ class Experimenter(Observer):
         if self._last is not None and (batch.held_out or self.probe.schedule.sampled):
             self._last.standing.add(batch)
 
-    @_tidy
-    def after_backward(self, backward: Backward) -> None:
-        recording = self._recorded
-        if recording is not None and not recording.tapes and not recording.takes_turns:
-            recording.recorded_at = [
-                self._shards.value(parameter).clone() for parameter in recording.parameters
-            ]
-
     def before_rescale(self) -> None:
         self._norm = self._gradient_norm()
 
@@ -168,12 +165,48 @@ class Experimenter(Observer):
         error = getattr(sys, "last_value", None)
         # After Ctrl-C, the probe must still write how the run ended.
         with contextlib.suppress(KeyboardInterrupt):
-            if not isinstance(error, KeyboardInterrupt):
+            if isinstance(error, KeyboardInterrupt):
+                return
+            if self.probe.plan.sandbox is None:
+                self._experiment()
+                return
+            self._release()
+            with within_free_memory():
                 self._experiment()
 
+    def _release(self) -> None:
+        """A throwaway execution has no more use for its training, and the experiments want room."""
+        for fit, recording in self._recordings.items():
+            if not is_big(recording.weights):
+                continue
+            if optimizer := fit.optimizer and fit.optimizer():
+                optimizer.state.clear()
+            for parameter, first in zip(recording.parameters, recording.weights, strict=True):
+                with contextlib.suppress(RuntimeError):  # It may have moved to another device.
+                    parameter.grad, parameter.data = None, first
+
+    def _time_for(self, recordings: set[Recording]) -> float:
+        plan, least = self.probe.plan, max((r.least_seconds for r in recordings), default=0.0)
+        spare = plan.budget_ends - time.time() - RESERVED_RUNS * (time.monotonic() - self._born)
+        return max(plan.experiment_seconds - self._seconds, min(least, spare))
+
+    def _before_write(self, is_written: Callable[[torch.Tensor], bool]) -> None:
+        for recording in list(self._recordings.values()):
+            recording.frozen.copy_before_write(is_written)
+
+    def _guard_loans(self) -> None:
+        """Adapters are merged into the frozen weights through `.data`."""
+
+        def on_read(parameter: torch.Tensor) -> None:
+            self._before_write(lambda owner: owner is parameter)
+
+        if self._guard is None:
+            self._guard = contextlib.ExitStack()
+            self._guard.enter_context(replaying.parameter_data(on_read))
+
     def _experiment(self) -> None:
-        deadline = time.monotonic() + self.probe.plan.experiment_seconds - self._seconds
         stepped = {recording for recording in self._recordings.values() if recording.fit}
+        deadline = time.monotonic() + self._time_for(stepped)
         for rank, recording in enumerate(sorted(stepped, key=lambda s: (-s.steps, -s.fit))):
             tensors = recording.parameters
             with torch.inference_mode(False), no_autocast(tensors), private_randomness(tensors):
@@ -233,7 +266,7 @@ class Experimenter(Observer):
             Recorder(recording.parameters, self._sampling, room, recording.frozen, self._shards),
             recording,
         )
-        self._began = time.monotonic()
+        self._recorder.on_tape, self._began = recording.note_weights, time.monotonic()
         self._recorder.start()
 
     def _pause(self, *, keep: bool) -> None:
@@ -244,6 +277,8 @@ class Experimenter(Observer):
         recorder.stop()
         self._seconds += 0.0 if self._validating else time.monotonic() - self._began
         self._validating = False
+        if recording.frozen.has_loans:
+            self._guard_loans()
         if keep:
             try:
                 recording.tapes.append(recorder.tape())
@@ -253,6 +288,8 @@ class Experimenter(Observer):
     def _close(self) -> None:
         self._pause(keep=False)
         self._collector.close()
+        if self._guard is not None:
+            self._guard.close()
         self._shards.close()
 
     def _needs_weights(self) -> bool:

@@ -277,6 +277,7 @@ class Executor:
                 keeping=keeping,
                 replay=str(replay or ""),
                 experiment_seconds=EXPERIMENT_SHARE * self.budget if experiments else 0.0,
+                budget_ends=0.0 if first else time.time() + self.seconds_left,
                 seed=seed,
                 intervention=change.intervention,
                 groups=self.config.groups,

@@ -95,6 +95,9 @@ def follow(
             elif interrupted.is_set() and not told:
                 told, kill_at = True, min(kill_at, now + GRACE_S)
                 _signal_group(child, signal.SIGINT)
+            elif finishing and not told:
+                # Only the experiments are left, and they keep to their own time.
+                kill_at = max(kill_at, limits.deadline + GRACE_S)
             elif now >= stop_at and not timed_out:
                 last = limits.deadline - limits.afterwards
                 if steps and now < last and limits.goes_on and limits.goes_on(traces.runs()):

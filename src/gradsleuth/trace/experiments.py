@@ -108,6 +108,8 @@ class RateSweep(Result, frozen=True, kw_only=True):
     steps: int = 0
     baseline: float | None = None
     trials: tuple[Trial, ...] = ()
+    # There was time only for the run's own rate, a tenth of it and ten times it.
+    partial: bool = False
 
 
 class Dependence(Result, frozen=True, kw_only=True):

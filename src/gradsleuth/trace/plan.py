@@ -71,6 +71,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     observers: tuple[str, ...] = ()
     # What `experiments.runner:Experimenter` may spend. Most of it comes after the script's end.
     experiment_seconds: float = 60.0
+    # By `time.time()`. Until then, a slow model's experiments may take time that no re-run needs.
+    budget_ends: float = 0.0
     sandbox: Sandbox | None = None
     # Added to each of torch's seeds, the script's own included.
     seed: int = 0

@@ -1,16 +1,20 @@
 """Check a backward pass against float64 finite differences, along one direction per tensor."""
 
+import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradsleuth.experiments.checks.functions import Verdicts, check_functions, random_like
-from gradsleuth.experiments.tape.ops import Inconclusive, Op, Tape
-from gradsleuth.experiments.tape.replay import Program, as_recorded, gradients_from, widened
+from gradsleuth.experiments.tape.float64 import widened
+from gradsleuth.experiments.tape.memory import is_big
+from gradsleuth.experiments.tape.ops import Inconclusive, Op, Tape, reached_from
+from gradsleuth.experiments.tape.replay import Program, as_recorded, gradients_from
 from gradsleuth.trace.experiments import GradientCheck
 
 # Correct models stay under 2e-5, and a backward that is 1% off gives 1e-2.
@@ -22,14 +26,22 @@ LOSS_RESOLUTION = 1e-13
 # Zero biases sit on ReLU's kink, and a zero head hides every gradient, so the weights are moved a
 # little first. Smaller moves are for steps whose shapes depend on the weights.
 JITTERS = (1e-3, 1e-6, 0.0)
+# In a hurry, tensors of so many values in all are checked, the smallest first: every layer has one.
+HURRIED_VALUES = 1 << 21
+# So many tensors, from the first layer to the last, make a check, and after this share of its time
+# it takes no more. Every custom function is checked by itself in any case.
+ENOUGH_TENSORS, HURRY_SHARE = 4, 0.3
 
 
 def check_gradients(
     tape: Tape, weights: Sequence[Tensor], names: Sequence[str], deadline: float = math.inf
 ) -> GradientCheck:
+    """With a deadline, a big or slow model has only some of its tensors checked."""
     generator = torch.Generator().manual_seed(0)
+    hurry_at = time.monotonic() + HURRY_SHARE * (deadline - time.monotonic())
+    chosen = tape if deadline == math.inf else _with_small_gradients(tape, weights)
     try:
-        point, gradients, frozen = _first_usable_point(tape, weights, generator)
+        point, gradients, frozen = _first_usable_point(chosen, weights, generator)
         verdicts = check_functions(tape, point, generator)
         forward = Program(tape, [tape.loss], precise=True)
 
@@ -37,41 +49,66 @@ def check_gradients(
             moved = [*point[:index], value, *point[index + 1 :]]
             return float(forward.run(moved, call=frozen.reuse)[tape.loss])
 
-        errors = {}
-        for index, gradient in sorted(gradients.items()):
-            if time.monotonic() > deadline:
+        errors: dict[int, float] = {}
+        for index in _spread_out(sorted(gradients)):
+            if time.monotonic() > (deadline if len(errors) < ENOUGH_TENSORS else hurry_at):
                 break
-            errors[names[index]] = _error(index, point[index], gradient, loss_at, generator)
+            errors[index] = _error(index, point[index], gradients[index], loss_at, generator)
     except Inconclusive as why:
         return why.as_result(GradientCheck)
-    return _conclude(tape, errors, verdicts)
+    named = {names[index]: errors[index] for index in sorted(errors)}
+    return _conclude(tape, named, verdicts, min(len(gradients), ENOUGH_TENSORS))
 
 
-def jittered(weights: Sequence[Tensor], size: float, generator: torch.Generator) -> list[Tensor]:
-    return [weight + size * random_like(weight, generator) for weight in weights]
+def _with_small_gradients(tape: Tape, weights: Sequence[Tensor]) -> Tape:
+    by_size = sorted(tape.gradients, key=lambda index: weights[index].numel())
+    before = itertools.accumulate((weights[index].numel() for index in by_size), initial=0)
+    fitting = [
+        i for i, n in zip(by_size, before, strict=False) if n + weights[i].numel() <= HURRIED_VALUES
+    ]
+    return replace(tape, gradients={i: tape.gradients[i] for i in fitting or by_size[:1]})
+
+
+def _spread_out(indices: list[int]) -> list[int]:
+    """In an order of which any beginning covers the model evenly."""
+    return [indices[n] for n in sorted(range(len(indices)), key=lambda n: f"{n:032b}"[::-1])]
+
+
+def jittered(weights: Iterable[Tensor], size: float, generator: torch.Generator) -> list[Tensor]:
+    """A big tensor that is not all zeros closes no gate, and is not worth a copy."""
+    return [
+        weight
+        if is_big([weight]) and weight.count_nonzero()
+        else random_like(weight, generator).mul_(size).add_(weight)
+        for weight in weights
+    ]
 
 
 class _FrozenCuts:
     """Holds still what autograd treats as constant, so that a stop-gradient is not an error."""
 
-    def __init__(self) -> None:
+    def __init__(self, tape: Tape) -> None:
+        # What no weight reaches stands still by itself, as all of a frozen backbone does.
+        self._moving = reached_from(tape.ops, range(len(tape.parameters)))
         self._values: dict[tuple[int, int, int], Tensor] = {}
 
     def keep(self, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        for key, holder, slot in _cut_arguments(op, args):
+        for key, holder, slot in _cut_arguments(op, args, self._moving):
             self._values[key] = holder[slot].clone()
         return as_recorded(op, args, kwargs)
 
     def reuse(self, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        for key, holder, slot in _cut_arguments(op, args):
+        for key, holder, slot in _cut_arguments(op, args, self._moving):
             holder[slot] = self._values[key]
         return as_recorded(op, args, kwargs)
 
 
-def _cut_arguments(op: Op, args: list[Any]) -> list[tuple[tuple[int, int, int], list[Any], int]]:
+def _cut_arguments(
+    op: Op, args: list[Any], moving: set[int]
+) -> list[tuple[tuple[int, int, int], list[Any], int]]:
     if not op.cuts:
         return []
-    cuts = {id(view) for view in op.cuts}
+    cuts = {id(view) for view in op.cuts if view.buffer in moving}
     found = []
     for i, arg in enumerate(op.args):
         if id(arg) in cuts:
@@ -85,9 +122,9 @@ def _first_usable_point(
     tape: Tape, weights: Sequence[Tensor], generator: torch.Generator
 ) -> tuple[list[Tensor], dict[int, Tensor], _FrozenCuts]:
     program = Program(tape, [tape.loss, *tape.gradient_taps], precise=True)
-    wide = [widened(weight.detach()) for weight in weights]
     for size in JITTERS:
-        point, frozen = jittered(wide, size, generator), _FrozenCuts()
+        point = jittered((widened(weight.detach()) for weight in weights), size, generator)
+        frozen = _FrozenCuts(tape)
         try:
             taken = program.run(point, call=frozen.keep)
         except Inconclusive as why:
@@ -129,7 +166,9 @@ def _error(
     return best
 
 
-def _conclude(tape: Tape, errors: dict[str, float], verdicts: Verdicts) -> GradientCheck:
+def _conclude(
+    tape: Tape, errors: dict[str, float], verdicts: Verdicts, enough: int
+) -> GradientCheck:
     details: dict[str, Any] = {"errors": errors, "estimators": tuple(verdicts.estimators)}
     if verdicts.wrong:
         worst = verdicts.wrong[0]
@@ -142,7 +181,7 @@ def _conclude(tape: Tape, errors: dict[str, float], verdicts: Verdicts) -> Gradi
         )
     off = [name for name, error in errors.items() if error > TOLERANCE]
     why = verdicts.unchecked[0] if verdicts.unchecked else None
-    if why is None and len(errors) < len(tape.gradients):
+    if why is None and len(errors) < enough:
         why = Inconclusive(f"time ran out after {len(errors)} of {len(tape.gradients)} tensors")
     if why is None and off and not verdicts.estimators:
         why = Inconclusive(
@@ -152,8 +191,9 @@ def _conclude(tape: Tape, errors: dict[str, float], verdicts: Verdicts) -> Gradi
     if why is not None:
         return why.as_result(GradientCheck, **details)
     agreeing = [error for error in errors.values() if error <= TOLERANCE]
+    of_all = f" of the {len(tape.gradients)}" if len(errors) < len(tape.gradients) else ""
     summary = (
-        f"the gradients of {len(agreeing)} tensors agree with finite differences "
+        f"the gradients of {len(agreeing)}{of_all} tensors agree with finite differences "
         f"to {max(agreeing, default=0.0):.0e}"
     )
     if off:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gradsleuth.experiments.checks.dependence import JITTER, changed_at
 from gradsleuth.experiments.checks.gradients import jittered
+from gradsleuth.experiments.tape.memory import OutOfMemory
 from gradsleuth.experiments.tape.ops import Inconclusive, Input, Op, Tape
 from gradsleuth.experiments.tape.replay import Program
 from gradsleuth.trace.experiments import Dependence
@@ -64,6 +65,8 @@ def _has_effect(
     changed = changed_at(value, 0, slice(None))
     try:
         taken = program.run(weights, buffers={given.view.buffer: changed})
+    except OutOfMemory:
+        raise
     except Inconclusive:
         return True
     return changed.equal(value) or not all(taken[tap].equal(base[tap]) for tap in base)

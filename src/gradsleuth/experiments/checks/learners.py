@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.tape.loss_calls import loss_call
+from gradsleuth.experiments.tape.memory import is_out_of_memory
 from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, needed_for
 from gradsleuth.experiments.tape.replay import Program, gradients_from, with_fresh_noise
 from gradsleuth.probe.data.scoring import Comparison
@@ -61,7 +62,7 @@ class TapeLearner:
         if tape.scale != 1 and not all(g.sum().isfinite() for g in gradients.values()):
             gradients = {}  # A GradScaler skips the step.
         for index, gradient in gradients.items():
-            parameter, gradient = self.parameters[index], gradient / tape.scale
+            parameter, gradient = self.parameters[index], gradient.div_(tape.scale)
             if not gradient.is_sparse and gradient.stride() != parameter.stride():
                 gradient = torch.empty_like(parameter).copy_(gradient)  # Fused optimizers need it.
             parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
@@ -136,7 +137,7 @@ class EagerLearner:
 
 def blew_up(learner: Learner, batch: int, error: Exception) -> bool:
     """Whether an error came of training too fast: some operations refuse NaN, and raise."""
-    if isinstance(error, Forked):
+    if isinstance(error, Forked) or is_out_of_memory(error):
         return False
     learner.reset()
     learner.score(batch)  # An error that the first weights give too is the caller's to see.

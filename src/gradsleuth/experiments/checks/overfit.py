@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
+from gradsleuth.experiments.tape.memory import is_big
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.messages.phrases import count
 from gradsleuth.probe.data.scoring import ABSOLUTE, Comparison, measure
@@ -14,6 +15,8 @@ from gradsleuth.trace.experiments import Overfit
 
 # Adam's, so that the answer is about the model and not the user's optimizer. Likeliest first.
 RATES = (3e-3, 3e-2, 3e-4, 0.3)
+# A big model takes smaller steps, and there may be time for only one rate.
+BIG_RATES = (3e-4, 3e-5, 3e-3, 3e-2)
 STEPS = 300
 # The share of the constant prediction's error that a fit removes. Dropout keeps it below 1.
 FITTED = 0.9
@@ -41,7 +44,7 @@ def _overfit(learner: Learner, steps: int, deadline: float) -> Overfit:
         raise Inconclusive("a constant fits this batch, since its targets are all alike")
     best_loss, fitted, taken, rates = first.loss, -math.inf, 0, []
     finished = False
-    for rate in RATES:
+    for rate in BIG_RATES if is_big(learner.parameters) else RATES:
         learner.reset()
         rates.append(rate)
         optimizer = _WideAdam(learner.parameters, rate)
@@ -97,13 +100,17 @@ class _WideAdam:
         self._pairs = [
             (p, p.detach().to(torch.promote_types(p.dtype, torch.float32))) for p in parameters
         ]
-        self._adam = torch.optim.Adam([wide for _, wide in self._pairs], lr=rate)
+        wide = [wide for _, wide in self._pairs]
+        # The fused kernel makes no temporary copies.
+        fuses = all(t.is_floating_point() and (t.is_cpu or t.is_cuda) for t in wide)
+        self._adam = torch.optim.Adam(wide, lr=rate, fused=(fuses and is_big(wide)) or None)
 
     def step(self) -> None:
         for parameter, wide in self._pairs:
             gradient, parameter.grad = parameter.grad, None
             wide.grad = None if gradient is None else gradient.to_dense().to(wide.dtype)
         self._adam.step()
+        self._adam.zero_grad()
         for parameter, wide in self._pairs:
             parameter.detach().copy_(wide)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from msgspec.structs import replace
 from torch.optim import Optimizer
 
 from gradsleuth.experiments.checks.learners import REFUSALS, Learner, Outcome, blew_up
@@ -25,6 +26,8 @@ WORKS = 0.8
 LEARNT = 0.1
 # The current rate fails only when it makes less than this share of the best rate's progress.
 FAILS = 0.5
+# Fewer steps rank rates by luck.
+MIN_STEPS = 20
 # With fewer batches, none can be spared to be held out.
 MIN_BATCHES_TO_HOLD_OUT = 8
 MAX_HELD_OUT = 8
@@ -59,6 +62,15 @@ def sweep(
         return _Sweep(learner, recipe, steps, deadline).run(reached)
     except Inconclusive as why:
         return why.as_result(RateSweep)
+
+
+def sweep_nearby(learner: Learner, recipe: Recipe, steps: int, deadline: float) -> RateSweep:
+    """Only the run's own rate and its neighbours. Too few steps give figures, and blame no rate."""
+    found = replace(_Sweep(learner, recipe, steps, deadline).nearby(), partial=True)
+    if steps >= MIN_STEPS:
+        return found
+    summary = f"there was time for only {steps} steps at each rate, too few to rank them"
+    return replace(found, status="inconclusive", summary=summary, best=None, low=None, high=None)
 
 
 class _Sweep:
@@ -100,6 +112,9 @@ class _Sweep:
                 for half in {notch - 1, notch + 1} - trials.keys():
                     trials[half] = self._trial(half)
         return self._conclude(trials)
+
+    def nearby(self) -> RateSweep:
+        return self._conclude({notch: self._trial(notch) for notch in (0, PER_DECADE, -PER_DECADE)})
 
     def _allowed(self, notch: int, direction: int) -> bool:
         rate = self._current * 10 ** (notch / PER_DECADE)

@@ -6,12 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from gradsleuth.experiments.tape.frozen import Frozen
 from gradsleuth.experiments.tape.memory import COPIES_OF_ACTIVATIONS, describe
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape, View
 from gradsleuth.probe.torch_api import internals, replaying
-
-# Copies of frozen weights, which the tapes of one training share.
-Frozen = dict[tuple[object, ...], Tensor]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +79,8 @@ class Buffers:
     def constant(self, tensor: Tensor) -> Tensor:
         if tensor.layout != torch.strided:
             return self.keep(tensor)
-        if isinstance(tensor, nn.Parameter) or isinstance(internals.base_of(tensor), nn.Parameter):
-            return self._frozen_copy(tensor)
+        if (owner := parameter_behind(tensor)) is not None:
+            return self._frozen.stand_in(tensor, owner, self.keep)
         known = self._constants.setdefault(storage_of(tensor), {})
         key = (
             tensor.dtype,
@@ -109,18 +107,16 @@ class Buffers:
         self._activations += _size(tensor)
         self._check_room()
 
-    def _frozen_copy(self, tensor: Tensor) -> Tensor:
-        """Even these can change before a replay, as when an adapter is merged into them."""
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if key not in self._frozen or not self._frozen[key].equal(tensor):
-            self._frozen[key] = self.keep(tensor)
-        return self._frozen[key]
-
     def _check_room(self) -> None:
         if self._tape.size + COPIES_OF_ACTIVATIONS * self._activations > self._room:
             raise Inconclusive(
                 f"the step's tape would not fit in the {describe(self._room)} that can be spared"
             )
+
+
+def parameter_behind(tensor: Tensor) -> Tensor | None:
+    owners = (tensor, internals.base_of(tensor))
+    return next((owner for owner in owners if isinstance(owner, nn.Parameter)), None)
 
 
 def storage_of(tensor: Tensor) -> StorageWeakRef:

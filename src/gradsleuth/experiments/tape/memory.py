@@ -1,8 +1,9 @@
-"""Whether there is room for a tape."""
+"""Whether there is room for a tape, and what happens when there is none."""
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -11,14 +12,48 @@ from torch import Tensor
 
 from gradsleuth.experiments.tape.ops import Inconclusive
 
-# The experiments hold the first weights, float64 weights and gradients, and an optimizer's state.
-COPIES_OF_WEIGHTS = 9
+# So much is nothing beside torch itself. Of more, the experiments copy only what they must.
+SMALL_BYTES = 32 << 20
+# The experiments hold the first weights, a learner's weights and gradients, and Adam's two moments.
+COPIES_OF_WEIGHTS = 5
 # A float64 replay doubles the activations, and the user's own step may still hold its share.
 COPIES_OF_ACTIVATIONS = 3
 # The user's training must still be able to allocate.
 USABLE_SHARE = 0.7
 
 _CGROUP = Path("/sys/fs/cgroup")
+
+
+class OutOfMemory(Inconclusive):
+    def __init__(self) -> None:
+        super().__init__("the experiment ran out of memory")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # On the CPU, torch raises a plain RuntimeError.
+    refusals = ("DefaultCPUAllocator", "std::bad_alloc", "out of memory")
+    is_refusal = isinstance(error, RuntimeError) and any(text in str(error) for text in refusals)
+    return is_refusal or isinstance(error, OutOfMemory | MemoryError)
+
+
+def is_big(tensors: Iterable[Tensor]) -> bool:
+    return sum(tensor.numel() * tensor.itemsize for tensor in tensors) > SMALL_BYTES
+
+
+@contextmanager
+def within_free_memory() -> Iterator[None]:
+    """Linux grants more than it has, and then kills. In here the allocation fails instead."""
+    if sys.platform != "linux":
+        yield
+        return
+    process = psutil.Process()
+    soft, hard = process.rlimit(psutil.RLIMIT_DATA)
+    most = process.memory_info().data + max(free_bytes(torch.device("cpu")), SMALL_BYTES)
+    process.rlimit(psutil.RLIMIT_DATA, (most if soft < 0 else min(soft, most), hard))
+    try:
+        yield
+    finally:
+        process.rlimit(psutil.RLIMIT_DATA, (soft, hard))
 
 
 def room_for_tapes(parameters: Iterable[Tensor]) -> int:

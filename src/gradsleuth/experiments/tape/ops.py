@@ -168,6 +168,8 @@ class Tape:
     scale: float = 1.0
     # The memory that the tape holds.
     size: int = 0
+    # What one replay of it took.
+    seconds: float = 0.0
 
     @property
     def gradient_taps(self) -> list[Op]:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from gradsleuth.experiments.places import is_ours, user_place
-from gradsleuth.experiments.tape.buffers import Frozen, fills_storage, storage_of
+from gradsleuth.experiments.tape.buffers import fills_storage, storage_of
+from gradsleuth.experiments.tape.frozen import Frozen
 from gradsleuth.experiments.tape.function_calls import begin_call, end_call, follow_backward
 from gradsleuth.experiments.tape.loss_calls import loss_call, may_be_loss
 from gradsleuth.experiments.tape.memory import room_for_tapes
@@ -19,7 +20,7 @@ from gradsleuth.experiments.tape.ops import Inconclusive, Input, LossCall, Op, T
 from gradsleuth.experiments.tape.replay import tensors_in
 from gradsleuth.experiments.tape.sampling import Sampling, named_tensors
 from gradsleuth.experiments.tape.shards import Shards
-from gradsleuth.experiments.tape.verify import finish
+from gradsleuth.experiments.tape.verify import excerpt, finish
 from gradsleuth.experiments.tape.writer import Writer, is_ordinary
 from gradsleuth.probe.ops import autograd
 from gradsleuth.probe.torch_api import internals, replaying
@@ -44,7 +45,7 @@ class Recorder:
         shards: Shards | None = None,
     ) -> None:
         self._shards = shards or Shards()
-        self._frozen = {} if frozen is None else frozen
+        self._frozen = frozen or Frozen()
         self._parameters = list(parameters)
         self._sampling = sampling or Sampling()
         self._room = room
@@ -55,6 +56,8 @@ class Recorder:
         self._module_depth = 0
         self._model_calls = 0
         self._recorded: dict[Op, Tensor] = {}
+        # Is told of the tape while the parameters still hold the values that it was recorded at.
+        self.on_tape: Callable[[Tape, Sequence[Tensor]], None] = lambda *_: None
 
     @property
     def recording(self) -> bool:
@@ -265,7 +268,7 @@ class Recorder:
             if self._writer is not None and gradient is not None:
                 tap = self._writer.tap(gradient)
                 self._writer.tape.gradients.setdefault(index, []).append(tap)
-                self._recorded[tap] = gradient.detach().clone()
+                self._recorded[tap] = excerpt(gradient.detach())
 
         return self._while_recording(note)
 
@@ -301,7 +304,7 @@ class Recorder:
             ):
                 raise Inconclusive("the graph began in an earlier step", user_place())
             writer.tape.loss = writer.tap(loss)
-            self._recorded[writer.tape.loss] = loss.detach().clone()
+            self._recorded[writer.tape.loss] = excerpt(loss.detach())
         writer.in_backward = True
         try:
             result = backward(tensors, *args, **kwargs)
@@ -312,6 +315,7 @@ class Recorder:
             with self._guarded():
                 weights = [self._shards.value(parameter) for parameter in self._parameters]
                 self._outcome = finish(writer.tape, self._recorded, weights)
+                self.on_tape(writer.tape, weights)
             self._recorded.clear()
         return result
 

@@ -1,12 +1,13 @@
 """Execute a tape again, with other weights, other inputs or more precision."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradsleuth.experiments.tape.float64 import in_float64, wide, widened
+from gradsleuth.experiments.tape.memory import OutOfMemory, is_out_of_memory
 from gradsleuth.experiments.tape.ops import Forked, Inconclusive, Op, Tape, View, needed_for
 from gradsleuth.probe.torch_api import replaying
 
@@ -60,7 +61,7 @@ class Program:
         self._precise = precise
         ops = tape.ops if within is None else [op for op in tape.ops if op.position in within]
         self.ops = needed_for(ops, wanted)
-        self._steps = [_in_float64(op) for op in self.ops] if precise else self.ops
+        self._steps = [in_float64(op) for op in self.ops] if precise else self.ops
         last_use: dict[int, int] = {}
         made: set[int] = set()
         self._changed: set[int] = set()
@@ -85,6 +86,7 @@ class Program:
         *,
         buffers: Mapping[int, Tensor] | None = None,
         call: Call = as_recorded,
+        take: Callable[[Tensor], Tensor] = Tensor.clone,
     ) -> dict[Op, Tensor]:
         """The value at each wanted tap. `buffers` replaces what the tape starts from."""
         start = {**dict(enumerate(weights)), **self._sources, **(buffers or {})}
@@ -98,11 +100,13 @@ class Program:
                 try:
                     args = [self._resolve(arg, memory) for arg in step.args]
                     if op.func is None:
-                        taken[op] = args[0].clone()
+                        taken[op] = take(args[0])
                     else:
                         kwargs = {k: self._resolve(v, memory) for k, v in step.kwargs.items()}
                         self._store(step, call(step, args, kwargs), memory)
                 except (RuntimeError, IndexError, ValueError, TypeError) as error:
+                    if is_out_of_memory(error):
+                        raise OutOfMemory from None
                     precision = " in float64" if self._precise else ""
                     reason = str(error).partition("\n")[0]
                     raise Inconclusive(
@@ -122,7 +126,7 @@ class Program:
     def _view(self, view: View, base: Tensor) -> Tensor:
         if view.whole or view.stride is None:
             return base
-        dtype = _wide(view.dtype) if self._precise else view.dtype
+        dtype = wide(view.dtype) if self._precise else view.dtype
         if dtype == base.dtype:
             tensor = base.as_strided(view.shape, view.stride, base.storage_offset() + view.offset)
         elif self._precise and dtype.to_real() != base.dtype.to_real():
@@ -163,10 +167,6 @@ def gradients_from(tape: Tape, taken: Mapping[Op, Tensor]) -> dict[int, Tensor]:
     return {index: _total(taken[tap] for tap in taps) for index, taps in tape.gradients.items()}
 
 
-def widened(tensor: Tensor) -> Tensor:
-    return tensor.to(_wide_device(tensor.device), copy=False).to(_wide(tensor.dtype))
-
-
 def _total(tensors: Iterable[Tensor]) -> Tensor:
     first, *rest = tensors
     return sum(rest, first)
@@ -174,30 +174,3 @@ def _total(tensors: Iterable[Tensor]) -> Tensor:
 
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone()
-
-
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
-
-
-def _wide_device(device: torch.device) -> torch.device:
-    # MPS has no float64.
-    return torch.device("cpu") if device.type == "mps" else device
-
-
-def _in_float64(op: Op) -> Op:
-    def convert(arg: Any) -> Any:
-        if isinstance(arg, Tensor):
-            return widened(arg)
-        if isinstance(arg, torch.dtype):
-            return _wide(arg)
-        if isinstance(arg, torch.device):
-            return _wide_device(arg)
-        return [convert(item) for item in arg] if type(arg) is list else arg
-
-    args = [convert(arg) for arg in op.args]
-    if op.name in ("_softmax", "_log_softmax"):
-        args[2] = False  # half_to_float
-    return replace(op, args=tuple(args), kwargs={k: convert(v) for k, v in op.kwargs.items()})

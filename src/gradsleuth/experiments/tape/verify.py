@@ -1,5 +1,6 @@
 """Prune a fresh tape, and prove that it computes what the user's step computed."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -8,11 +9,21 @@ from torch import Tensor
 from gradsleuth.experiments.state import no_autocast, private_randomness
 from gradsleuth.experiments.tape.ops import Inconclusive, Op, Tape, needed_for, reached_from
 from gradsleuth.experiments.tape.replay import Program
+from gradsleuth.probe.tensors import sample
 from gradsleuth.probe.torch_api import replaying
 
 # A replay is bit-exact unless a kernel adds in another order: atomics on a GPU, or a copy of a
 # constant with other strides. This many roundings of the largest tensor allows for that alone.
 ROUNDINGS = 16
+# Of a larger gradient, about so many values are set against the replay's.
+COMPARED_VALUES = 1 << 14
+
+
+def excerpt(tensor: Tensor) -> Tensor:
+    """Enough of it to check a replay by, without a second copy of a big model's gradients."""
+    if tensor.layout != torch.strided or tensor.is_complex() or tensor.numel() <= COMPARED_VALUES:
+        return tensor.clone()
+    return torch.cat([sample(tensor, COMPARED_VALUES), torch.stack([tensor.min(), tensor.max()])])
 
 
 def finish(tape: Tape, recorded: Mapping[Op, Tensor], weights: Sequence[Tensor]) -> Tape:
@@ -34,8 +45,10 @@ def finish(tape: Tape, recorded: Mapping[Op, Tensor], weights: Sequence[Tensor])
 
     if not recorded[tape.loss].isfinite().all():
         raise Inconclusive("the loss is not finite", tape.loss.place)
+    began = time.monotonic()
     with private_randomness(tape.parameters), no_autocast(tape.parameters):
-        taken = Program(tape, recorded.keys()).run(weights)
+        taken = Program(tape, recorded.keys()).run(weights, take=excerpt)
+    tape.seconds = time.monotonic() - began
     _compare(tape, {tape.loss: recorded[tape.loss]}, taken, "loss")
     _compare(tape, {tap: recorded[tap] for tap in tape.gradient_taps}, taken, "gradients")
     return tape

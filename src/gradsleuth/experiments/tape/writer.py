@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gradsleuth.experiments.places import is_validating, user_place
-from gradsleuth.experiments.tape.buffers import Buffers, Frozen, is_dense, storage_of
+from gradsleuth.experiments.tape.buffers import Buffers, is_dense, parameter_behind, storage_of
+from gradsleuth.experiments.tape.frozen import Frozen
 from gradsleuth.experiments.tape.ops import (
     Escape,
     FunctionCall,
@@ -27,6 +28,7 @@ MAX_OPS = 300_000
 # These are tagged as random for the dropout that they can apply, but they compute much else.
 _NOT_ONLY_RANDOM = ("attention", "rnn", "lstm", "gru", "rrelu")
 _PICK_ROWS = ("randperm", "randint", "random_")
+_CAST = torch.ops.aten._to_copy.default
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class Writer:
         for tensor in tensors:
             if views[id(tensor)] is None:
                 self._note_constant(tensor)
-        if not any(views.values()) and not (schema.random and self._is_noise(func)):
+        is_noise = schema.random and self._is_noise(func)
+        if not (any(views.values()) or is_noise or _casts_a_weight(func, args)):
             for tensor in written:
                 self.buffers.overwritten(tensor)
             return None
@@ -150,7 +153,7 @@ class Writer:
         if schema.random and isinstance(result, Tensor):
             op.drawn = self._earlier_draw(op, result)
             if op.drawn is None:
-                op.drawn = self.buffers.keep(result)
+                op.drawn = self.buffers.keep(_compact(op, result))
         self._append(op)
 
     def tap(self, tensor: Tensor) -> Op:
@@ -199,10 +202,21 @@ class Writer:
     def _earlier_draw(self, op: Op, result: Tensor) -> Tensor | None:
         if not self.in_backward:
             return None
+        drawn = _compact(op, result)
         for other in self.tape.ops:
-            if other.func is op.func and other.drawn is not None and other.drawn.equal(result):
+            if other.func is op.func and other.drawn is not None and other.drawn.equal(drawn):
                 return other.drawn
         return None
+
+
+def _casts_a_weight(func: Any, args: Sequence[Any]) -> bool:
+    """As autocast does. Were the result taken for a constant, each tape would hold the model."""
+    return func is _CAST and parameter_behind(args[0]) is not None
+
+
+def _compact(op: Op, drawn: Tensor) -> Tensor:
+    """Dropout draws its masks as floats, and they are most of what a tape holds."""
+    return drawn.bool() if op.name == "bernoulli_" else drawn
 
 
 def is_ordinary(tensor: Tensor) -> bool:

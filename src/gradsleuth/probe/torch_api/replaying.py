@@ -74,6 +74,23 @@ def custom_functions(around: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def parameter_data(on_read: Callable[[Tensor], None]) -> Iterator[None]:
+    """Tell of each parameter whose `.data` is taken, since a write through that leaves no mark."""
+    plain: Any = torch._C.TensorBase.data
+
+    def read(parameter: Tensor) -> Any:
+        if not internals.is_dynamo_compiling():
+            on_read(parameter)
+        return plain.__get__(parameter)
+
+    torch.nn.Parameter.data = property(read, plain.__set__)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del torch.nn.Parameter.data
+
+
 def _descendants(cls: type) -> Iterator[type]:
     children: list[type] = type.__subclasses__(cls)
     for child in children:

@@ -71,6 +71,7 @@ def _nothing_generalises(run: Run, audit: LabelAudit) -> bool:
     held_out = held_out_skill(training)
     failed = training.at_chance if held_out is None else held_out < NO_SKILL
     memorises = any(test.passed for test in run.all(Overfit) if test.fit == audit.fit)
-    trials = [t for sweep in run.all(RateSweep) if sweep.fit == audit.fit for t in sweep.trials]
+    sweeps = [sweep for sweep in run.all(RateSweep) if sweep.fit == audit.fit and not sweep.partial]
+    trials = [trial for sweep in sweeps for trial in sweep.trials]
     held = [trial.skill for trial in trials if trial.held_out_loss is not None]
     return failed and run.complete and memorises and bool(held) and max(held) < NO_SKILL
