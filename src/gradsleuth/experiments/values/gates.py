@@ -104,6 +104,10 @@ class Runtime:
         self.listener: Listener | None = None
         self._asleep: set[Block] = set()
 
+    def __reduce__(self) -> str:
+        """By name, since dill pickles a function together with the builtins that it uses."""
+        return "runtime"
+
     def new_block(self, key: int) -> Block:
         block = self.blocks[key] = Block(key)
         block.wake(FIRST_RUNS)
@@ -125,8 +129,13 @@ class Runtime:
         return value
 
 
+class _Gates(defaultdict[int, Callable[[], bool]]):
+    def __reduce__(self) -> Any:
+        return "gates"
+
+
 # A function that was pickled into another process finds no gate there, and runs untraced.
-gates: dict[int, Callable[[], bool]] = defaultdict(lambda: bool)
+gates = _Gates(lambda: bool)
 runtime = Runtime()
 
 

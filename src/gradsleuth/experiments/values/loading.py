@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from gradsleuth.experiments.values import gates
+from gradsleuth.experiments.values import caching, gates
 from gradsleuth.experiments.values.statements import rewritten
 from gradsleuth.probe.packages import USER, package_of
 from gradsleuth.trace.plan import Plan
@@ -30,6 +30,7 @@ def prelude(plan: Plan) -> None:
 def start_tracing(folders: list[str]) -> ExitStack:
     """Trace what is imported or run from these folders, and from the script's, until closed."""
     gates.install()
+    caching.keep_fingerprints()
     undo, compiled = ExitStack(), dict[tuple[str, bytes], CodeType | None]()
 
     def is_users(path: str) -> bool:
@@ -65,6 +66,7 @@ def _compiled(path: str, source: bytes) -> CodeType | None:
     try:
         if len(source) > MAX_BYTES:
             raise ValueError(f"it has over {MAX_BYTES >> 10} KB")
+        caching.sources[path] = source
         # The script's own warnings would come twice, and might be errors.
         with warnings.catch_warnings(action="ignore"):
             return compile(rewritten(ast.parse(source), path), path, "exec", dont_inherit=True)
