@@ -181,7 +181,7 @@ MISTAKES = {
     "trainer-end-masked": (
         TRAINER,
         {'"labels": labels}': '"labels": labels.masked_fill(ids == END, -100)}'},
-        ("eos-masked-from-loss", "data_collator", "attention_mask"),
+        ("eos-masked-from-loss", "ids == END", "attention_mask"),
     ),
     "trainer-all-masked": (
         TRAINER,

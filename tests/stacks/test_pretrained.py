@@ -31,7 +31,7 @@ def test_a_tiny_rate_on_pretrained_weights_is_no_fault(tmp_path):
         (
             {"(mask == 0,": "(ids == tokenizer.pad_token_id,"},
             "eos-masked-from-loss",
-            "tokenizer.pad_token = ",
+            "ids == tokenizer.pad_token_id",
         ),
         ({MASKED: f"{MASKED}.roll(-1, 1)"}, "labels-shifted-twice", ".roll("),
         ({"(mask == 0,": "(mask >= 0,"}, "all-labels-masked", "data_collator=collate"),

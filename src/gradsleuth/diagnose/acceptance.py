@@ -31,6 +31,7 @@ def mending_of(finding: Finding) -> Mending:
 def terms_for(finding: Finding) -> Terms:
     mending = mending_of(finding)
     measure = Measure(finding.fit, not mending.changes_loss, mending.measure == "memory")
+    measure = replace(measure, endings=mending.measure == "endings")
     family = catalogue()[finding.rule].family
     return Terms(measure, family == "experiment", family == "flow", purpose=finding.rule)
 

@@ -12,6 +12,7 @@ from gradsleuth.rerun.execution import Execution
 from gradsleuth.trace.loop import Retained
 from gradsleuth.trace.measures import Evaluation, Score
 from gradsleuth.trace.remedies import FinalScore
+from gradsleuth.trace.stacks import Tokens
 
 # A script may print dozens of scores, and one of so many would improve by chance.
 MAX_PRINTED = 3
@@ -38,6 +39,8 @@ class Measure:
     same_loss: bool = True
     # By the memory that is held, and not by the training.
     memory: bool = False
+    # By whether a language model ends its texts, which no score on the labels shows.
+    endings: bool = False
 
 
 def figures(execution: Execution, measure: Measure) -> dict[str, Figure]:
@@ -52,6 +55,10 @@ def figures(execution: Execution, measure: Measure) -> dict[str, Figure]:
     printed = printed_by(execution, same_loss)
     if execution.metric is not None and _chosen(execution, same_loss):
         return _printed(printed)
+    ends = [tokens.endings for tokens in run.all(Tokens) if tokens.endings and tokens.endings.ends]
+    if measure.endings and ends:
+        share = Figure("share", ends[0].missed / ends[0].ends, ends[0].ends)
+        return {"the share of texts that the model does not end": share} | _printed(printed)
     found = dict(_held_out(run, measure)) | _printed(printed)
     training = run.training(measure.fit) or run.main_training
     if training is not None and (

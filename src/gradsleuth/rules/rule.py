@@ -64,7 +64,7 @@ class Mending:
     changes_loss: bool = False
     # The edit may rightly change the held-out inputs or labels, as any to the data does.
     changes_data: bool = False
-    measure: Literal["training", "memory"] = "training"
+    measure: Literal["training", "memory", "endings"] = "training"
     # What to try from inside the process, after the edits. Best first.
     interventions: tuple[Intervention, ...] = ()
 

@@ -17,6 +17,9 @@ class Endings(Part, frozen=True):
     alike: int
     # It, or another declared end token, was a counted label somewhere.
     learnt: bool
+    # The latest places where a text gives way to that token, and those where it was not predicted.
+    ends: int = 0
+    missed: int = 0
 
 
 class Tokens(Record, frozen=True):

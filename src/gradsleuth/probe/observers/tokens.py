@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +26,8 @@ MAX_SITES = 16
 # An encoder and a decoder each embed tokens and positions.
 MAX_EMBEDDED = 4
 MIN_LENGTH = 4
+# Whether the model has learnt to stop is judged on so many of the latest texts.
+LATEST_ENDS = 24
 # Labels that match the following tokens this often are those tokens.
 ALIGNED = 0.95
 # `end` and `stop` in lower case are the bounds of slices.
@@ -50,6 +52,8 @@ class _Fit:
 
     tokens: torch.Tensor
     labels: torch.Tensor
+    # Where each label stands among the flattened ones.
+    places: torch.Tensor
     compared: int
     one_ahead: int
     two_ahead: int
@@ -76,11 +80,12 @@ class _Counts:
     attended: Counter[int] | None = None
     last: Counter[int] = field(default_factory=Counter)
     labels: set[int] = field(default_factory=set)
+    missed: deque[bool] = field(default_factory=lambda: deque(maxlen=LATEST_ENDS))
 
     def record(self) -> Tokens:
-        return Tokens(self.site, self.call_site, **self.sums, endings=self._endings())
+        return Tokens(self.site, self.call_site, **self.sums, endings=self.endings())
 
-    def _endings(self) -> Endings | None:
+    def endings(self) -> Endings | None:
         known = [token for token, _ in self.following.most_common() if token != _UNKNOWN]
         if not known:
             return None
@@ -93,6 +98,8 @@ class _Counts:
             attended=None if self.attended is None else self.attended[token],
             alike=max(self.last.values()),
             learnt=not self.labels.isdisjoint({token, *self.declared}),
+            ends=len(self.missed),
+            missed=sum(self.missed),
         )
 
 
@@ -153,6 +160,7 @@ class TokenLabels(Observer):
         )
         if fit.one_ahead >= ALIGNED * fit.compared > 0 and not counts.inner:
             _count_endings(counts, fit, given.mask, ignored)
+            _count_misses(counts, fit, loss.prediction, ignored)
         self.probe.recorder.update(counts, counts.record)
 
     def _best_fit(
@@ -205,11 +213,12 @@ def _fits(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> Iterator[
         width, rest = divmod(labels.numel(), len(rows))
         if not rest and MIN_LENGTH <= width <= rows.shape[1] <= width + 2:
             flat = labels.cpu().reshape(-1)
-            for grid in (flat.view(-1, width), flat.view(width, -1).T):
-                yield _fit(rows.cpu(), grid, ignored)
+            order = torch.arange(len(flat), device="cpu")
+            for places in (order.view(-1, width), order.view(width, -1).T):
+                yield _fit(rows.cpu(), flat[places], places, ignored)
 
 
-def _fit(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> _Fit:
+def _fit(tokens: torch.Tensor, labels: torch.Tensor, places: torch.Tensor, ignored: int) -> _Fit:
     now, one, two = tokens[:, :-2], tokens[:, 1:-1], tokens[:, 2:]
     early = labels[:, : now.shape[1]]
     # Inputs that were cut for a shift lack the token that a text's last label names.
@@ -218,7 +227,7 @@ def _fit(tokens: torch.Tensor, labels: torch.Tensor, ignored: int) -> _Fit:
     lacking = last & (early != one) & (early != two)
     telling = (early != ignored) & ~lacking & (one != two) & (now != two)
     counts = torch.stack([telling, telling & (early == one), telling & (early == two)])
-    return _Fit(tokens, labels, *counts.sum((1, 2)).tolist())
+    return _Fit(tokens, labels, places, *counts.sum((1, 2)).tolist())
 
 
 def _was_moved(given: _Given, fit: _Fit, ignored: int) -> bool:
@@ -228,6 +237,20 @@ def _was_moved(given: _Given, fit: _Fit, ignored: int) -> bool:
         return True
     handed = (f for labels in given.others for f in _fits(given.tokens, labels, ignored))
     return any(f.one_ahead >= ALIGNED * f.compared > 0 for f in handed)
+
+
+def _count_misses(counts: _Counts, fit: _Fit, prediction: torch.Tensor, ignored: int) -> None:
+    """The same places count whether or not the end token is a label there."""
+    endings, scores = counts.endings(), readable(prediction)
+    if endings is None or scores is None or scores.numel() != fit.labels.numel() * scores.shape[1]:
+        return
+    width = min(fit.tokens.shape[1] - 1, fit.labels.shape[1])
+    is_end = fit.tokens[:, : width + 1] == endings.token
+    ends = is_end[:, 2:] & ~is_end[:, 1:-1] & (fit.labels[:, : width - 1] != ignored)
+    places = fit.places[:, 1:width][ends][:LATEST_ENDS].to(scores.device)
+    rows = scores.reshape(len(scores), scores.shape[1], -1)
+    predicted = rows[places // rows.shape[2], :, places % rows.shape[2]].argmax(1)
+    counts.missed.extend((predicted != endings.token).tolist())
 
 
 def _count_endings(counts: _Counts, fit: _Fit, mask: torch.Tensor | None, ignored: int) -> None:

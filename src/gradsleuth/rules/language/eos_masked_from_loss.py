@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
 from gradsleuth.rules.advice import TRAINER, Advice
+from gradsleuth.rules.repairs import end_token
 from gradsleuth.rules.rule import Mending, finding, rule
 from gradsleuth.rules.subjects import present
-from gradsleuth.source.code import Code
-from gradsleuth.source.search import binding, call_of
+from gradsleuth.source import tree
+from gradsleuth.source.code import Code, span_of
+from gradsleuth.source.edits import Edit
+from gradsleuth.source.project import Project
+from gradsleuth.source.search import binding
 from gradsleuth.trace.stacks import Endings, Tokens
 
 MIN_ENDINGS = 16
@@ -28,7 +32,7 @@ def _padded_texts(run: Run) -> list[Tokens]:
     "fact",
     subject=_padded_texts,
     needs=("loss", "tokens"),
-    mending=Mending(changes_loss=True),
+    mending=Mending(changes_loss=True, measure="endings"),
     advice=(Advice(TRAINER, at=("data_collator", "train_dataset")),),
     checklist="loss and target format",
 )
@@ -40,7 +44,8 @@ def eos_masked_from_loss(run: Run, code: Code) -> Iterator[Finding]:
 
     The end token is the one that the model's config or a constant of the script names, or else the
     one that the attention mask shows every text to end in. If it serves only as padding, this is a
-    note. Packed text with no end token is left alone.
+    note. Packed text with no end token is left alone. `diagnose` judges the remedy by how often the
+    model then predicts the end of a text.
 
     ```diff
       tokenizer.pad_token = tokenizer.eos_token
@@ -60,11 +65,13 @@ def eos_masked_from_loss(run: Run, code: Code) -> Iterator[Finding]:
             if inside
             else "pad with a token of its own, and leave only that one out of the loss"
         )
+        masking = end_token.comparisons(code, endings.token) or end_token.collators(code)
+        label = "this masks the end of each text along with the padding"
         yield finding(
             "warning" if real else "note",
             "the end token is never in the loss, so the model does not learn to stop",
+            *(span_of(tree.file_of(node).path, node, label) for node in masking if real),
             binding(code, _pads_with_end, "padding and the end become one token", assigned=True),
-            call_of(code, "CollatorForLanguageModeling", "this masks every pad token's label"),
             code.at(tokens.site, "the loss is taken in here" if inside else "it is ignored here"),
             seen=(
                 f"token {endings.token} followed {endings.at_token:,} of {endings.stops:,} texts"
@@ -73,6 +80,11 @@ def eos_masked_from_loss(run: Run, code: Code) -> Iterator[Finding]:
             help=keep if real else f"to generate, end each text with that token, and {keep}",
             token=endings.token,
         )
+
+
+@eos_masked_from_loss.remedy
+def _mask_only_padding(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+    return end_token.edits(project, found.evidence["token"])
 
 
 def _is_end_token(endings: Endings) -> bool:
