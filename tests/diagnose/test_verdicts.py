@@ -10,6 +10,7 @@ from gradsleuth.diagnose import verdicts
 from gradsleuth.findings import Finding, Proof, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.config import Config
+from gradsleuth.report.diagnostic import remarks
 
 pytestmark = pytest.mark.slow
 
@@ -55,3 +56,10 @@ def test_a_gain_that_leaves_the_fault_confirms_nothing_and_a_ruling_is_applied(
     assert result.checks[finding.rule].status == "passed"
     elsewhere = judge(baseline.result.runs, Config(), rulings=[replace(withdrawn, line=1)])
     assert elsewhere.findings == baseline.result.findings
+
+
+def test_a_finding_without_a_remedy_is_given_the_reason(monkeypatch):
+    monkeypatch.setattr(verdicts, "_remedies_tried", lambda *_: iter(()))
+    ruling = verdicts.rule_on(None, None, finding := made_up("missing-zero-grad", "error"))
+    ruled = replace(finding, verdict=ruling.verdict, proof=ruling.proof)
+    assert "no remedy" in dict(remarks(ruled))["untested"]

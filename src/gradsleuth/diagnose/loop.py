@@ -9,6 +9,7 @@ from pathlib import Path
 from gradsleuth.analysis.folder import Traces
 from gradsleuth.analysis.run import Run
 from gradsleuth.diagnose.checklist import checklist
+from gradsleuth.diagnose.extent import what_was_not_seen, what_was_not_tried
 from gradsleuth.diagnose.search import floor_beside, search
 from gradsleuth.diagnose.verdicts import is_open, rule_on
 from gradsleuth.findings import Asked, Ruling
@@ -82,11 +83,13 @@ def diagnose(
             shutil.copytree(baseline.folder, folder, dirs_exist_ok=True)
         traces, manifest = Traces(baseline.folder), saved.read_manifest(baseline.folder)
         result, rulings = _ruled(executor, baseline, traces, manifest)
+        is_spent = not executor.can_afford() and not executor.interrupted.is_set()
+    untried = what_was_not_tried(result) if is_spent else ()
     asked = ask(replace(baseline, result=result)) if ask else Asked()
     diagnosis = saved.Diagnosis(
         rulings=rulings,
         checklist=checklist(result),
-        problems=(*problems_of(executor, baseline), *asked.problems),
+        problems=(*problems_of(executor, baseline), *untried, *asked.problems),
         hypotheses=asked.hypotheses if ask else None,
     )
     saved.write_diagnosis(folder, diagnosis)
@@ -109,9 +112,7 @@ def _ruled(
         (f for f in result.findings if is_open(f) and (f.rule, f.span) not in visited), None
     ):
         visited.add((finding.rule, finding.span))
-        if (ruling := rule_on(executor, baseline, finding)) is None:
-            continue
-        rulings.append(ruling)
+        rulings.append(ruling := rule_on(executor, baseline, finding))
         # The symptoms of a withdrawn cause come back, and get their own turn.
         so_far = saved.Diagnosis(rulings=tuple(rulings))
         result = saved.result_of(traces, manifest, executor.config, so_far)
@@ -138,6 +139,5 @@ def problems_of(executor: Executor, baseline: Execution) -> tuple[str, ...]:
             "Give it a relative path to write to, or use `gradsleuth run`.",
         )
     if baseline.halted and baseline.result.steps:
-        option = "--budget" if baseline.cut_off else "--steps"
-        return (f"Only the start of the training was seen. A larger {option} shows more.",)
+        return (what_was_not_seen(baseline, executor.budget),)
     return ()

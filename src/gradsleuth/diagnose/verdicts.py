@@ -16,12 +16,13 @@ def is_open(finding: Finding) -> bool:
     return finding.severity != "note" and finding.verdict == "untested"
 
 
-def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling | None:
-    """None for a finding that has no remedy to try."""
+def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling:
     tried = [_explained(one) for one in _remedies_tried(executor, baseline, finding)]
-    if not tried:
-        return None
     place = (finding.rule, finding.as_found.file, finding.as_found.line)
+    if not tried:
+        return Ruling(
+            *place, "untested", Proof("gradsleuth has no remedy for it that it could try")
+        )
     if not tried[-1].objection:
         return Ruling(*place, "confirmed", tried[-1].proof, tried[-1].clears)
     if helped := [one for one in tried if one.outcome == "better"]:

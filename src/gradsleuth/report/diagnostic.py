@@ -85,7 +85,7 @@ def remarks(finding: Finding) -> Iterator[tuple[str, str]]:
     yield "help", finding.help
     if finding.proof is not None and finding.proof.change:
         yield "tried", finding.proof.change
-    if finding.verdict != "untested":
+    if finding.verdict != "untested" or finding.proof is not None:
         yield finding.verdict.replace("-", " "), proof_text(finding.proof)
 
 

@@ -23,6 +23,18 @@ class TrainingBegan(Record, frozen=True):
     time: float
 
 
+class PlannedSteps(Record, frozen=True):
+    """The weight updates that the framework which runs the loop means to make."""
+
+    steps: int
+
+
+class EpochLength(Record, frozen=True):
+    """The batches of the loader that the training began with, asked for once we have halted it."""
+
+    batches: int
+
+
 class TrainingEnded(Record, frozen=True):
     """The time at which the script ended or was halted. The experiments come after it."""
 

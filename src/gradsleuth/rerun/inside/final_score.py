@@ -1,5 +1,7 @@
 """Keeps some validation batches, and scores the model on them if we cut the run short."""
 
+import contextlib
+import sys
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,10 +12,18 @@ from gradsleuth.probe.data.batches import Batch
 from gradsleuth.probe.data.scoring import Comparison, measure
 from gradsleuth.probe.events import Call, Forward, Step
 from gradsleuth.probe.observer import Observer
+from gradsleuth.probe.sites import frames_from
 from gradsleuth.probe.state import Probe
 from gradsleuth.probe.tensors import tensors_in
 from gradsleuth.probe.torch_api import internals
-from gradsleuth.trace.remedies import FinalScore, ProcessGroup, TrainingBegan, TrainingEnded
+from gradsleuth.trace.remedies import (
+    EpochLength,
+    FinalScore,
+    PlannedSteps,
+    ProcessGroup,
+    TrainingBegan,
+    TrainingEnded,
+)
 
 # Enough rows to tell two models apart, in little memory beside the training's own.
 MAX_BATCHES = 32
@@ -36,11 +46,18 @@ class FinalScorer(Observer):
         self._kept: dict[int, _Kept] = {}
         self._ranks = 0
         self._began = False
+        self._loader: Any = None
+
+    def on_epoch(self, loader: Any, number: int) -> None:
+        if not self._began:
+            self._loader = loader
 
     def after_step(self, step: Step) -> None:
         if not self._began:
             self._began = True
             self.probe.write(TrainingBegan(time.time()))
+            if planned := _planned_by_framework():
+                self.probe.write(PlannedSteps(planned))
 
     def before_forward(self, forward: Forward, call: Call) -> None:
         if not self._ranks and (ranks := internals.group_size()):
@@ -75,11 +92,26 @@ class FinalScorer(Observer):
     def on_finish(self) -> None:
         self.probe.write(TrainingEnded(time.time()))
         self.probe.recorder.flush()
+        if self.probe.should_stop():
+            with contextlib.suppress(Exception):  # It runs the user's code, and a stream has none.
+                self.probe.write(EpochLength(len(self._loader)))
         # A forward pass of one rank alone could wait for ever on the others.
         if self.probe.should_stop() and self._ranks <= 1:
             for site, kept in self._kept.items():
                 if (score := _score(site, kept.batches)) is not None:
                     self.probe.write(score)
+
+
+def _planned_by_framework() -> int:
+    for frame in frames_from(sys._getframe()):
+        # An endless loader gives infinity, and other versions may keep the count elsewhere.
+        with contextlib.suppress(AttributeError, KeyError, OverflowError, ValueError):
+            module = frame.f_globals.get("__name__", "")
+            if module == "transformers.trainer":
+                return max(int(frame.f_locals["self"].state.max_steps), 0)
+            if module.endswith(".loops.fit_loop"):
+                return max(int(frame.f_locals["self"].trainer.estimated_stepping_batches), 0)
+    return 0
 
 
 def _copy(value: Any) -> Any:
