@@ -135,6 +135,12 @@ def test_a_sweep_with_little_time_tries_three_rates(monkeypatch, steps, status):
     assert all(f"after {steps} steps" in item.detail for item in checklist(result)[6:8])
 
 
+def test_a_sweep_clears_the_rate_of_a_run_that_is_too_short_for_the_rules():
+    result, run = experiment_on(plain)
+    assert result.checks["lr-too-low"].status == "skipped" and run.all(RateSweep)[0].passed
+    assert [item.status for item in checklist(result)[6:8]] == ["passed", "passed"]
+
+
 def test_running_out_of_memory_costs_one_experiment_and_blames_no_rate(monkeypatch):
     def learn(learner, batch):
         if batch == 3:  # Only the sweep comes this far.

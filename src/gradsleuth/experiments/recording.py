@@ -21,7 +21,7 @@ from gradsleuth.experiments.checks.overfit import overfit
 from gradsleuth.experiments.standing import Standing
 from gradsleuth.experiments.state import clone_optimizer, no_autocast
 from gradsleuth.experiments.tape.frozen import Frozen
-from gradsleuth.experiments.tape.memory import OutOfMemory, is_out_of_memory
+from gradsleuth.experiments.tape.memory import OutOfMemory, is_big, is_out_of_memory
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape
 from gradsleuth.experiments.tape.replay import Program
 from gradsleuth.trace.experiments import (
@@ -110,6 +110,16 @@ class Recording:
             self.recorded_at = []
         except Inconclusive:
             self.recorded_at = [weight.detach().clone() for weight in weights]
+
+    def release(self, optimizer: Optimizer | None) -> None:
+        """Free a big model's trained weights, its gradients and the user's optimizer's state."""
+        if not is_big(self.weights):
+            return
+        if optimizer is not None:
+            optimizer.state.clear()
+        for parameter, first in zip(self.parameters, self.weights, strict=True):
+            with contextlib.suppress(RuntimeError):  # It may have moved to another device.
+                parameter.grad, parameter.data = None, first
 
     def experiments(
         self, deadline: float, *, only_gradients: bool = False

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from gradsleuth.experiments.collector import Collector
 from gradsleuth.experiments.recording import MAX_REFUSALS, Recording
 from gradsleuth.experiments.state import clone_optimizer, no_autocast, private_randomness
-from gradsleuth.experiments.tape.memory import is_big, room_for_tapes, within_free_memory
+from gradsleuth.experiments.tape.memory import room_for_tapes, within_free_memory
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.experiments.tape.recorder import Recorder
 from gradsleuth.experiments.tape.sampling import Sampling
@@ -177,13 +177,7 @@ class Experimenter(Observer):
     def _release(self) -> None:
         """A throwaway execution has no more use for its training, and the experiments want room."""
         for fit, recording in self._recordings.items():
-            if not is_big(recording.weights):
-                continue
-            if optimizer := fit.optimizer and fit.optimizer():
-                optimizer.state.clear()
-            for parameter, first in zip(recording.parameters, recording.weights, strict=True):
-                with contextlib.suppress(RuntimeError):  # It may have moved to another device.
-                    parameter.grad, parameter.data = None, first
+            recording.release(fit.optimizer() if fit.optimizer else None)
 
     def _time_for(self, recordings: set[Recording]) -> float:
         plan, least = self.probe.plan, max((r.least_seconds for r in recordings), default=0.0)

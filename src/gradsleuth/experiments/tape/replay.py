@@ -71,6 +71,7 @@ class Program:
             self._changed.update(op.writes)
         # The buffers that must exist before it starts.
         self.given = sorted(last_use.keys() - made)
+        self._given = set(self.given)
         self._frees: list[list[int]] = [[] for _ in self.ops]
         for buffer, index in last_use.items():
             self._frees[index].append(buffer)
@@ -86,7 +87,7 @@ class Program:
         *,
         buffers: Mapping[int, Tensor] | None = None,
         call: Call = as_recorded,
-        take: Callable[[Tensor], Tensor] = Tensor.clone,
+        take: Callable[[Tensor], Tensor] | None = None,
     ) -> dict[Op, Tensor]:
         """The value at each wanted tap. `buffers` replaces what the tape starts from."""
         start = {**dict(enumerate(weights)), **self._sources, **(buffers or {})}
@@ -100,7 +101,7 @@ class Program:
                 try:
                     args = [self._resolve(arg, memory) for arg in step.args]
                     if op.func is None:
-                        taken[op] = take(args[0])
+                        taken[op] = take(args[0]) if take else self._own(op, args[0], frees)
                     else:
                         kwargs = {k: self._resolve(v, memory) for k, v in step.kwargs.items()}
                         self._store(step, call(step, args, kwargs), memory)
@@ -115,6 +116,11 @@ class Program:
                 for buffer in frees:
                     del memory[buffer]
         return taken
+
+    def _own(self, tap: Op, value: Tensor, frees: list[int]) -> Tensor:
+        """A buffer that the replay made and is done with needs no copy. A gradient is one."""
+        is_spare = frees and frees[0] not in self._given and tap.args[0].whole
+        return value if is_spare else value.clone()
 
     def _resolve(self, arg: Any, memory: Buffers) -> Any:
         if type(arg) is View:
