@@ -51,7 +51,7 @@ def follow(folder: Path, config: Config, terminal: Terminal | None) -> None:
             ended = all(run.progress.ending for run in runs) or began - heard > LAST_WORDS_S
             if manifest.status is not None and (ended or not has_launchers(folder)):
                 break
-            if terminal and grew and runs:
+            if terminal and grew and any(run.steps for run in runs):
                 result = replace(judge(runs, config, live=True), root=manifest.root)
                 announcer.announce(result)
                 terminal.progress(result)
