@@ -1,15 +1,28 @@
 """The experiments and the value trace on two ranks. The jobs of one fixture share a launch."""
 
+import difflib
+import json
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from stacks.two_rank_jobs import FSDP2, MISALIGNED, SCHEMES, WRONG_BACKWARD, changed, launch
+from stacks.two_rank_jobs import (
+    FSDP2,
+    MISALIGNED,
+    SCHEMES,
+    WRONG_BACKWARD,
+    changed,
+    launch,
+    self_starting,
+)
 
 from gradsleuth.judge.apply import code_of
 from gradsleuth.rules.flow.leads import POSSIBLE
 from gradsleuth.rules.remedies import propose
 from gradsleuth.source.project import Project
-from gradsleuth.trace.experiments import GradientCheck, Overfit, RateSweep
+from gradsleuth.trace.experiments import GradientCheck, LabelAudit, Overfit, RateSweep
 from gradsleuth.trace.measures import Evaluation
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are forked")
@@ -32,6 +45,9 @@ class Talkative(torch.optim.Adam):
 
 
 optimizer = Talkative("""
+TENSOR_PARALLEL = """\
+plan = {"first": parallel.ColwiseParallel(), "second": parallel.RowwiseParallel()}
+model = parallel.parallelize_module(net, init_device_mesh("cpu", (2,)), plan)"""
 EXPERIMENTED = {
     **{f"correct {name}": changed(scheme) for name, scheme in SCHEMES.items()},
     **{f"misaligned {name}": changed(scheme, MISALIGNED) for name, scheme in SCHEMES.items()},
@@ -46,6 +62,15 @@ EXPERIMENTED = {
             "        centre = out.detach().mean()\n"
             "        dist.all_reduce(centre)\n"
             "        loss = F.cross_entropy(out - centre, y)"
+        },
+    ),
+    "tensor parallel": changed(
+        SHORT,
+        {
+            "net = Net()": "from torch.distributed.tensor import parallel\nnet = Net()",
+            "model = DistributedDataParallel(net)": TENSOR_PARALLEL,
+            "DistributedSampler(data)": "DistributedSampler(data, 1, 0)",
+            "shuffle=False": "1, 0, shuffle=False",
         },
     ),
     "frozen, mixed and clipped": changed(
@@ -199,3 +224,26 @@ def test_an_experiment_that_would_need_other_ranks_is_refused(name, kind, what, 
 def test_frozen_shards_in_mixed_precision_are_replayed(outcome):
     result, marked = outcome("frozen, mixed and clipped")
     assert [named(result, "wrong-gradient").line] == marked
+
+
+@pytest.mark.slow
+def test_tensor_parallel_steps_are_not_replayed_and_their_labels_are_audited(outcome):
+    result, _ = outcome("tensor parallel")
+    assert result.findings == () and result.main_run.all(LabelAudit)[0].passed
+    assert "no rank computes with the whole" in result.checks["wrong-gradient"].reason
+
+
+@pytest.mark.slow
+def test_compare_names_the_rank_on_which_a_change_began(tmp_path):
+    flipped = {"cross_entropy(model(x), y)": "cross_entropy(model(x), 3 - y if rank else y)"}
+    old, new = (self_starting(changed(FSDP2, change)) for change in ({}, flipped))
+    (project := tmp_path / "project").mkdir()
+    (project / "train.py").write_text(old)
+    shutil.copy(Path(__file__).parents[1] / "scripts" / "toy.py", project)
+    diff = difflib.unified_diff(old.splitlines(True), new.splitlines(True), "train.py", "train.py")
+    (tmp_path / "change.diff").write_text("".join(diff))
+    options = ["--allow-unconfined", "--budget", "900", "--json", "../out.json"]
+    command = [sys.executable, "-m", "gradsleuth", "compare", *options, "--patch", "../change.diff"]
+    done = subprocess.run([*command, "train.py"], cwd=project, capture_output=True, text=True)
+    assert json.loads((tmp_path / "out.json").read_text())["comparison"]["verdict"] == "worse"
+    assert "step 1, training labels on rank 1" in done.stdout + done.stderr

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from gradsleuth.analysis.folder import Traces
@@ -99,6 +100,22 @@ def changed(*changes):
         assert source.count(old) == 1, old
         source = source.replace(old, new)
     return source
+
+
+def self_starting(source):
+    """The same job, as a script that forks its own ranks."""
+    head, body = source.split(
+        'if not dist.is_initialized():\n    dist.init_process_group("gloo")\n'
+    )
+    join = 'dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)\n'
+    return f"""\
+import os
+{head}def work(rank, store):
+{textwrap.indent(join + body, "    ")}
+
+store = os.path.abspath("store")
+torch.multiprocessing.start_processes(work, (store,), nprocs=2, start_method="fork")
+"""
 
 
 def launch(folder, scripts, plan="watch"):

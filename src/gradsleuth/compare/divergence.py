@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import get_args
 
+from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Span
 from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.compared import Divergence
@@ -74,12 +76,33 @@ def _other_seed(old: Side, new: Side) -> Span | None:
     return next((new.flow.span(call.node) for call, one, other in seeds if one != other), None)
 
 
+def _marks(run: Run, step: int) -> list[Mark]:
+    return [mark for record in run.all(Marks) if record.step == step for mark in record.marks]
+
+
 def _in_step(pair: Pair, step: int) -> Divergence:
+    """A change on one rank reaches the others through the gradient, so the earliest stage tells."""
+    old, new = ({run.progress.rank: run for run in side.result.runs} for side in pair)
+    stages = {
+        rank: get_args(Stage).index(differing[0].stage)
+        for rank in sorted(old.keys() & new.keys())
+        if (differing := _differing(_marks(old[rank], step), _marks(new[rank], step)))
+    }
+    if len(set(stages.values())) < 2:
+        return _on_one_rank(pair, step)
+    rank = min(stages, key=stages.__getitem__)
+    before, after = (
+        replace(side, result=replace(side.result, runs=[runs[rank]]))
+        for side, runs in zip(pair, (old, new), strict=True)
+    )
+    found = _on_one_rank((before, after), step)
+    return replace(found, what=f"{found.what} on rank {rank}")
+
+
+def _on_one_rank(pair: Pair, step: int) -> Divergence:
     both = sides_of(*pair)
     assert both is not None
-    old, new = (
-        [m for r in side.run.all(Marks) if r.step == step for m in r.marks] for side in both
-    )
+    old, new = (_marks(side.run, step) for side in both)
     differing = _differing(old, new)
     real = [mark for mark in differing if not _is_rounded(mark, old)]
     if not differing:

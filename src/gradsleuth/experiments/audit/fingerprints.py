@@ -21,7 +21,8 @@ MAX_MARKS = 10_000
 
 
 def digest_of(tensor: torch.Tensor, most: int = MARKED) -> int:
-    values = sample(tensor, most).cpu().contiguous()
+    # Memory that NumPy has seen can no longer be resized, as FSDP2 does with its weights.
+    values = sample(tensor, most).to("cpu", copy=True).contiguous()
     # NumPy has no bfloat16, and adding zero makes the two zeros one.
     plain = (values.float() if values.dtype is torch.bfloat16 else values).numpy()
     return zlib.crc32((plain + 0).tobytes())
