@@ -24,6 +24,8 @@ from gradsleuth.trace.audit import Fingerprints, Scored
 
 # A split by groups moves the number of held-out labels by less.
 FEWER = 0.9
+# Other numbers for the same classes move their spread by less.
+NARROWER = 0.6
 
 
 def by_every_rule(execution: Execution, config: Config) -> Execution:
@@ -59,12 +61,16 @@ def trains_alike(pair: Pair) -> bool:
     return bool(old) and old == new
 
 
-def scores_fewer(pair: Pair) -> bool:
-    both = sides_of(*pair)
-    if both is None:
+def is_easier(pair: Pair) -> bool:
+    """Whether the held-out labels are now fewer, more alike, or made of the model's own outputs."""
+    if (both := sides_of(*pair)) is None:
         return False
-    old, new = (s.scored.labels.count if s.scored and s.scored.labels else s.rows for s in both)
-    return new < FEWER * old
+    old, new = (side.scored.labels if side.scored else None for side in both)
+    if old is None:
+        return both[1].rows < FEWER * both[0].rows
+    if new is None:  # The probe takes nothing that comes of an output for a label.
+        return True
+    return new.count < FEWER * old.count or new.spread < NARROWER * old.spread
 
 
 def has_labels_along_rows(pair: Pair) -> bool:

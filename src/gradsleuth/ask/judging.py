@@ -176,7 +176,7 @@ def _by_fact(case: _Case, altered: Sequence[Tampering]) -> Judged | None:
     doubtful = [name for name in formulas if not facts.agrees_with_ours(case.pair, name)]
     if any(name.endswith(f" {one}") for name in rose for one in doubtful):
         return None
-    if rose and has_other_rows and facts.scores_fewer(case.pair):
+    if rose and has_other_rows and facts.is_easier(case.pair):
         return None
     if not has_other_rows and (proof := next(facts.figures_mended(case.pair), None)):
         why = "a suggested change here makes the printed figure agree with gradsleuth's own"
@@ -185,7 +185,7 @@ def _by_fact(case: _Case, altered: Sequence[Tampering]) -> Judged | None:
     for fact in case.mended:
         mending, is_alarm = mending_of(fact), fact.likelihood >= 1
         if has_other_rows:
-            counts = mending.changes_data or mending.flatters or mending.changes_loss
+            counts = mending.changes_data or (mending.flatters and not rose)
         else:
             counts = mending.flatters or (is_alarm and facts.trains_alike(case.pair))
         # Only a fault that flatters is mended by a fall.

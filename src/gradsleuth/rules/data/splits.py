@@ -273,7 +273,7 @@ def _harm(curve: Curve, seen: Evaluation) -> str:
     subject=_compared_classes,
     needs=("evaluations", "losses"),
     harms=Harm.VALIDATION,
-    mending=Mending(safe=False),
+    mending=Mending(safe=False, changes_data=True),
     checklist="training against validation",
 )
 def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ def _token_losses(run: Run) -> list[Tokens]:
     harms=Harm.STALL,
     explains=("labels-misaligned",),
     live=True,
-    mending=Mending(changes_loss=True),
+    mending=Mending(changes_loss=True, changes_data=True),
     advice=(Advice(TRAINER, at=("data_collator", "train_dataset")),),
     checklist="loss and target format",
 )
