@@ -41,18 +41,27 @@ def known_texts(result: Result) -> dict[str, str]:
 
 def patch_of(diff: str, result: Result, edited: Mapping[str, str] | None = None) -> Patch:
     """`edited` holds texts that stand in for files."""
+    return patch_in(diff, result.root, known_texts(result), edited)
+
+
+def patch_in(
+    diff: str,
+    root: str,
+    known: Mapping[str, str] | None = None,
+    edited: Mapping[str, str] | None = None,
+) -> Patch:
     if diff.count("\n") > MAX_DIFF_LINES:
         raise Unusable(f"it has more than {MAX_DIFF_LINES} lines")
-    known, by_file = known_texts(result), defaultdict[str, list[Piece]](list)
+    known, by_file = known or {}, defaultdict[str, list[Piece]](list)
 
     def text_of(path: str) -> str:
         text = known.get(path) if split_cell(path)[1] is not None else read_text(path)
         if (text := (edited or {}).get(path, text)) is None:
-            raise Unusable(f"{shown_path(path, result.root)} cannot be read as text")
+            raise Unusable(f"{shown_path(path, root)} cannot be read as text")
         return text
 
     for piece in pieces_of(diff):
-        paths = _paths(piece.file, known, result.root)
+        paths = _paths(piece.file, known, root)
         fitting = [path for path in paths if len(paths) == 1 or _fits(piece, text_of(path))]
         if len(fitting) != 1:
             raise Unusable("it does not say which file it is for")

@@ -92,6 +92,10 @@ def build_parser() -> argparse.ArgumentParser:
     explain = command("explain", "show a rule's page; with no name, list the rules")
     explain.add_argument("rule", nargs="?", help="a rule or a family")
     explain.add_argument("--markdown", action="store_true", help="print the whole reference")
+
+    add = command("mcp", "offer these commands to an assistant, as an MCP server").add_argument
+    add("--allow-unconfined", action="store_true", help="also where a script cannot be confined")
+    add("--offline", action="store_true", help="give no execution the network")
     return parser
 
 
