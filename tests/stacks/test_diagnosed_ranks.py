@@ -73,6 +73,17 @@ EXPERIMENTED = {
             "shuffle=False": "1, 0, shuffle=False",
         },
     ),
+    "sharded teacher": changed(
+        WRONG_BACKWARD,
+        SHORT,
+        {
+            "net = Net()": "teacher, net = Net(), Net()\n"
+            'fully_shard(teacher.first, mesh=init_device_mesh("cpu", (2,)))',
+            "loss = F.cross_entropy(model(x), y)": "with torch.no_grad():\n"
+            "            hint = teacher.first(x)[:, :4]\n"
+            "        loss = F.cross_entropy(model(x) + 0.1 * hint, y)",
+        },
+    ),
     "frozen, mixed and clipped": changed(
         FSDP2,
         WRONG_BACKWARD,
@@ -221,8 +232,9 @@ def test_an_experiment_that_would_need_other_ranks_is_refused(name, kind, what, 
 
 
 @pytest.mark.slow
-def test_frozen_shards_in_mixed_precision_are_replayed(outcome):
-    result, marked = outcome("frozen, mixed and clipped")
+@pytest.mark.parametrize("name", ["frozen, mixed and clipped", "sharded teacher"])
+def test_shards_that_are_not_trained_are_replayed(name, outcome):
+    result, marked = outcome(name)
     assert [named(result, "wrong-gradient").line] == marked
 
 

@@ -129,8 +129,7 @@ class Experimenter(Observer):
     def before_forward(self, forward: Forward, call: Call) -> None:
         recorder, fit = self._recorder, forward.model.fit
         self._is_new = forward.grad and (fit is None or not fit.steps)
-        if self._is_new:
-            self._shards.watch(forward.model.ref() or call.module)
+        self._shards.watch(forward.model.ref() or call.module)
         if recorder is None or fit is None or self._recordings.get(fit) is not self._recorded:
             return
         # A validation would fill the tape. A teacher's forward pass is a part of the step.

@@ -23,7 +23,7 @@ from gradsleuth.experiments.tape.shards import Shards
 from gradsleuth.experiments.tape.verify import excerpt, finish
 from gradsleuth.experiments.tape.writer import Writer, is_ordinary
 from gradsleuth.probe.ops import autograd
-from gradsleuth.probe.torch_api import internals, replaying
+from gradsleuth.probe.torch_api import internals, replaying, sharding
 from gradsleuth.probe.torch_api.patching import intercepted
 
 aten = torch.ops.aten
@@ -87,11 +87,10 @@ class Recorder:
         with self._guarded():
             room = room_for_tapes(self._parameters) if self._room is None else self._room
             self._writer, self._model_calls = Writer(self._parameters, room, self._frozen), 0
-            for whole, value in self._shards.frozen:
-                self._writer.tape.sources[self._writer.buffers.add(whole).buffer] = value
 
     def _install(self) -> None:
         enter = self._stack.enter_context
+        self._shards.on_gathered = self._gathered
         for index, parameter in enumerate(self._parameters):
             self._stack.callback(parameter.register_hook(self._gradient_hook(index)).remove)
         enter(replaying.replayable_kernels(self._parameters))
@@ -148,6 +147,15 @@ class Recorder:
             with self._guarded():
                 writer.after(op, [*args, *kwargs.values()], result)
         return result
+
+    def _gathered(self, whole: Tensor) -> None:
+        """FSDP2 is about to free it again, so a tape must not borrow it as a frozen weight."""
+        if (writer := self._writer) is not None:
+            with self._guarded():
+                if sharding.is_shard(whole) or writer.buffers.find(whole) is None:
+                    copy, size = self._shards.source(whole)
+                    writer.tape.sources[writer.buffers.add(whole).buffer] = copy
+                    writer.tape.size += size
 
     def _dropout(self, values: Tensor, chance: float) -> tuple[Tensor, Tensor]:
         """Accelerators fuse the draw with the product. A replay needs them apart."""

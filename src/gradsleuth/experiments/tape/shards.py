@@ -16,6 +16,8 @@ from gradsleuth.experiments.tape.memory import describe, room_for_tapes
 from gradsleuth.experiments.tape.ops import Inconclusive
 from gradsleuth.probe.torch_api import internals, replaying, sharding
 
+_NO_WHOLE = "no rank computes with the whole of each weight"
+
 
 class Shards:
     """For a parameter that is not sharded, each method answers with that parameter's own."""
@@ -31,7 +33,10 @@ class Shards:
         self._wholes: dict[int, Tensor] = {}
         self._shards: dict[int, Tensor] = {}
         self._copies: dict[int, Tensor] = {}
+        self._given: dict[int, Tensor] = {}
         self._refusal = ""
+        # Is told of each whole that is wanted, while it is filled.
+        self.on_gathered: Callable[[Tensor], None] = lambda _: None
 
     def watch(self, model: nn.Module) -> None:
         """Call before a model's forward pass. It refuses before the first copy is made."""
@@ -44,7 +49,7 @@ class Shards:
             _check_room(model)
         except Inconclusive as why:
             self._refusal = why.reason
-        if not self._watching and not self._refusal:
+        if not self._watching:
             self._watching = True
             self._patches.enter_context(sharding.transfers(self._transfer, self._gathered))
 
@@ -59,7 +64,7 @@ class Shards:
             raise Inconclusive(self._refusal)
         whole = self._wholes.get(id(parameter), parameter)
         if sharding.is_shard(whole):
-            raise Inconclusive("no rank computes with the whole of each weight")
+            raise Inconclusive(_NO_WHOLE)
         return whole
 
     def value(self, whole: Tensor) -> Tensor:
@@ -74,10 +79,14 @@ class Shards:
         part = internals.local_shard(gradient)
         return part * math.sqrt(whole.numel() / max(part.numel(), 1))
 
-    @property
-    def frozen(self) -> list[tuple[Tensor, Tensor]]:
-        """The wholes that are not trained, each with its value."""
-        return [(w, self.value(w)) for w in self._wholes.values() if not w.requires_grad]
+    def source(self, whole: Tensor) -> tuple[Tensor, int]:
+        """A copy for a tape to start from, and the bytes that no earlier tape holds already."""
+        if self._refusal or sharding.is_shard(whole):
+            raise Inconclusive(self._refusal or _NO_WHOLE)
+        copy = self._copies[id(whole)]
+        is_new = self._given.get(id(whole)) is not copy
+        self._given[id(whole)] = copy
+        return copy, copy.nbytes * is_new
 
     @property
     def is_transferring(self) -> bool:
@@ -94,17 +103,21 @@ class Shards:
             self._transfers -= 1
 
     def _gathered(self, shard: Tensor, whole: Tensor) -> None:
-        is_kept = id(whole) in self._copies and not whole.requires_grad
-        if is_kept or self._refusal or internals.in_backward() or not self._is_wanted():
+        if internals.in_backward() or not self._is_wanted():
             return
-        try:
-            with replaying.unrecorded(), torch.inference_mode(False):
-                copy = whole if sharding.is_shard(whole) else whole.detach().clone()
-        except RuntimeError as error:  # Out of memory. The other ranks are waiting for this one.
-            self._refusal = str(error).partition("\n")[0]
-            return
-        self._copies[id(whole)] = copy
-        self._wholes[id(shard)], self._shards[id(whole)] = whole, shard
+        if not self._refusal and not sharding.is_shard(whole):
+            try:
+                self._copy(whole)
+                self._wholes[id(shard)], self._shards[id(whole)] = whole, shard
+            except RuntimeError as error:  # Out of memory, and the other ranks wait for this one.
+                self._refusal = str(error).partition("\n")[0]
+        self.on_gathered(whole)
+
+    def _copy(self, whole: Tensor) -> None:
+        with replaying.unrecorded(), torch.inference_mode(False):
+            last = self._copies.get(id(whole))
+            if last is None or not last.equal(whole):
+                self._copies[id(whole)] = whole.detach().clone()
 
 
 def _check_room(model: nn.Module) -> None:

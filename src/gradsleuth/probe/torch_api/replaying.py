@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -224,7 +224,8 @@ def is_collective(operator: Any) -> bool:
     return "c10d" in operator.namespace
 
 
-def no_collectives(error: Exception) -> AbstractContextManager[object]:
+@contextmanager
+def no_collectives(error: Exception) -> Iterator[None]:
     """Raises in place of any, since the other ranks would never join it."""
 
     def refuse(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -232,7 +233,14 @@ def no_collectives(error: Exception) -> AbstractContextManager[object]:
             raise error
         return func(*args, **kwargs)
 
-    return AtenOperations(refuse) if internals.group_size() > 1 else nullcontext()
+    with ExitStack() as stack:
+        if internals.group_size() > 1:
+            # The probe's callbacks may run with every dispatch mode switched off.
+            native: Any = torch._C
+            for key in (native.DispatchKey.Python, native.DispatchKey.PythonTLSSnapshot):
+                stack.enter_context(native._SetExcludeDispatchKeyGuard(key, False))
+            stack.enter_context(AtenOperations(refuse))
+        yield
 
 
 def schema_of(operator: Any) -> Any:
