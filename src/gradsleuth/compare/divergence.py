@@ -123,10 +123,17 @@ def _differing(old: list[Mark], new: list[Mark]) -> list[Mark]:
         each = (mark for stage in stages for mark in new if mark.stage == stage)
         return [mark for mark in each if (mark.stage, mark.digest) not in known]
 
-    known = {mark.digest for mark in old}
+    known, same_ops = {mark.digest for mark in old}, [m.name for m in old] == [m.name for m in new]
+
+    def is_new(place: int) -> bool:
+        # An op may repeat what the other side made earlier, which only their places can show.
+        return (
+            new[place].digest != old[place].digest if same_ops else new[place].digest not in known
+        )
+
     behind, waiting = set[int](), [place for loss in of("loss") for place in loss.parents]
     while waiting:
-        if (place := waiting.pop()) not in behind and new[place].digest not in known:
+        if (place := waiting.pop()) not in behind and is_new(place):
             behind.add(place)
             waiting += new[place].parents
     ops = [new[place] for place in sorted(behind)] or of("output")

@@ -111,8 +111,10 @@ def _over_seeds(
     executor: Executor, first: Pair, altered: Sequence[Tampering], seeds: int | None
 ) -> list[Pair]:
     made, pairs = Trial(Terms(audited=True), (first,)), [first]
+    # Where the training is the same to the bit, a clear gap cannot be the seed's.
+    is_alike = digests(first[0]) == digests(first[1]) != ()
     while len(made.pairs) < (seeds or MAX_SEEDS) and executor.can_afford(2):
-        if not seeds and _is_enough(differences(pairs, altered, is_last=False), altered):
+        if not seeds and _is_enough(differences(pairs, altered, is_last=is_alike), altered):
             break
         executor.progress.say(f"both sides again, on seed {len(made.pairs) + 1}")
         made = with_another_seed(executor, made)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training, is_training_set
+from gradsleuth.messages.metric_names import words_of
 from gradsleuth.messages.printed import Printed, printed_metric, printed_scores
 from gradsleuth.rerun.execution import Execution
 from gradsleuth.trace.loop import Retained
@@ -75,7 +76,9 @@ def printed_by(execution: Execution, same_loss: bool = True) -> dict[str, Printe
         name: score for name, score in printed_scores(execution.stderr).items() if score.held_out
     }
     scores = [(name, score) for name, score in printed.items() if same_loss or not score.is_loss]
-    return _chosen(execution, same_loss) or dict(scores[:MAX_PRINTED])
+    # One figure may be printed as `val_f1` on one line, and as `val f1` on another.
+    once = {(words_of(name), score): (name, score) for name, score in reversed(scores)}.values()
+    return _chosen(execution, same_loss) or dict([s for s in scores if s in once][:MAX_PRINTED])
 
 
 def _chosen(execution: Execution, same_loss: bool) -> dict[str, Printed]:

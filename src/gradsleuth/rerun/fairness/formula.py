@@ -212,5 +212,6 @@ def _is_of_other_rows(old: Shown, new: Shown) -> bool:
 def _first_new_step(old: Shown, new: Shown) -> Span | None:
     known = old.recipe[0]
     fresh = [value for value, step in steps_of(new.scoring).items() if step not in known]
+    fresh = fresh or [v for v in new.behind if ast.dump(v.node) not in old.side.expressions]
     printed = (new.traced or new.named)[-1:]
     return new.side.first(fresh) or next((new.side.flow.span(v.node) for v in printed), None)
