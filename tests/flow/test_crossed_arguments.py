@@ -19,6 +19,13 @@ FAULTS = {
         },
         "gap = x[:, 0, :3] - model(x)",
     ),
+    "grids": (
+        {
+            "data": "xs, ys = torch.meshgrid(x[0, :, 0], x[0, 0], indexing='ij')  # here\n"
+            "x = x + xs - ys"
+        },
+        "ys, xs = ",
+    ),
     "library-loss": (
         {
             "loss": "p = model(x).sigmoid()\n"

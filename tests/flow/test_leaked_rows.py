@@ -356,3 +356,23 @@ def test_a_window_that_is_applied_to_each_group(tmp_path):
     """
     _, after = assert_mended(tmp_path, "label-leak", data, regression=True)
     assert "s.rolling(3).mean().shift(1))" in after.path.read_text()
+
+
+def test_the_index_of_a_file_among_the_features(tmp_path):
+    data = """
+        table = pd.DataFrame(x[:, :3], columns=list("abc")).assign(label=y).reset_index()
+        y = table["label"].to_numpy()
+        x = table.drop(columns=["label"]).to_numpy()  # here
+    """
+    assert_mended(tmp_path, "label-leak", data)
+
+
+def test_labels_that_are_summed_up_in_a_table_of_groups(tmp_path):
+    data = """
+        table = pd.DataFrame({"shop": np.arange(200) % 70, "price": x[:, 1], "label": y})
+        sums = table.groupby("shop").label.agg(["sum", "count"])  # here
+        table["rate"] = table.shop.map(sums["sum"] / sums["count"])
+        x, y = table[["price", "rate"]].to_numpy(), table["label"].to_numpy()
+    """
+    traced = trace_source(tmp_path, script(data))
+    assert [found.line for found in traced.found("label-leak")] == traced.marked

@@ -63,6 +63,15 @@ SLIPS = {
         "large = [p for p in weights if p.dim() > 1]  # here\n"
         "optimizer = torch.optim.SGD(small + large, lr=0.1)" + LOOP,
     ),
+    "a window that is moved on and never read": (
+        "unused-value",
+        "forward",
+        "window, steps = x, []\n"
+        "for _ in range(3):\n"
+        "    steps.append(self.first({x|window}).mean(1, keepdim=True))  # here\n"
+        "    window = torch.cat([window[:, 1:], steps[-1]], 1)\n"
+        "h = torch.cat(steps, 1)",
+    ),
     "a result that is overwritten": (
         "unused-value",
         "forward",

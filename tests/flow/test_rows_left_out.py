@@ -15,6 +15,17 @@ TABLE = """
     train = Table(x[:150], y[:150])
     test = Table(x[150:], y[150:])
 """
+COLUMNS = """
+    class Table(Dataset):
+        def __init__(self, x, y):
+            self.columns = dict(x=torch.tensor(x).float(), y=torch.tensor(y))
+        def __len__(self):
+            return len(self.columns%s)  # here
+        def __getitem__(self, i):
+            return [column[i] for column in self.columns.values()]
+    train = Table(x[:150], y[:150])
+    test = Table(x[150:], y[150:])
+"""
 WEIGHTED = """\
 weights = 1 / np.bincount(y_train)
 sampler = torch.utils.data.WeightedRandomSampler(%s, 150)  # here
@@ -37,10 +48,11 @@ def looping(loop):
     ("broken", "sound"),
     [
         (script(TABLE % 1).replace(", 15,", ", 1,"), script(TABLE % 0)),
+        (script(COLUMNS % ""), script(COLUMNS % "['y']")),
         (looping(WEIGHTED % "weights"), looping(WEIGHTED % "weights[y_train]")),
         (looping(DRAWN % "x_test"), looping(DRAWN % "x_train")),
     ],
-    ids=["length", "weights", "bound"],
+    ids=["length", "keys", "weights", "bound"],
 )
 def test_most_rows_cannot_be_reached(tmp_path, broken, sound):
     assert_found_and_mended(tmp_path, broken, RULE)

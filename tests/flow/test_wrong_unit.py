@@ -9,6 +9,14 @@ FAULTS = {
         },
         'rate(step) / optimizer.defaults["lr"]',
     ),
+    "hinge": (
+        {"loss": "loss = (1 - (y % 2) * model(x)[:, 0]).relu().mean()  # here"},
+        "2 * (y % 2) - 1",
+    ),
+    "soft-margin": (
+        {"loss": "loss = F.soft_margin_loss(model(x)[:, 0], y % 2 * 1.0)  # here"},
+        "* 1.0) - 1",
+    ),
     "keep-probability": (
         {
             "data": "KEEP = 0.9",

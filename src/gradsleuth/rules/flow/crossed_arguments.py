@@ -59,6 +59,7 @@ def crossed_arguments(flow: Flow) -> Iterator[Lead]:
             yield from list(_roles(flow, call, function)) or _names(flow, call, function)
             yield from _unpacked(flow, call, function)
             yield from _other_quantile(flow, call)
+            yield from _grids(flow, call)
 
 
 def _definition(flow: Flow, call: Value) -> ast.FunctionDef | None:
@@ -177,6 +178,19 @@ def _names(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterato
         # A symmetric loss calls its half twice, once each way round.
         is_twice = len(tree.calls(tree.statement(call.node), tree.called(call.node))) > 1
         yield _lead(flow, crossing, "arguments", POSSIBLE if is_twice else LIKELY)
+
+
+def _grids(flow: Flow, call: Value) -> Iterator[Lead]:
+    """With `ij`, the first grid runs down the rows, which in an image is y."""
+    targets = getattr(tree.target(call.node), "elts", [])
+    if ops.name_of(call) != "meshgrid" or len(targets) != 2 or not flow.reaches(call):
+        return
+    default = "ij" if call.made.callee.startswith("torch") else "xy"
+    order = getattr(tree.argument(call.node, None, "indexing"), "value", default)
+    named = "".join(a for t in targets for a in "xy" if a in tree.last_name(t).lower())
+    if named == ("xy" if order == "ij" else "yx"):
+        seen = f"with `{order}`, the first grid varies along axis {int(order == 'xy')}"
+        yield _lead(flow, (targets[0], targets[1], seen), "grids", POSSIBLE)
 
 
 def _unpacked(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterator[Lead]:

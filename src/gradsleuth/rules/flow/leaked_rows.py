@@ -4,7 +4,11 @@ from gradsleuth.rules.data.splits import train_val_overlap
 from gradsleuth.rules.flow.graph import Flow
 from gradsleuth.rules.flow.leads import Lead, flow_rule
 from gradsleuth.rules.flow.rows.copies import became_one, copies_on_both_sides, mirrored_pairs
-from gradsleuth.rules.flow.rows.foresight import features_that_see_ahead, smoothed_from_both_sides
+from gradsleuth.rules.flow.rows.foresight import (
+    features_that_see_ahead,
+    row_numbers,
+    smoothed_from_both_sides,
+)
 from gradsleuth.rules.flow.rows.locating import findings_of, leads_of, locate
 from gradsleuth.rules.flow.rows.paths import sides
 from gradsleuth.rules.flow.rows.peeking import reads_all_labels
@@ -69,7 +73,8 @@ def label_leak(flow: Flow) -> Iterator[Lead]:
     Reported on sight: features that are selected, encoded or filled in by the labels of all rows;
     the target column among the features; and a window that holds its own target.
     Reported if removing it clearly moves the figure: a column that is computed from the target, or
-    from its later rows, as by a centred or unshifted window, `shift(-1)` or `bfill`.
+    from its later rows, as by a centred or unshifted window, `shift(-1)` or `bfill`; and one that
+    numbers the rows.
 
     Silent on a scaler that is fitted on all rows, and on synthetic features that are drawn around
     their labels.
@@ -79,5 +84,5 @@ def label_leak(flow: Flow) -> Iterator[Lead]:
     + panel = pick_features(x[train], y[train])
     ```
     """
-    ahead = features_that_see_ahead, smoothed_from_both_sides
+    ahead = features_that_see_ahead, smoothed_from_both_sides, row_numbers
     yield from leads_of(flow, label_among_inputs, reads_all_labels, *ahead)[:1]

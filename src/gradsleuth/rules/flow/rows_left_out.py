@@ -33,6 +33,7 @@ def rows_left_out(flow: Flow) -> Iterator[Lead]:
     """
     training, held_out = sides(flow)
     yield from _short_weights(flow)
+    yield from _keys_counted(flow)
     # A table that also holds the other side's rows is rightly read in part.
     steps = (
         v for v in computed(training.inputs) if isinstance(v.node, ast.Subscript) and v.operands
@@ -73,6 +74,27 @@ def _short_weights(flow: Flow) -> Iterator[Lead]:
             held = holder_before((v for v in labels if rows_of(v) == rows), sampler)
             code = f"[{tree.atom(weights.node)}[int(label)] for label in {held[0]}]" if held else ""
             yield _left_out(flow, weights.node, rows_of(weights), rows, LIKELY, code)
+
+
+def _keys_counted(flow: Flow) -> Iterator[Lead]:
+    """A dataset's length is that of a dict of columns, each of which is indexed by the row."""
+    for call in flow.calls("len"):
+        method, table = tree.scope(call), next(iter(flow.at(call)[0].operands), None)
+        if getattr(method, "name", "") != "__len__" or table is None or table.look.kind != "dict":
+            continue
+        columns = (
+            value.operands[0]
+            for getter in tree.find(tree.parent(method), ast.FunctionDef)
+            if getter.name == "__getitem__" and tree.mentions(getter, table.node)
+            for node in tree.find(getter, ast.Subscript)
+            if tree.last_name(node.slice) == getter.args.args[-1].arg
+            for value in flow.at(node)[:1]
+            if value.operands
+        )
+        rows = max(map(rows_of, columns), default=0)
+        if rows >= MIN_TABLE and table.shape[0] < MAX_SHARE * rows:
+            code = f"len(next(iter({tree.atom(table.node)}.values())))"
+            yield _left_out(flow, call, table.shape[0], rows, LIKELY, code)
 
 
 def _short_bounds(flow: Flow, step: Value, table: Value) -> Iterator[Lead]:

@@ -48,6 +48,7 @@ _ALONG_AN_AXIS = (
     *("softmax", "log_softmax", "logsumexp", "cumsum", "flip", "gather"),
     *("mean", "sum", "max", "amax", "norm", "std", "var"),
 )
+_MEANINGFUL = ("keepdim", "keepdims", "batch_first", "log_target", "log_input", "align_corners")
 _AXIS = ("dim", "axis", "dims")
 _SYMMETRIC = ("mse_loss", "mseloss", "l1_loss", "l1loss", "maximum", "minimum", "cosine_similarity")
 
@@ -74,6 +75,7 @@ def slips_of(flow: Flow, value: Value, near_loss: bool) -> Iterator[Slip]:
         yield from _axes(value, node)
         yield from _functions(value, node, near_loss)
         yield from _arguments(value, node)
+        yield from _switches(node)
     elif isinstance(node, ast.Subscript) and value.is_array:
         yield from _indices(node)
     elif isinstance(node, ast.Assign | ast.AugAssign):
@@ -83,6 +85,7 @@ def slips_of(flow: Flow, value: Value, near_loss: bool) -> Iterator[Slip]:
     elif is_read(node) and value.is_array and not isinstance(tree.parent(node), ast.Assign):
         yield from _variables(flow, value)
     if isinstance(tree.parent(node), ast.Assign):
+        yield from _unpacking(flow, node)
         yield from _skip_connections(flow, value)
 
 
@@ -164,6 +167,24 @@ def _arguments(value: Value, call: ast.Call) -> Iterator[Slip]:
             a, b = tree.text(one.node), tree.text(other.node)
             changes = Replace(one.node, b), Replace(other.node, a)
             yield Slip(call, 0.85, edit(f"swap the arguments `{a}` and `{b}`", *changes))
+
+
+def _switches(call: ast.Call) -> Iterator[Slip]:
+    for keyword in call.keywords:
+        now = getattr(keyword.value, "value", None)
+        if isinstance(now, bool) and keyword.arg in _MEANINGFUL:
+            words = f"pass `{keyword.arg}={not now}`"
+            yield Slip(call, 0.5, edit(words, Replace(keyword.value, str(not now))))
+
+
+def _unpacking(flow: Flow, node: ast.AST) -> Iterator[Slip]:
+    """Two results of the model's that have one shape may have been taken in the other order."""
+    parts = filter(None, map(flow.first, getattr(tree.target(node), "elts", ())))
+    for one, other in itertools.combinations(parts, 2):
+        if one.look.grad and other.look.grad and are_alike(one, other):
+            a, b = tree.text(one.node), tree.text(other.node)
+            changes = Replace(one.node, b), Replace(other.node, a)
+            yield Slip(node, 0.6, edit(f"exchange `{a}` and `{b}`", *changes))
 
 
 def _other_indices(node: ast.Subscript) -> Iterator[tuple[ast.expr, int]]:

@@ -174,6 +174,9 @@ def _drawn_once(variables: Variables, one: Pass) -> Iterator[Lead]:
         if binding is None or binding in seen or not read.is_array or not flow.matters(read.node):
             continue
         seen.add(binding)
+        # Each step takes its own part of an epoch's order.
+        if getattr(tree.parent(read.node), "slice", read.node) is not read.node:
+            continue
         own, inner = binding.statement, one.statement_of(read.node)
         draws = tree.calls(own, *_DRAWS) if isinstance(own, ast.Assign) else []
         if not draws or binding.scope is not tree.scope(one.loop) or _is_dataset(binding):

@@ -51,6 +51,8 @@ def unused_value(flow: Flow) -> Iterator[Lead]:
         beside = [other for other in unread if other.statement is binding.statement]
         yield from _passed_over(variables, binding, beside)
         yield from _overwritten(variables, binding)
+    for binding in variables.bindings:
+        yield from _updated_in_vain(variables, binding)
     yield from _discarded(flow)
     yield from _idle_layers(flow)
 
@@ -179,6 +181,35 @@ def _overwritten(variables: Variables, binding: Binding) -> Iterator[Lead]:
                 edit(f"add to `{name}`", Replace(value, f"{name} + {tree.text(value)}")),
             ]
             yield lead(found, LIKELY, edits[:: 1 if binding.first.shape else -1])
+
+
+def _updated_in_vain(variables: Variables, binding: Binding) -> Iterator[Lead]:
+    """Each pass of a loop builds on a variable, and nothing but that statement ever reads it."""
+    flow, name, own = variables.flow, binding.name, binding.statement
+    loops, mentions = tree.loops(own), loads(binding.scope, name)
+    if not (loops and mentions and isinstance(own, ast.Assign) and binding.first.is_array):
+        return
+    if not all(tree.holds(own, node) for node in mentions):
+        return
+    starts = {read.origin for read in flow.at(mentions[0])[:1]}
+    reads = [
+        read
+        for node in variables.reads_in(binding.scope)
+        if node.id != name and tree.holds(loops[0], node) and not stores(loops[0], node.id)
+        for read in flow.at(node)[:1]
+        if read.origin in starts and flow.reaches(read)
+    ]
+    for read in reads[:1]:
+        old = name_of(read.node)
+        found = finding(
+            "warning",
+            f"`{name}` is updated in each pass and never used, and this reads `{old}`",
+            flow.span(read.node, "the same in every pass"),
+            flow.span(binding.target, f"starts as `{old}`, and nothing else reads it"),
+            seen=f"`{name}` is read only by the statement that updates it",
+            help=f"use `{name}` here",
+        )
+        yield lead(found, LIKELY, [edit(f"read `{name}` for `{old}`", Replace(read.node, name))])
 
 
 def _discarded(flow: Flow) -> Iterator[Lead]:

@@ -1,11 +1,10 @@
 import ast
-import itertools
 import math
 import re
 from collections.abc import Iterator
 
 from gradsleuth.rules.flow import operations as ops
-from gradsleuth.rules.flow.graph import Flow
+from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
@@ -18,6 +17,9 @@ _SHARES = {"Dropout": 0, "Dropout1d": 0, "Dropout2d": 0, "dropout": 1}
 MAX_SHARE = 0.65
 # Angles in degrees reach at least this.
 MIN_DEGREES = 45
+_SIGNED = re.compile(
+    r"(?i)^(soft_?margin|hinge_?embedding|cosine_?embedding|margin_?ranking)_?loss"
+)
 _ANGLE = re.compile(r"deg|angle|head|bearing|direction|azimuth|theta|lat|lon|wind|yaw|pitch", re.I)
 
 
@@ -32,7 +34,7 @@ def wrong_unit(flow: Flow) -> Iterator[Lead]:
 
     `LambdaLR` multiplies the optimizer's rate by what its function returns, so a function that
     returns a rate squares it. Dropout takes the share that is dropped, and not the one that is
-    kept. `sin` and `cos` take radians.
+    kept. `sin` and `cos` take radians. A margin loss takes labels of -1 and 1.
 
     It is reported only if the edit makes the model clearly better.
 
@@ -41,7 +43,8 @@ def wrong_unit(flow: Flow) -> Iterator[Lead]:
     + scheduler = LambdaLR(optimizer, decay)
     ```
     """
-    return itertools.chain(_rates_as_factors(flow), _shares_kept(flow), _degrees(flow))
+    for mechanism in (_rates_as_factors, _shares_kept, _degrees, _unsigned):
+        yield from mechanism(flow)
 
 
 def _results(flow: Flow, function: ast.expr) -> list[ast.expr]:
@@ -106,6 +109,35 @@ def _shares_kept(flow: Flow) -> Iterator[Lead]:
         changes = (Replace(one, f"1 - {tree.atom(one)}") for one in shares)
         odds = LIKELY if "keep" in tree.text(node).lower() else POSSIBLE
         yield lead(found, odds, [edit("drop the rest instead", *changes)])
+
+
+def _signs_wanted(flow: Flow) -> Iterator[Value]:
+    """The labels of torch's margin losses, and those of `1 - labels * output`."""
+    for value in filter(flow.behind_loss.__contains__, ops.computed(flow)):
+        arrays, name = ops.arrays_in(value), ops.name_of(value)
+        if _SIGNED.match(name):
+            yield from arrays[-1:]
+        elif (
+            name == "Sub" and len(arrays) == 1 and arrays[0].node is getattr(value.node, "right", 0)
+        ):
+            is_hinged = any(ops.name_of(u).lower() in ("clamp", "relu") for u in ops.users(value))
+            if is_hinged and ops.name_of(product := arrays[0].origin) == "Mult":
+                yield from ops.arrays_in(product)
+
+
+def _unsigned(flow: Flow) -> Iterator[Lead]:
+    for labels in _signs_wanted(flow):
+        look = labels.look
+        if not look.grad and (look.low, look.high, look.distinct) == (0, 1, 2):
+            found = finding(
+                "error",
+                "this margin loss is given labels of 0 and 1, and wants -1 and 1",
+                flow.span(labels.node),
+                seen="the rows with a label of 0 are not pushed to their own side",
+                help="map the labels to -1 and 1",
+            )
+            change = Replace(labels.node, f"2 * {tree.atom(labels.node)} - 1")
+            yield lead(found, LIKELY, [edit("map the labels to -1 and 1", change)])
 
 
 def _degrees(flow: Flow) -> Iterator[Lead]:

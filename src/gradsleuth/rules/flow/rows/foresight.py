@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Remove, Replace, edit
 
+# What pandas calls an index that was written to a file or reset, and a plain key.
+_ROW_NUMBER = re.compile(r"(?i)Unnamed: 0|index|level_0|(row_?)?id")
 _FILLS = ("bfill", "backfill", "interpolate")
 _TWO_SIDED = ("gaussian_filter1d", "uniform_filter1d", "savgol_filter", "filtfilt", "medfilt")
 _OVER_TIME = ("rolling", "ewm", "expanding", "diff", "pct_change", "cumsum")
@@ -98,6 +101,21 @@ def features_that_see_ahead(flow: Flow) -> Iterator[Lead]:
             if is_known and (reading.ahead > 0 or not _is_of_a_group(made[column].node)):
                 yield _foresees(flow, frame, column, made[column], reading)
                 return
+
+
+def row_numbers(flow: Flow) -> Iterator[Lead]:
+    """A row's place in the file is a feature, and tells its label wherever the file is sorted."""
+    frame = last_frame(sides(flow)[0].inputs)
+    for column in filter(_ROW_NUMBER.fullmatch, frame.look.columns if frame else ()):
+        assert frame is not None
+        found = finding(
+            "warning",
+            f"the rows' numbers are among the features, as `{column}`",
+            flow.span(naming(frame), "the features are chosen here"),
+            seen=f"`{column}` says where a row stands in the file, which new rows will not",
+            help=f"leave `{column}` out",
+        )
+        yield lead(found, LIKELY, [edit(f"leave `{column}` out", *without(frame, column))])
 
 
 def _is_of_a_group(node: ast.AST) -> bool:

@@ -143,7 +143,7 @@ def _summed(flow: Flow, rows: int) -> Iterator[tuple[Value, str]]:
     is_labels, names, fed = _whole_labels(flow, rows), label_names(flow), fed_columns(flow)
     written = [made for name, made in added_columns(training.inputs) if name in fed]
     features = [*written, *(v for v in training.inputs if v.is_array and not v.look.columns)]
-    behind = ancestors(features, lambda v: v.look.kind == "frame" or is_random(v))
+    behind = ancestors(features, lambda v: _is_table(v, rows) or is_random(v))
     for value in computed(behind):
         name = tree.called(value.node)
         if tree.calls(tree.statement(value.node), *_GUARDS):
@@ -154,9 +154,21 @@ def _summed(flow: Flow, rows: int) -> Iterator[tuple[Value, str]]:
         for group in tree.calls(value.node, "groupby") if name in _SUMMARIES else ():
             table = flow.first(tree.receiver(group))
             keys = {getattr(node, "value", None) for node in tree.find(group, ast.Constant)}
+            # The column that is summed up, as in `.groupby(key).label` or `["label"]`.
+            picked = tree.parent(group)
+            keys |= {
+                getattr(picked, "attr", None),
+                getattr(getattr(picked, "slice", 0), "value", 0),
+            }
             is_whole = table is not None and table.origin in shared and rows_of(table) == rows
             if is_whole and not names.isdisjoint({*keys, *value.look.columns}):
                 yield value, _COMPUTED
+
+
+def _is_table(value: Value, rows: int) -> bool:
+    """A frame of rows, and not one of figures for each group."""
+    is_summary = tree.called(value.origin.node) in _SUMMARIES and rows_of(value) < rows
+    return value.look.kind == "frame" and not is_summary
 
 
 def _regardless_of_class(flow: Flow, step: Value) -> list[Change]:
