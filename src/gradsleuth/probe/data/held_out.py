@@ -199,8 +199,10 @@ class Scoring:
         if not self.has_errors and guess.squeeze().shape == truth.squeeze().shape:
             self.has_errors = True
             self.sums.add_errors(_agreement(guess, truth, self.classes))
-        self._apply_terms(truth)
-        for output in self._outputs()[:1] if self.batch.comparison is None else ():
+        self._apply_terms(truth, guess=guess)
+        for raw in self._outputs()[:1] if self.batch.comparison is None else ():
+            if (output := _classes_second(raw, guess)) is None:
+                continue
             fits = output.dim() >= 2 and truth.shape == (len(output), *output.shape[2:])
             if fits and truth.dtype is torch.int64:
                 self.batch.label(Comparison(Task(CLASSES), output, truth), self.selection)
@@ -222,15 +224,16 @@ class Scoring:
     def _outputs(self) -> list[torch.Tensor]:
         return [picked(output, self.selection) for output in self.batch.outputs if output.dim()]
 
-    def _apply_terms(self, truth: torch.Tensor, kinds: tuple[str, ...] = ()) -> None:
+    def _apply_terms(
+        self, truth: torch.Tensor, kinds: tuple[str, ...] = (), guess: torch.Tensor | None = None
+    ) -> None:
         for term in self.terms:
             wrong_type = term.task.kind == CLASSES and truth.dtype is not torch.int64
             if not term.on_output or wrong_type or (kinds and term.task.kind not in kinds):
                 continue
-            for output in (
-                self._outputs() if not term.masked or term.task.ignored is not None else ()
-            ):
-                if output[0].numel() == term.width:
+            for raw in self._outputs() if not term.masked or term.task.ignored is not None else ():
+                output = _classes_second(raw, guess) if term.task.kind == CLASSES else raw
+                if output is not None and output[0].numel() == term.width:
                     self._score(Comparison(term.task, output, truth), term.baseline)
 
     def _score(self, comparison: Comparison, baseline: Baseline | None) -> None:
@@ -255,6 +258,17 @@ def best_of_top(
     if len(guess) != rows == guess.shape[1] == truth.shape[1]:
         return guess[0], truth[0]
     return guess, truth
+
+
+def _classes_second(output: torch.Tensor, guess: torch.Tensor | None) -> torch.Tensor | None:
+    """With as many steps as classes, only the script's decisions tell the two axes apart."""
+    if output.dim() < 3 or output.shape[1] != output.shape[-1]:
+        return output
+    for way in (output, output.movedim(-1, 1)) if guess is not None else ():
+        decided = way.argmax(1)
+        if guess is not None and decided.equal(guess.to(decided)):
+            return way
+    return None
 
 
 def _are_classes(guess: torch.Tensor, truth: torch.Tensor) -> bool:

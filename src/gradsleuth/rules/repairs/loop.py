@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import Training
 from gradsleuth.findings import Finding
+from gradsleuth.messages.metric_names import direction_of
 from gradsleuth.rules.evidence import commonest, cycles
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
@@ -151,7 +152,8 @@ def held_out_loss(
                 continue
             name = own.target if isinstance(own, ast.AugAssign) else tree.target(node)
             if isinstance(name, ast.Name | ast.Attribute):
-                return tree.text(name), _settled(own, loop)
+                is_score = direction_of(tree.last_name(name))
+                return None if is_score else (tree.text(name), _settled(own, loop))
             history = tree.receiver(getattr(own, "value", None))
             if history is not None and tree.calls(own, "append") and tree.loops(own)[0] is loop:
                 return f"{tree.text(history)}[-1]", _settled(own, loop)
