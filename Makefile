@@ -9,7 +9,7 @@ READY := $(VENV)/.ready
 export OMP_NUM_THREADS := 1
 export MKL_NUM_THREADS := 1
 
-.PHONY: bytecode bench-cost bench-cost-gpu test-install demo test lint test-slow test-gpu test-versions docs bench-mutants
+.PHONY: bytecode bench-big bench-cost bench-cost-gpu test-install demo test lint test-slow test-gpu test-versions docs bench-mutants
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -42,6 +42,9 @@ test-install: $(READY)
 
 bench-cost: $(READY)
 	$(BIN)/python benchmarks/cost.py $(ARGS)
+
+bench-big: $(READY)
+	$(BIN)/python benchmarks/big_models.py $(ARGS)
 
 bench-cost-gpu: $(READY)
 	$(BIN)/python benchmarks/cost_gpu.py $(ARGS)
