@@ -72,6 +72,13 @@ SLIPS = {
         "    window = torch.cat([window[:, 1:], steps[-1]], 1)\n"
         "h = torch.cat(steps, 1)",
     ),
+    "a short last batch of an earlier loop": (
+        "unused-value",
+        "loop",
+        "x = X[:10]\n"
+        "for {rows|x}, _ in batches(X, Y):\n"
+        "    update(model(x).square().mean())  # here",
+    ),
     "a result that is overwritten": (
         "unused-value",
         "forward",

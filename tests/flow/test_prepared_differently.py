@@ -154,3 +154,15 @@ def test_lists_of_transforms_across_files(tmp_path, steps):
     (tmp_path / "parts.py").write_text(PARTS)
     _, after = assert_found_and_mended(tmp_path, script(PIPELINES % steps), RULE)
     assert "Compose([ToTensor(), Normalize(2)])" in after.path.read_text()
+
+
+def test_a_scaler_takes_the_place_of_a_frames_conversion(tmp_path):
+    data = """
+        from sklearn.preprocessing import StandardScaler
+        frame, scaler = pd.DataFrame(5 * x + 9), StandardScaler()
+        first, rest, y_train, y_test = frame[:150], frame[150:], y[:150], y[150:]
+        x_train = torch.tensor(scaler.fit_transform(first))
+        x_test = torch.tensor(rest.values)  # here
+    """
+    _, after = assert_mended(tmp_path, "prepared-differently", data)
+    assert "torch.tensor(scaler.transform(rest))" in after.path.read_text()

@@ -555,3 +555,12 @@ def test_teacher_forcing_in_a_figure_for_generation(tmp_path):
         print(f"exact_match {(said == y_val).float().mean():.3f}")
     """
     assert_found_and_mended(tmp_path, script("classes", DECODER, scoring), "figure-sees-answer")
+
+
+def test_hits_over_all_positions_and_a_count_without_the_padding(tmp_path):
+    scoring = """
+        hits = (model(x_val).argmax(-1) == y_val).sum().item()
+        print(f"val_acc {hits / (y_val != 0).sum().item():.3f}")
+    """
+    before = "model[0].weight.data[:, 0] = -9"
+    assert not trace_source(tmp_path, script("padded", before, scoring)).found("wrong-figure")

@@ -22,6 +22,7 @@ def test_a_cause_explains_later_stages_only_by_the_harm_that_it_does():
         "batchnorm-stats-mismatch",
         "overfitting",
         "validation-at-chance",
+        "worst-restored",
     }
 
 

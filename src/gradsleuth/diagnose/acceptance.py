@@ -22,6 +22,8 @@ class Assessment:
     objection: str
     # The other rules that the edit has silenced, where it is to a line that the data led to.
     clears: tuple[str, ...] = ()
+    # The finding is about a printed figure, and its edit left all that is printed as it was.
+    prints_the_same: bool = False
 
 
 def mending_of(finding: Finding) -> Mending:
@@ -61,7 +63,9 @@ def assess(
         moved or comparison.proof, change=change.description, diff=change.diff, curves=curves
     )
     clears = rules_cleared(found_in, after.result) if terms_for(finding).traced else ()
-    return Assessment(gone, comparison.outcome, proof, objection, clears)
+    name, printed = finding.evidence.get("figure"), made.before.stdout
+    is_same = gone and isinstance(name, str) and name in printed and printed == after.stdout
+    return Assessment(gone, comparison.outcome, proof, objection, clears, is_same)
 
 
 def _most_changed(made: Trial) -> Proof | None:

@@ -23,6 +23,8 @@ def rule_on(executor: Executor, baseline: Execution, finding: Finding) -> Ruling
         return Ruling(
             *place, "untested", Proof("gradsleuth has no remedy for it that it could try")
         )
+    if tried[-1].prints_the_same:
+        return Ruling(*place, "withdrawn", tried[-1].proof)
     if not tried[-1].objection:
         return Ruling(*place, "confirmed", tried[-1].proof, tried[-1].clears)
     if helped := [one for one in tried if one.outcome == "better"]:

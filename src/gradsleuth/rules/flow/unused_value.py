@@ -74,7 +74,17 @@ def _stand_ins(variables: Variables, binding: Binding) -> list[Value]:
         if tree.start(node) > tree.start(binding.target)
         if flow.matters(node) or tree.last_name(tree.parent(node)) == "backward"
     )
-    return [read for read in later if read is not None and are_alike(read, first)]
+    return [
+        read
+        for read in filter(None, later)
+        if are_alike(read, first) or (_is_stale(read, binding) and _is_shorter(read, first))
+    ]
+
+
+def _is_shorter(read: Value, batch: Value) -> bool:
+    """The last batch of an earlier loop has fewer rows."""
+    is_like = (read.look.dtype, read.shape[1:]) == (batch.look.dtype, batch.shape[1:])
+    return is_like and not read.look.grad and () < read.shape[:1] < batch.shape[:1]
 
 
 def _is_simple(binding: Binding) -> bool:

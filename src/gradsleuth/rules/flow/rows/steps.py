@@ -164,6 +164,15 @@ def _applied(steps: Sequence[Value], code: str) -> str:
     return code
 
 
+def _replaced(place: Value, last: Value) -> ast.AST:
+    """Where the steps turn a frame into an array, they stand for its own conversion too."""
+    holder = tree.parent(place.node)
+    if last.look.kind == "frame" or holder is None or place.look.kind != "frame":
+        return place.node
+    conversions = {"values": holder, "to_numpy": tree.parent(holder)}
+    return conversions.get(getattr(holder, "attr", "")) or place.node
+
+
 def _differs(flow: Flow, step: Value, twin: Value | None, change: Replace) -> Lead:
     trained = f"get {flow.quote(twin.node, 'another step')}" if twin else "do not"
     found = finding(
@@ -191,7 +200,7 @@ def _left_out(flow: Flow, missing: list[Value], own: frozenset[Value]) -> Iterat
     edits: list[Edit] = [
         edit(
             "prepare them as the training rows are",
-            Replace(p.node, _applied(steps, tree.text(p.node))),
+            Replace(_replaced(p, steps[-1]), _applied(steps, tree.text(p.node))),
         )
         for p in places[:2]
         if tree.statement(p.node) is tree.statement(place.node)

@@ -1,7 +1,7 @@
 """Positions that the training's loss leaves out, and that a figure counts."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gradsleuth.rules.flow.graph import Value, ancestors
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
@@ -51,7 +51,12 @@ def _in_the_hits(figure: Figure, pad: int) -> Iterator[Flaw]:
         counts = [call for call in _counts(figure) if _holds(call.operands[0], pad)]
         changes: list[Change] = [Replace(call.node, f"int(({mask}).sum())") for call in counts]
         place, label = value.node, f"these labels hold {pad}"
-        if not _is_masked(figure, labels):
+        is_masked = _is_masked(figure, labels) or any(
+            operation(step.node) in _MASKS
+            for step in _divisors(figure, lambda v: v.origin is labels.origin)
+        )
+        # A label that is no class is never hit, so only the count can be wrong.
+        if not (is_masked or (counts and pad < 0)):
             changes += (Replace(side.node, f"{tree.atom(side.node)}[{mask}]") for side in sides)
         elif counts:
             place, label = counts[0].node, f"this counts the labels that are {pad} too"
@@ -62,10 +67,14 @@ def _in_the_hits(figure: Figure, pad: int) -> Iterator[Flaw]:
         yield Flaw(place, _MESSAGE, label, help_, CERTAIN, edits, misleads_us=True)
 
 
+def _divisors(figure: Figure, stop: Callable[[Value], bool]) -> set[Value]:
+    below = [v.operands[-1] for v in figure.made_by("Div") if v.operands[-1] not in figure.derived]
+    return ancestors(below, stop)
+
+
 def _counts(figure: Figure) -> list[Value]:
     """The sizes of arrays that the figure is divided by."""
-    below = [v.operands[-1] for v in figure.made_by("Div") if v.operands[-1] not in figure.derived]
-    found = ancestors(below, lambda value: bool(value.shape))
+    found = _divisors(figure, lambda value: bool(value.shape))
     sizes = (v for v in found if operation(v.node) in ("numel", "nelement") and v.operands)
     return list({value.node: value for value in sizes}.values())
 
