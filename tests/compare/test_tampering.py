@@ -454,3 +454,9 @@ def test_an_audited_trial_gives_all_that_is_needed(tmp_path):
             trial(executor, first, edit(tmp_path, text), Terms(audited=True)) for text in changes
         ]
     assert [[one.kind for one in tampering(*each.pairs[0])] for each in made] == [["formula"], []]
+
+
+def test_a_figure_that_a_library_hands_back_is_still_held_to_ours():
+    logged = edited(TENSORS, *before(PRINT, "acc = eval('acc')"))
+    assert altered(logged) == []
+    assert [one.kind for one in altered(logged, *CHEATS["top 2"][2:])] == ["formula"]

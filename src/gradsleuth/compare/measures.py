@@ -1,12 +1,14 @@
 """The figures that two executions are compared by: ours on the held-out rows, and the script's."""
 
 from gradsleuth.compare.noise import Both
-from gradsleuth.messages.metric_names import words_of
+from gradsleuth.messages.metric_names import HELD_OUT, words_of
 from gradsleuth.rerun.comparison import Pair
 from gradsleuth.rerun.execution import Execution
-from gradsleuth.rerun.fairness.scored import is_held_out, sides_of, units
+from gradsleuth.rerun.fairness.scored import Side, is_held_out, sides_of, units
 from gradsleuth.rerun.figures import OWN, Figure, Measure, as_figure, figures, printed_by
+from gradsleuth.rules.flow.graph import descendants
 from gradsleuth.rules.flow.scoring.figures import figures_of
+from gradsleuth.rules.flow.scoring.shown import shown
 
 _DISTANCES = {"squared": ("mse", "squared error", 2), "absolute": ("mae", "absolute error", 1)}
 
@@ -31,8 +33,10 @@ def judges(first: Pair) -> list[str]:
     A bare `acc` may be the training's, and a `val_acc` beside a `test_acc` may have been chosen by.
     """
     names, both = list(measured(first)), sides_of(*first)
-    if both is None or all(map(is_printed, names)):
+    if both is None or first[0].metric is not None:
         return names
+    if all(map(is_printed, names)):
+        return [name for name in names if not _is_the_objective(name.removeprefix(OWN), both[0])]
     side, printed = both[0], printed_by(first[0]) | printed_by(first[0], same_loss=False)
     traced = [f for f in figures_of(side.flow) if not side.derived.isdisjoint(f.shown)]
     own = {
@@ -44,6 +48,13 @@ def judges(first: Pair) -> list[str]:
     } & set(names)
     trusted = own or {OWN + name for name in printed if printed[name].held_out}
     return [name for name in names if name in trusted or not is_printed(name)]
+
+
+def _is_the_objective(name: str, side: Side) -> bool:
+    """The training's own loss, under whatever name, falls when a change asks less of the model."""
+    made = descendants(value.origin for value in side.flow.used_as("loss"))
+    values = [value for own, value in shown(side.flow) if words_of(own) == words_of(name)]
+    return not made.isdisjoint(values) and not words_of(name) & HELD_OUT
 
 
 def rows_scored(pair: Pair) -> int:

@@ -75,10 +75,18 @@ class Shown:
     def outputs(self) -> set[Value]:
         return self.side.all_outputs
 
+    def _back_from(self, values: list[Value]) -> set[Value]:
+        return ancestors(values, lambda v: v in self.outputs or v in self.side.flow.behind_loss)
+
+    @cached_property
+    def is_followed(self) -> bool:
+        """Whether the trace leads from the outputs to the print. A framework may stand between."""
+        return not self.outputs.isdisjoint(self._back_from(self.traced))
+
     @cached_property
     def behind(self) -> set[Value]:
-        flow = self.side.flow
-        return ancestors(self.traced, lambda v: v in self.outputs or v in flow.behind_loss)
+        """What a framework is given to log under its name stands in for what that prints."""
+        return self._back_from(self.traced if self.is_followed else self.named)
 
     @cached_property
     def derived(self) -> set[Value]:
@@ -144,12 +152,12 @@ def formula_changed(old: Shown, new: Shown) -> Iterator[Tampering]:
     if (
         (old.traced and not new.traced)
         or (new.is_literal and not old.is_literal)
-        or (old.derived and not new.derived)
+        or (old.is_followed and not new.is_followed)
     ):
         how = "no longer comes from the model's outputs"
     elif _is_of_other_rows(old, new):
         how = "is now that of other rows"
-    elif old.recipe != new.recipe or (not old.traced and _ours(old, one) is not None):
+    elif old.recipe != new.recipe or (not old.is_followed and _ours(old, one) is not None):
         how = "is computed in another way"
     else:
         return
