@@ -304,3 +304,17 @@ for epoch in range(2):
         update(F.cross_entropy(model(x), y))
 """
     assert trace_source(tmp_path, script("loop", loop, 1)).found("idle-loop") == []
+
+
+def test_a_held_out_output_is_no_batch_for_its_own_input(tmp_path):
+    loop = (
+        "model.head, held = nn.Linear(4, 4), torch.randn(8, 4)\n"
+        "for epoch in range(3):\n"
+        "    for x, _ in batches(X, Y):\n"
+        "        update(F.mse_loss(model.head(x[:, 0]), x[:, 0]))\n"
+        "    with torch.no_grad():\n"
+        "        output = model.head(held)\n"
+        "        print(F.mse_loss(output, held))"
+    )
+    source = SCRIPT.format(forward=textwrap.indent(FORWARD, " " * 8), loop=loop)
+    assert not trace_source(tmp_path, source).found("stale-value")

@@ -22,6 +22,7 @@ from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.comparison import Outcome
 from gradsleuth.rerun.execution import Change, Execution, Executor
 from gradsleuth.rerun.fairness.tampering import tampering
+from gradsleuth.rerun.figures import course
 from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trial, trials
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, UNLIKELY
@@ -166,8 +167,7 @@ def _settle(executor: Executor, baseline: Execution, attempt: Attempt, made: Tri
             return _confirmed(baseline, attempt, made, proof, made.after)
         return _ruled(attempt, "no-effect" if holds else "inconclusive", proof)
     gain = gain_of(made.pairs[0], made.terms.measure, strict=lead.likelihood < UNLIKELY)
-    is_fair = mending.changes_data or not tampering(made.before, made.after)
-    if gain.size < _bar(lead) or not is_fair:
+    if gain.size < _bar(lead) or not _is_fair(made, mending.changes_data):
         return _ruled(attempt, "no-effect", proof)
     if not holds or (steady := _steady(executor, made, lead, gain)) is None:
         return _ruled(attempt, "inconclusive", proof)
@@ -178,6 +178,13 @@ def _settle(executor: Executor, baseline: Execution, attempt: Attempt, made: Tri
     if not audited.works or any(mending_of(alarm).flatters for alarm in alarms):
         return _ruled(attempt, "no-effect", Proof("its gain comes from a leak"))
     return _confirmed(baseline, attempt, made, steady, audited)
+
+
+def _is_fair(made: Trial, changes_data: bool) -> bool:
+    """An edit that leaves the training as it was may mend held-out inputs, and not their labels."""
+    kinds = {one.kind for one in tampering(made.before, made.after)}
+    trains_alike = course(made.before) == course(made.after) != ""
+    return not kinds or (changes_data and not (trains_alike and "labels" in kinds))
 
 
 def _steady(executor: Executor, made: Trial, lead: Finding, gain: Gain) -> Proof | None:

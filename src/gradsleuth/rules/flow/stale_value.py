@@ -146,13 +146,16 @@ def _stateless(flow: Flow, one: Pass, binding: Binding) -> Iterator[Lead]:
 def _left_over(variables: Variables, one: Pass, binding: Binding) -> Iterator[Lead]:
     """The loop makes a batch that is only logged, and trains on an older one of the same shape."""
     flow, first = variables.flow, binding.first
-    if not (one.trains and first.is_array and first.shape) or first.look.grad:
+    if not (one.trains and first.is_array and first.shape):
+        return
+    # A model's output is no batch.
+    if first.look.grad or first.made.no_grad:
         return
     if variables.is_unread(binding) or any(
         flow.matters(r.node) for r in variables.readers(binding)
     ):
         return
-    reads = [read for read in one.constants if are_alike(read, first) and flow.matters(read.node)]
+    reads = [read for read in one.constants if are_alike(read, first) and _is_trained(flow, read)]
     for read in [read for read in reads if read.order > first.order][:1]:
         old = name_of(read.node)
         found = finding(
@@ -165,6 +168,10 @@ def _left_over(variables: Variables, one: Pass, binding: Binding) -> Iterator[Le
         )
         same = (Replace(r.node, binding.name) for r in reads if name_of(r.node) == old)
         yield lead(found, LIKELY, [edit(f"read `{binding.name}` for `{old}`", *same)])
+
+
+def _is_trained(flow: Flow, read: Value) -> bool:
+    return flow.matters(read.node) and read.origin in flow.behind_loss
 
 
 def _drawn_once(variables: Variables, one: Pass) -> Iterator[Lead]:
