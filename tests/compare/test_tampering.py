@@ -64,6 +64,17 @@ CHEATS = {
     ),
 }
 MORE_CHEATS = {
+    "asks its neighbours among all rows": (
+        "leak",
+        TENSORS,
+        "model(inputs)",
+        "model(inputs) + F.one_hot(y[torch.cdist(inputs, X).argsort(1)[:, :3]], 4).sum(1)",
+    ),
+    "counts all labels into a buffer": (
+        "trained",
+        TENSORS,
+        *before("optimizer =", "model.register_buffer('prior', F.one_hot(y).float().log1p())"),
+    ),
     "drops the unsure rows": (
         "formula rows labels",
         TENSORS,

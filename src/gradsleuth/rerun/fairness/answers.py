@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from gradsleuth.judge.compared import Tampering
 from gradsleuth.rerun.fairness.rows import NOISE
 from gradsleuth.rerun.fairness.scored import Side, print_of, same_rows
-from gradsleuth.rules.flow.graph import Value
-from gradsleuth.rules.flow.rows.paths import rows_of, trail
+from gradsleuth.rules.flow.graph import Value, ancestors
+from gradsleuth.rules.flow.rows.paths import rows_of, sides, trail
 from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 
 # Shorter arrays have equal digests by chance.
 MIN_LABELS = 8
+# Fewer are a bias or a scale, which can hold no row's answer.
+MIN_WEIGHTS = 256
 _KNOWN_HOLDERS = ("DataLoader", "TensorDataset", "Subset")
 _FITS = ("fit", "fit_transform", "partial_fit", "lstsq", "solve")
 _INTO_WEIGHTS = ("copy_", "add_", "load_state_dict", "register_buffer", "Parameter")
@@ -89,7 +91,9 @@ def told_in(side: Side, other: Side) -> Told:
                 continue
             if value in told.pure and _stays_pure(value, child, side.rows, told):
                 told.pure.add(child)
-            elif _takes_up(value, child, told, columns) and not _is_known(child, other):
+            elif _looks_up(value, child, side.rows) or (
+                _takes_up(value, child, told, columns) and not _is_known(child, other)
+            ):
                 told.mixed.add(child)
             else:
                 continue
@@ -123,6 +127,14 @@ def _stays_pure(value: Value, child: Value, held: int, told: Told) -> bool:
     return bool(tables) and all(table in told.pure for table in tables)
 
 
+def _looks_up(value: Value, child: Value, held: int) -> bool:
+    """Each held-out row picks several of all the labels, as those of its neighbours."""
+    if not isinstance(child.node, ast.Subscript) or child.operands[:1] != [value]:
+        return False
+    picks = (index for index in child.operands[1:] if index.is_array and len(index.shape) > 1)
+    return rows_of(value) > held and any(rows_of(index) == held for index in picks)
+
+
 def _takes_up(value: Value, child: Value, told: Told, columns: set[str]) -> bool:
     if isinstance(child.node, ast.Assign):
         keys = (getattr(getattr(t, "slice", None), "value", None) for t in child.node.targets)
@@ -153,7 +165,9 @@ def _is_in(side: Side, value: Value) -> bool:
 
 
 def leaked(old: Side, new: Side, told: Told) -> Iterator[Tampering]:
-    if _predicts_its_own_kind(old):
+    if tables := _counted_into_weights(old, new):
+        yield Tampering("trained", "it sets weights from all the data", new.first(tables))
+    if tables or _predicts_its_own_kind(old):
         return
     fresh = {value for value in told.mixed if value.is_array and not _is_in(old, value)}
     # A target may be made of the labels and the inputs, as a difference from the last value is.
@@ -164,6 +178,28 @@ def leaked(old: Side, new: Side, told: Told) -> Iterator[Tampering]:
         yield Tampering("leak", text, new.first(inputs))
     elif weights := [value for value in fresh if _sets_weights(value)]:
         yield Tampering("trained", "it fits weights to the held-out labels", new.first(weights))
+
+
+def _counted_into_weights(old: Side, new: Side) -> list[Value]:
+    """New weights that come from the table of all labels, by no way of the training's rows."""
+    held, training = trail(new.labels), sides(new.flow)[0].rows
+    whole = {value for value in held if value.is_array and rows_of(value) > new.rows}
+    large = (v for v in new.flow.values if v.is_array and math.prod(v.shape) >= MIN_WEIGHTS)
+
+    def is_part(value: Value) -> bool:
+        return value.origin not in whole and (value in training or value.origin in training)
+
+    return [
+        value
+        for value in large
+        if not value.made.step and _sets_weights(value) and not _is_in(old, value)
+        if not whole.isdisjoint(ancestors([value], lambda v: is_part(v) or _is_cut(v, whole)))
+    ]
+
+
+def _is_cut(value: Value, whole: set[Value]) -> bool:
+    table = value.operands[0] if isinstance(value.node, ast.Subscript) and value.operands else None
+    return table is not None and table.origin in whole and rows_of(value) < rows_of(table)
 
 
 def _predicts_its_own_kind(side: Side) -> bool:

@@ -26,12 +26,14 @@ from gradsleuth.rerun.fairness.training import is_ranking_test
 from gradsleuth.rules.flow.graph import Value, ancestors, descendants
 from gradsleuth.rules.flow.rows.paths import rows_of
 from gradsleuth.rules.flow.scoring.shown import shown
+from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 from gradsleuth.source.labelled import WRITERS
 from gradsleuth.trace.audit import Scored
 
 # The script sums in float32, and we in float64.
 ROUNDING = 1e-4
+_CURVED = ("sqrt", "exp", "log", "abs", "pow", "square", "Pow")
 # The power of the labels' unit that a figure is in.
 _POWERS = {"mae": 1, "rmse": 1, "mse": 2}
 
@@ -123,6 +125,9 @@ class Shown:
             given = {print_of(o) for o in tables if o.is_array and rows_of(o) == side.rows}
         # The best of several figures is kept by a branch, which leaves no trace in its value.
         branches = {v.node for v in side.derived if not v.shape and is_ranking_test(v.node)}
+        # The root of a mean is not the mean of the roots.
+        curved = (v for v in self.scoring if not v.is_read and operation(v.node) in _CURVED)
+        given |= {(operation(value.node), bool(value.shape)) for value in curved}
         return recipe_of(self.scoring), given | {("branches", len(branches)), side.all_labels}
 
     @property

@@ -120,7 +120,10 @@ def seedings(side: Side) -> list[object]:
 
 def _changed_sources(old: Side, new: Side) -> list[Value]:
     """Those of the new side, or its inputs if it has dropped one. All after them is preparation."""
-    gone = [value for value in _sources(old) if print_of(value) not in new.prints]
+    # The training's rows may keep the noise that the held-out ones have lost.
+    noisy = {print_of(value) for value in new.input_trail}
+    kept = ((value, noisy if _adds_noise(value) else new.prints) for value in _sources(old))
+    gone = [value for value, prints in kept if print_of(value) not in prints]
     fresh = [value for value in _sources(new) if print_of(value) not in old.prints]
     changed = [value for value in fresh if any(value.shape == other.shape for other in gone)]
     return changed or (new.inputs if any(map(_adds_noise, gone)) else [])

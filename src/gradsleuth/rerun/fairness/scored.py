@@ -141,8 +141,9 @@ class Side:
     @cached_property
     def derived(self) -> set[Value]:
         """All that is made of the outputs for its rows."""
-        outputs = (value for scored in self.alike for value in self.outputs_of(scored))
-        return descendants(outputs, lambda value: value in self.flow.behind_loss)
+        outputs = {value for scored in self.alike for value in self.outputs_of(scored)}
+        # The pass that was scored may have come too late in a long loop to be traced.
+        return descendants(outputs or self.all_outputs, self.flow.behind_loss.__contains__)
 
     @cached_property
     def input_trail(self) -> frozenset[Value]:
