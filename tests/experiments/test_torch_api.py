@@ -113,6 +113,7 @@ def test_a_loaders_batches_are_paired_with_their_indices(workers):
 
 
 def test_the_small_private_calls():
+    assert replaying.CAST(torch.ones(1), dtype=torch.float64).dtype is torch.float64
     x = torch.tensor([1.0, 0.0])
     assert replaying.schema_of(aten.add_.Tensor).arguments[0].alias_info.is_write
     assert replaying.negated_view(x).is_neg()

@@ -11,11 +11,15 @@ from gradsleuth.source.project import Project
 
 # Only the author can say what these meant, so the rule's advice stands alone.
 ADVICE_ONLY = {
+    "accuracy-contradicted/divided_by_the_training_rows",
     "constant-labels/wrong_name",
     "detached-graph/argmax",
+    "eos-masked-from-loss/ignore_index",
     "evaluating-untrained-model/initial_weights_restored",
     "future-leak/centred_convolution",
     "label-mapping-mismatch/flipped_binary",
+    "label-noise/random_flips",
+    "label-noise/second_file_inverted",
     "non-finite-data/infinite_target",
     "plateau-on-train-loss/swapped_results",
     "target-format/crash_labels_from_one",
@@ -41,6 +45,8 @@ FAULTY = [
     script
     for script in sorted([*SCRIPTS.glob("*/fires_*.py"), *EXPERIMENTS.glob("*/fires_*.py")])
     if script.parent.name in catalogue() and catalogue()[script.parent.name].remedies
+    # Its edits come from the value trace, and are tested in tests/flow.
+    if script.parent.name != "labels-misaligned"
 ]
 
 

@@ -28,7 +28,6 @@ MAX_OPS = 300_000
 # These are tagged as random for the dropout that they can apply, but they compute much else.
 _NOT_ONLY_RANDOM = ("attention", "rnn", "lstm", "gru", "rrelu")
 _PICK_ROWS = ("randperm", "randint", "random_")
-_CAST = torch.ops.aten._to_copy.default
 
 
 @dataclass(frozen=True)
@@ -211,7 +210,7 @@ class Writer:
 
 def _casts_a_weight(func: Any, args: Sequence[Any]) -> bool:
     """As autocast does. Were the result taken for a constant, each tape would hold the model."""
-    return func is _CAST and parameter_behind(args[0]) is not None
+    return func is replaying.CAST and parameter_behind(args[0]) is not None
 
 
 def _compact(op: Op, drawn: Tensor) -> Tensor:

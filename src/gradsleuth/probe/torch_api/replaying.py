@@ -27,6 +27,7 @@ from gradsleuth.probe.torch_api.patching import WRAPPER_FILE, intercepted
 
 Handler = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
+CAST = torch.ops.aten._to_copy.default
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 # Between a caller and `torch.compile`: our wrappers, and the decorator that it may have returned.
 _GO_BETWEENS = (str(Path(__file__).parents[2]) + os.sep, WRAPPER_FILE, torch.__file__)

@@ -80,7 +80,9 @@ def _attention_mask(test: ast.Compare) -> str:
     """The latest that its function has named, or else that of the batch which holds the ids."""
     nodes = (n for n in tree.find(tree.scope(test), ast.expr) if tree.scope(n) is tree.scope(test))
     earlier = sorted((n for n in nodes if tree.start(n) <= tree.end(test)), key=tree.start)[::-1]
-    for node in earlier:
+    # What a loop goes through holds the masks of all its batches.
+    sources = [loop.iter for loop in tree.loops(test) if isinstance(loop, ast.For)]
+    for node in (n for n in earlier if not any(tree.holds(source, n) for source in sources)):
         is_value = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
         is_being_made = node is tree.target(test)
         if is_value and not is_being_made and _MASK.fullmatch(name_of(node)):
