@@ -9,3 +9,17 @@ def test_noise_is_never_taken_for_a_slip(tmp_path):
     lines = {found.line for found in traced.found("wrong-operation")}
     assert lines
     assert lines.isdisjoint({traced.marked[0], traced.marked[0] + 1})
+
+
+def test_no_slip_exchanges_an_input_and_its_label(tmp_path):
+    loss = (
+        "given, wanted = x[:, 0] * 2, x[:, 1] * 2\n"
+        "rows = torch.stack([given, given], 1)\n"
+        "labels = torch.stack([wanted, wanted], 1)\n"
+        "loss = F.mse_loss(-model(rows), labels[:, 0, :3])"
+    )
+    traced = trace_source(tmp_path, script(loss=loss).replace("range(3)", "range(6)"))
+    patches = [p for found in traced.found("wrong-operation") for p in traced.patches(found)]
+    texts = [patch.texts[str(traced.path)] for patch in patches]
+    assert texts
+    assert all("[given, given]" in text and "[wanted, wanted]" in text for text in texts)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.rules.flow.graph import Flow, Value, descendants, once
+from gradsleuth.rules.flow.rows.paths import sides
 from gradsleuth.rules.flow.variables import are_alike, is_read, loads, name_of, variables_of
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Edit, Keyword, Replace, edit
@@ -215,7 +216,7 @@ def _variables(flow: Flow, read: Value) -> Iterator[Slip]:
     """Another variable of the same shape. No label may become an input, nor an input a label."""
     live, old = variables_of(flow).live_at(read), name_of(read.node)
     scope, answers = tree.scope(read.node), _answers(flow)
-    inputs = {value.origin for value in flow.used_as("input")}
+    inputs = {value.origin for value in (*flow.used_as("input"), *sides(flow)[0].inputs)}
     others = [
         (name, value)
         for name, value in reversed(live.items())
@@ -234,10 +235,12 @@ def _variables(flow: Flow, read: Value) -> Iterator[Slip]:
 
 @once
 def _answers(flow: Flow) -> set[Value]:
-    """The labels of a batch, what is made from them, and all that is held out."""
+    """The labels at every stage, what is made from them, and all that is held out."""
     held_out = [*flow.used_as("input", True), *flow.used_as("labels", True)]
     labels = [value.origin for value in (*flow.used_as("labels"), *held_out)]
-    return descendants(labels)
+    training = sides(flow)[0]
+    earlier = {value.origin for value in training.labels} - {v.origin for v in training.inputs}
+    return descendants(labels) | earlier
 
 
 def _skip_connections(flow: Flow, value: Value) -> Iterator[Slip]:
