@@ -216,7 +216,7 @@ def _variables(flow: Flow, read: Value) -> Iterator[Slip]:
     """Another variable of the same shape. No label may become an input, nor an input a label."""
     live, old = variables_of(flow).live_at(read), name_of(read.node)
     scope, answers = tree.scope(read.node), _answers(flow)
-    inputs = {value.origin for value in (*flow.used_as("input"), *sides(flow)[0].inputs)}
+    inputs = _inputs(flow)
     others = [
         (name, value)
         for name, value in reversed(live.items())
@@ -231,6 +231,12 @@ def _variables(flow: Flow, read: Value) -> Iterator[Slip]:
         is_newer = value.origin.order > read.origin.order
         weight = 0.3 + 0.25 * is_neglected + 0.25 * is_newer + 0.15 * twice
         yield _slip(read.node, weight, name)
+
+
+@once
+def _inputs(flow: Flow) -> set[Value]:
+    """The training's inputs, at every stage."""
+    return {value.origin for value in (*flow.used_as("input"), *sides(flow)[0].inputs)}
 
 
 @once
