@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from watching import watch_script
 
-from gradsleuth.findings import SEVERITIES, Finding, Span
+from gradsleuth.findings import SEVERITIES, Finding, Proof, Span
 from gradsleuth.judge.triage import effects_of, fold, rank
 from gradsleuth.rules.catalogue import catalogue
 
@@ -101,3 +103,26 @@ def test_three_independent_mistakes_are_three_findings(tmp_path):
         ("double-softmax", 7),
         ("validating-in-train-mode", 13),
     ]
+
+
+def proven(rule, line, diff="", **more):
+    proof = Proof("the loss", diff=diff)
+    return replace(found(rule, line=line), verdict="confirmed", proof=proof, **more)
+
+
+def test_a_fault_that_was_proven_on_a_line_keeps_its_name_and_gains_the_leads_edit():
+    lead = proven("wrong-axis", 7, "+ dim=3", likelihood=0.6, explains=("future-leak",), help="3")
+    [cause] = fold([lead, proven("future-leak", 7)])
+    assert (cause.rule, cause.explains) == ("future-leak", ("wrong-axis",))
+    assert (cause.help, cause.proof.diff) == ("3", "+ dim=3")
+
+
+def test_a_lead_on_another_line_is_the_cause_of_what_an_experiment_proved():
+    lead = proven("wrong-axis", 3, "+ dim=3", likelihood=0.6, explains=("future-leak",))
+    assert [cause.rule for cause in fold([lead, proven("future-leak", 7)])] == ["wrong-axis"]
+
+
+def test_a_fault_with_a_proven_edit_of_its_own_keeps_both():
+    lead = proven("unused-value", 8, "+ more", likelihood=0.6, explains=("detached-graph",))
+    [cause] = fold([lead, proven("detached-graph", 7, "- detach")])
+    assert (cause.rule, cause.line, cause.proof.diff) == ("detached-graph", 7, "- detach")

@@ -47,6 +47,9 @@ def fold(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _folded(cause: Finding, effects: Sequence[Finding]) -> Finding:
+    for lead in effects:
+        if _is_second_name(lead, cause) and not _is_mended(cause):
+            cause = replace(cause, help=lead.help, proof=lead.proof)
     return replace(
         cause,
         severity=min((f.severity for f in (cause, *effects)), key=SEVERITIES.index),
@@ -67,7 +70,24 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
     return list(merged.values())
 
 
+def _is_mended(finding: Finding) -> bool:
+    return finding.verdict == "confirmed" and bool(finding.proof and finding.proof.diff)
+
+
+def _is_second_name(lead: Finding, known: Finding) -> bool:
+    """A lead's edit took away a fault that has an edit of its own, or was proven on that line."""
+    return (
+        lead.likelihood < known.likelihood == 1
+        and known.rule in lead.explains
+        and known.verdict == "confirmed"
+        and catalogue()[known.rule].stage == "fact"
+        and (_is_mended(known) or (known.file, known.line) == (lead.file, lead.line))
+    )
+
+
 def _explains(cause: Finding, effect: Finding) -> bool:
+    if _is_second_name(cause, effect) or _is_second_name(effect, cause):
+        return _is_second_name(effect, cause)
     if cause.verdict == "confirmed" and effect.rule in cause.explains:
         # Its edit took the other away. Of two names for one fault, one stays.
         return cause.rule not in effect.explains or cause.rule < effect.rule
