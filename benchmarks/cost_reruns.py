@@ -35,7 +35,8 @@ def classic_scripts(every: int) -> list[Path]:
 
 def trial(options) -> Iterator[str]:
     from gradsleuth.judge.config import Config
-    from gradsleuth.rerun.execution import Change, Executor
+    from gradsleuth.rerun.execution import Change
+    from gradsleuth.rerun.executor import Executor
     from gradsleuth.sandbox.confine import why_unconfined
 
     folder = new_folder(options.scratch)

@@ -9,7 +9,8 @@ import tempfile
 from pathlib import Path
 
 from gradsleuth.judge.config import Config
-from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.rerun.execution import Change
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.sandbox.confine import why_unconfined
 
 SCRIPT = """\

@@ -10,7 +10,8 @@ import torch
 from sandboxed import write
 from tracing import trace_source
 
-from gradsleuth.rerun.execution import AUDITORS, Change, Execution
+from gradsleuth.rerun.execution import Change, Execution
+from gradsleuth.rerun.executor import AUDITORS
 
 # Batches are cut from tensors, and the rows are drawn around their labels.
 TENSORS = """\

@@ -6,7 +6,8 @@ from sandboxed import write
 
 from gradsleuth.diagnose.loop import first_execution
 from gradsleuth.judge.config import Config
-from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.rerun.execution import Change
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.sandbox.confine import why_unconfined
 
 

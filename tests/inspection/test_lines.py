@@ -5,7 +5,7 @@ from tracing import trace_script, trace_source
 
 from gradsleuth.inspection.counts import Count
 from gradsleuth.inspection.lines import annotate
-from gradsleuth.report.annotated import annotated_source
+from gradsleuth.report.annotated import listing
 
 SCRIPT = """\
 import numpy as np
@@ -126,6 +126,10 @@ def test_evaluation_is_kept_apart_from_training(result):
     trained, scored = line(result, "def forward").values
     assert (trained.high, trained.evaluation) == (2, False)
     assert (scored.high, scored.evaluation, scored.unlike_training) == (18, True, True)
+
+
+def annotated_source(result):
+    return "".join(f"{row.plain}\n" for row in listing(annotate(result), result.root))
 
 
 def test_the_text_has_the_code_that_ran_and_no_example(result):

@@ -9,7 +9,8 @@ from sandboxed import needs_kernel, state, write
 from toy_training import script
 
 from gradsleuth.judge.config import Config
-from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.rerun.execution import Change
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.preload import statements_for
 
 FORKED = "print('gradsleuth.rerun.inside.server' in __import__('sys').modules)"

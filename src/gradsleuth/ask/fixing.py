@@ -10,7 +10,8 @@ from gradsleuth.diagnose.acceptance import Assessment
 from gradsleuth.diagnose.changes import change_of
 from gradsleuth.diagnose.fix import Outcome, Repair, Version, fix, mended
 from gradsleuth.findings import Asked, Hypothesis
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rules.assistant.suggested_change import finding_of, suggested_change
 
 # The share of the budget that a slow or hung command cannot take from gradsleuth's own edits.

@@ -21,7 +21,8 @@ from gradsleuth.diagnose.gains import (
 from gradsleuth.findings import Finding, Proof, Tested
 from gradsleuth.judge.compared import Tampering
 from gradsleuth.rerun.comparison import MIN_GAIN, Outcome, Pair, gain, is_clear_gain
-from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.execution import Change, Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.fairness.tampering import new_leaks, tampering
 from gradsleuth.rerun.figures import Figure, Measure, figures, is_of_training, is_validation
 from gradsleuth.rerun.trial import Terms, Trial, trial

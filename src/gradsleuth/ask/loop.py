@@ -15,7 +15,8 @@ from gradsleuth.findings import Asked, Hypothesis
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.messages.phrases import count
 from gradsleuth.report.diffs import diff_text
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.trial import OutOfBudget
 
 # Each round may cost the user money, and a model seldom finds in a fourth what it missed in three.

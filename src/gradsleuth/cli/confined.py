@@ -8,7 +8,7 @@ from gradsleuth.cli.parser import target_of
 from gradsleuth.judge.config import Config
 from gradsleuth.launch.target import command_for
 from gradsleuth.messages.errors import UsageError
-from gradsleuth.rerun.execution import Executor
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.progress import Progress
 from gradsleuth.sandbox.confine import why_unconfined
 from gradsleuth.sandbox.daemons import daemon_in

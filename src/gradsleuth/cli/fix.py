@@ -21,7 +21,8 @@ from gradsleuth.judge.result import Result
 from gradsleuth.launch.signals import exit_like
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.terminal import Terminal
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.source.patch import Patch
 from gradsleuth.source.write import NotWritten, write_all
 from gradsleuth.store import saved

@@ -13,7 +13,8 @@ from gradsleuth.judge.compared import Culprit, Difference, Part
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.messages.phrases import count, listed
 from gradsleuth.rerun.comparison import Pair
-from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.rerun.execution import Change
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.versions import Commit, edits_of_revision
 from gradsleuth.trace.masking import masked_command
 

@@ -9,7 +9,8 @@ from gradsleuth.findings import Span
 from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.compared import Divergence
 from gradsleuth.rerun.comparison import Pair
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.fairness.rows import seeding_calls, seedings
 from gradsleuth.rerun.fairness.scored import Side, print_of, same_rows, sides_of
 from gradsleuth.rerun.figures import main_training, printed_by

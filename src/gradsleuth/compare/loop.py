@@ -14,7 +14,8 @@ from gradsleuth.judge.compared import Compared, Difference, Tampering
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.comparison import Pair
-from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.execution import Change, Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.fairness.rows import seedings
 from gradsleuth.rerun.fairness.scored import sides_of
 from gradsleuth.rerun.fairness.tampering import leaks_by_experiment, new_leaks, tampering

@@ -6,7 +6,7 @@ from gradsleuth.diagnose.curves import curves_of
 from gradsleuth.findings import Finding, Proof
 from gradsleuth.judge.result import Result
 from gradsleuth.rerun.comparison import Outcome, gain
-from gradsleuth.rerun.execution import Executor
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.figures import Measure, figures
 from gradsleuth.rerun.trial import Terms, Trial, settled
 from gradsleuth.rules.catalogue import catalogue

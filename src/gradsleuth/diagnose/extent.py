@@ -8,7 +8,8 @@ from gradsleuth.analysis.run import Run
 from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, listed, percent
-from gradsleuth.rerun.execution import TRAINING_SHARE, Execution
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import TRAINING_SHARE
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.rules.flow.graph import Flow, flow_of
 from gradsleuth.rules.flow.leads import LIKELY

@@ -11,7 +11,8 @@ from gradsleuth.findings import Finding
 from gradsleuth.judge.apply import code_of
 from gradsleuth.messages.errors import UsageError
 from gradsleuth.report.diffs import diff_text
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trials
 from gradsleuth.rules.remedies import patches_for
 from gradsleuth.source.patch import Patch

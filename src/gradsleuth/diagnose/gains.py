@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from gradsleuth.analysis.standing import Standing, by_remaining
 from gradsleuth.findings import Proof
 from gradsleuth.rerun.comparison import T_NEEDED, Pair, gain, is_clear_gain, t_value
-from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.execution import Change, Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.figures import Figure, Measure, course, figures, is_of_training, is_validation
 from gradsleuth.rerun.trial import Trial, with_another_seed
 from gradsleuth.trace.plan import Intervention

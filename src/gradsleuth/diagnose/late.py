@@ -20,7 +20,8 @@ from gradsleuth.findings import Proof, Ruling
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, figure, listed
 from gradsleuth.report.text import shown_path
-from gradsleuth.rerun.execution import Change, Executor
+from gradsleuth.rerun.execution import Change
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rules.signal.loss_spike import first_spike
 from gradsleuth.store import disk, saved
 from gradsleuth.trace.base import Record

@@ -16,7 +16,8 @@ from gradsleuth.findings import Asked, Ruling
 from gradsleuth.judge.apply import judge
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count, figure
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.follow import GoesOn
 from gradsleuth.store import saved
 from gradsleuth.trace.loop import Cycle, NonFinite

@@ -20,7 +20,8 @@ from gradsleuth.findings import Finding, Proof, Ruling, Verdict
 from gradsleuth.judge.result import Result
 from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.comparison import Outcome
-from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.execution import Change, Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.fairness.tampering import tampering
 from gradsleuth.rerun.figures import course
 from gradsleuth.rerun.trial import OutOfBudget, Terms, Trial, trial, trials

@@ -7,7 +7,8 @@ from dataclasses import replace
 from gradsleuth.diagnose.acceptance import Assessment, assess, mending_of, terms_for
 from gradsleuth.diagnose.changes import changes_for
 from gradsleuth.findings import Finding, Proof, Ruling
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.trial import OutOfBudget, trials
 
 

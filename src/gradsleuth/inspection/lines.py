@@ -13,7 +13,7 @@ from gradsleuth.inspection.unused import unused
 from gradsleuth.judge.apply import code_of
 from gradsleuth.judge.result import Result
 from gradsleuth.rules.flow.graph import ARRAYS, Flow, Value, flow_of, once
-from gradsleuth.rules.flow.variables import name_of
+from gradsleuth.rules.flow.variables import identifier
 from gradsleuth.source import tree
 from gradsleuth.trace.values import TracedFile, Use
 
@@ -142,7 +142,7 @@ def _results(flow: Flow, statement: ast.stmt) -> Iterator[tuple[str, ast.AST, li
         is_bound = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         is_own = not isinstance(statement, ast.AugAssign) and not _is_nested(node)
         if (is_bound or isinstance(node, ast.arg)) and is_own and flow.at(node):
-            yield name_of(node), node, flow.at(node)
+            yield identifier(node), node, flow.at(node)
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
         target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
         if isinstance(target, ast.Subscript):

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from gradsleuth.inspection.counts import Count
-from gradsleuth.inspection.lines import Described, Line, annotate
-from gradsleuth.judge.result import Result
+from gradsleuth.inspection.lines import Described, Line
 from gradsleuth.messages.phrases import figure, listed
 from gradsleuth.report.excerpt import GUTTER, MAX_LINE
 from gradsleuth.report.places import TAB
@@ -23,12 +22,8 @@ _ROLES = {
 }
 
 
-def annotated_source(result: Result, verbose: bool = False) -> str:
-    """All the code that ran, as plain text. It holds no example."""
-    return "".join(f"{row.plain}\n" for row in listing(annotate(result), result.root, verbose))
-
-
 def listing(lines: Sequence[Line], root: str, verbose: bool = False) -> Iterator[Text]:
+    """The code that ran, with what each line made. It holds no example."""
     for file, own in by_file(lines, verbose):
         yield Text.assemble(("--> ", GUTTER), (printable(shown_path(file, root)), "bold"))
         digits, width = len(str(own[-1].line)), max(len(times(line.count)) for line in own)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.inspection.whole import Inspection, Part, inspection_of
-from gradsleuth.rerun.execution import Executor
+from gradsleuth.rerun.executor import Executor
 
 
 def inspect(

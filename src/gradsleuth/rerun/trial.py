@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.training import MODEST_SKILL
 from gradsleuth.rerun.comparison import Comparison, Pair, compare
-from gradsleuth.rerun.execution import Change, Execution, Executor
+from gradsleuth.rerun.execution import Change, Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.figures import Figure, Measure, figures
 
 # Before this share of its steps, a run that has learnt nothing may only be slower to start.

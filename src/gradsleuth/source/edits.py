@@ -4,6 +4,7 @@ import ast
 from dataclasses import dataclass
 
 from gradsleuth.findings import Span
+from gradsleuth.source import tree
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,10 @@ class Edit:
 
 def edit(description: str, *changes: Change) -> Edit:
     return Edit(description, changes)
+
+
+def exchange(one: ast.AST, other: ast.AST) -> tuple[Replace, Replace]:
+    return Replace(one, tree.text(other)), Replace(other, tree.text(one))
 
 
 class CannotEdit(Exception):

@@ -10,8 +10,8 @@ from gradsleuth.judge.compared import Tampering
 from gradsleuth.rerun.fairness.rows import NOISE
 from gradsleuth.rerun.fairness.scored import Side, print_of, same_rows
 from gradsleuth.rules.flow.graph import Value, ancestors
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.rows.paths import rows_of, sides, trail
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 
 # Shorter arrays have equal digests by chance.

@@ -24,9 +24,9 @@ from gradsleuth.rerun.fairness.scored import (
 )
 from gradsleuth.rerun.fairness.training import is_ranking_test
 from gradsleuth.rules.flow.graph import Value, ancestors, descendants
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.rows.paths import rows_of
 from gradsleuth.rules.flow.scoring.shown import shown
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 from gradsleuth.source.labelled import WRITERS
 from gradsleuth.trace.audit import Scored

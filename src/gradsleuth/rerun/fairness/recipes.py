@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gradsleuth.rules.flow.graph import Value, in_order
-from gradsleuth.rules.flow.scoring.steps import RESHAPES, operation
+from gradsleuth.rules.flow.operations import operation
+from gradsleuth.rules.flow.scoring.steps import HANDS_ON
 from gradsleuth.source import tree
 
 # An operation, the constants that it is given, and the shape of a row of its result.
 Step = tuple[str, tuple[object, ...], tuple[int, ...]]
-_PASSED_ON = (RESHAPES - {"Subscript"}) | {"JoinedStr", "FormattedValue", "format", "print"}
+_PASSED_ON = (HANDS_ON - {"Subscript"}) | {"JoinedStr", "FormattedValue", "format", "print"}
 _LIBRARIES = ("sklearn.", "torchmetrics.", "scipy.", "torch.nn.")
 _VARIABLES = (ast.Name, ast.Attribute, ast.arg)
 

@@ -10,8 +10,8 @@ from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.fairness.recipes import recipe_of
 from gradsleuth.rerun.fairness.scored import Print, Side, hashes, print_of, same_labels, same_rows
 from gradsleuth.rules.flow.graph import Value, ancestors, descendants
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.rows.paths import rows_of
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 
 NOISE = word_set(

@@ -12,9 +12,9 @@ from gradsleuth.findings import Span
 from gradsleuth.judge.apply import code_of
 from gradsleuth.rerun.execution import Execution
 from gradsleuth.rules.flow.graph import Flow, Value, descendants, flow_of, in_order
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.rows.paths import rows_of, sides, trail
 from gradsleuth.rules.flow.scoring.figures import held_out_outputs
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.trace.audit import Scored
 from gradsleuth.trace.measures import TRAINED_SHARE
 

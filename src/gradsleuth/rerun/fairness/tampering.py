@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from gradsleuth.judge.compared import Tampering
 from gradsleuth.judge.result import Result
-from gradsleuth.rerun.execution import Execution, Executor
+from gradsleuth.rerun.execution import Execution
+from gradsleuth.rerun.executor import Executor
 from gradsleuth.rerun.fairness.answers import leaked, told_in
 from gradsleuth.rerun.fairness.formula import Shown, formula_changed
 from gradsleuth.rerun.fairness.rows import is_redrawn, rows_changed

@@ -7,8 +7,8 @@ from gradsleuth.judge.compared import Tampering
 from gradsleuth.messages.phrases import count
 from gradsleuth.rerun.fairness.scored import Side, hashes
 from gradsleuth.rules.flow.graph import Value, in_order
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.rows.paths import rows_of, sides
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 from gradsleuth.source.labelled import WRITERS
 from gradsleuth.trace.audit import RowHashes

@@ -11,7 +11,7 @@ from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.edits import Edit, edit, exchange
 from gradsleuth.trace.contents import Asymmetric, role_of
 
 # torch's losses that treat their two arguments differently.
@@ -83,8 +83,7 @@ def _parameters(function: ast.FunctionDef) -> list[str]:
 
 
 def _exchange(one: ast.AST, other: ast.AST) -> Edit:
-    changes = (Replace(one, tree.text(other)), Replace(other, tree.text(one)))
-    return edit("exchange the two", *changes)
+    return edit("exchange the two", *exchange(one, other))
 
 
 def _roles(flow: Flow, call: Value, function: ast.FunctionDef | None) -> Iterator[Lead]:

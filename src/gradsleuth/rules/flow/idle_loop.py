@@ -6,7 +6,14 @@ from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.flow.passes import Pass, passes_of
 from gradsleuth.rules.flow.state.objects import loops_to
-from gradsleuth.rules.flow.variables import Binding, Variables, loads, name_of, stores, variables_of
+from gradsleuth.rules.flow.variables import (
+    Binding,
+    Variables,
+    identifier,
+    loads,
+    stores,
+    variables_of,
+)
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import After, Move, Remove, Replace, edit
@@ -275,12 +282,12 @@ def _creeping(flow: Flow, one: Pass) -> Iterator[Lead]:
     loop = one.loop
     if not (one.trains and isinstance(loop, ast.For) and tree.called(loop.iter) == "range"):
         return
-    counter = name_of(loop.target)
+    counter = identifier(loop.target)
     slices = [
         node
         for node in tree.find(loop, ast.Slice)
-        if name_of(node.lower or node) == counter and isinstance(node.upper, ast.BinOp)
-        if isinstance(node.upper.op, ast.Add) and name_of(node.upper.left) == counter
+        if identifier(node.lower or node) == counter and isinstance(node.upper, ast.BinOp)
+        if isinstance(node.upper.op, ast.Add) and identifier(node.upper.left) == counter
     ]
     cut = flow.first(tree.enclosing(slices[0], ast.Subscript)) if slices else None
     if cut is None or len(getattr(loop.iter, "args", ())) > 2 or not (cut.shape and cut.operands):

@@ -4,6 +4,7 @@
 """
 
 import ast
+import math
 from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow, Value, once
@@ -37,11 +38,20 @@ _DRAWS = ("rand", "randn", "randint", "random", "normal", "standard_normal", "un
 _LAYERS = "torch.nn.modules."
 
 
+def operation(node: ast.AST) -> str:
+    """`sum` for a call of that name, `Div` for a division, `Eq` for `==`, or the kind of node."""
+    if isinstance(node, ast.BinOp | ast.AugAssign | ast.UnaryOp):
+        return type(node.op).__name__
+    if isinstance(node, ast.Compare):
+        return type(node.ops[0]).__name__
+    return tree.called(node) or type(node).__name__
+
+
 def name_of(value: Value) -> str:
     """`sum` for a call, `T` for an attribute, `Add` for an operator, `LSTM` for a layer's call."""
     node = value.node
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.AugAssign):
-        return type(node.op).__name__
+        return operation(node)
     if is_layer_call(value):
         return value.made.callee.rpartition(".")[2]
     return node.attr if isinstance(node, ast.Attribute) else tree.called(node)
@@ -109,7 +119,7 @@ def number(value: Value, node: ast.AST | None) -> float | None:
         return literal
     holder = value.operand(tree.parent(node)) or value
     part = holder.operand(node)
-    return part.look.low if part is not None and part.shape in ((), (1,)) else None
+    return part.look.low if part is not None and math.prod(part.shape) == 1 else None
 
 
 def integers(value: Value, nodes: list[ast.expr]) -> list[int] | None:

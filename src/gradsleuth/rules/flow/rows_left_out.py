@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, flow_rule, lead
-from gradsleuth.rules.flow.rows.paths import computed, once_each, row_index, rows_of, sides
+from gradsleuth.rules.flow.rows.paths import once_each, results, row_index, rows_of, sides
 from gradsleuth.rules.flow.rows.spelling import holder_before
 from gradsleuth.rules.flow.rows.windows import cut_of
 from gradsleuth.rules.rule import finding
@@ -36,7 +36,7 @@ def rows_left_out(flow: Flow) -> Iterator[Lead]:
     yield from _keys_counted(flow)
     # A table that also holds the other side's rows is rightly read in part.
     steps = (
-        v for v in computed(training.inputs) if isinstance(v.node, ast.Subscript) and v.operands
+        v for v in results(training.inputs) if isinstance(v.node, ast.Subscript) and v.operands
     )
     own = (v for v in steps if v.operands[0].origin not in held_out.rows)
     for step in once_each(v for v in own if rows_of(v.operands[0]) >= MIN_TABLE):
@@ -105,11 +105,9 @@ def _short_bounds(flow: Flow, step: Value, table: Value) -> Iterator[Lead]:
             a.arg for a in tree.find(function, ast.arg)
         ]
         methods = tree.find(tree.parent(function), ast.FunctionDef) if is_direct else []
-        results = [
-            r.value for m in methods if m.name == "__len__" for r in tree.find(m, ast.Return)
-        ]
+        uses = [r.value for m in methods if m.name == "__len__" for r in tree.find(m, ast.Return)]
         # One class serves several datasets, so each length must fall short.
-        bounds = [max(made, key=lambda v: v.look.low or 0) for r in results if (made := flow.at(r))]
+        bounds = [max(made, key=lambda v: v.look.low or 0) for r in uses if (made := flow.at(r))]
     else:
         parts = [part for part in step.operands if tree.holds(cut_of(step) or function, part.node)]
         behind = ancestors(parts, lambda v: tree.called(v.node) in _COUNTERS)

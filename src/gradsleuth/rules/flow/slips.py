@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from gradsleuth.rules.flow.graph import Flow, Value, descendants, once
 from gradsleuth.rules.flow.rows.paths import sides
-from gradsleuth.rules.flow.variables import are_alike, is_read, loads, name_of, variables_of
+from gradsleuth.rules.flow.variables import are_alike, identifier, is_read, loads, variables_of
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Change, Edit, Keyword, Replace, edit
+from gradsleuth.source.edits import Change, Edit, Keyword, Replace, edit, exchange
 
 _SIBLINGS = {
     "mean": "sum",
@@ -166,7 +166,7 @@ def _arguments(value: Value, call: ast.Call) -> Iterator[Slip]:
     for one, other in itertools.combinations(given, 2):
         if are_alike(one, other) and not value.made.callee.lower().endswith(_SYMMETRIC):
             a, b = tree.text(one.node), tree.text(other.node)
-            changes = Replace(one.node, b), Replace(other.node, a)
+            changes = exchange(one.node, other.node)
             yield Slip(call, 0.85, edit(f"swap the arguments `{a}` and `{b}`", *changes))
 
 
@@ -184,7 +184,7 @@ def _unpacking(flow: Flow, node: ast.AST) -> Iterator[Slip]:
     for one, other in itertools.combinations(parts, 2):
         if one.look.grad and other.look.grad and are_alike(one, other):
             a, b = tree.text(one.node), tree.text(other.node)
-            changes = Replace(one.node, b), Replace(other.node, a)
+            changes = exchange(one.node, other.node)
             yield Slip(node, 0.6, edit(f"exchange `{a}` and `{b}`", *changes))
 
 
@@ -214,7 +214,7 @@ def _stores(node: ast.Assign | ast.AugAssign) -> Iterator[Slip]:
 
 def _variables(flow: Flow, read: Value) -> Iterator[Slip]:
     """Another variable of the same shape. No label may become an input, nor an input a label."""
-    live, old = variables_of(flow).live_at(read), name_of(read.node)
+    live, old = variables_of(flow).live_at(read), identifier(read.node)
     scope, answers = tree.scope(read.node), _answers(flow)
     inputs = _inputs(flow)
     others = [
@@ -252,12 +252,12 @@ def _answers(flow: Flow) -> set[Value]:
 def _skip_connections(flow: Flow, value: Value) -> Iterator[Slip]:
     """`x = f(x)`, beside a statement of the form `x = x + g(x)`."""
     own = tree.statement(value.node)
-    name = name_of(own.targets[0]) if isinstance(own, ast.Assign) else ""
+    name = identifier(own.targets[0]) if isinstance(own, ast.Assign) else ""
     reads = [read for node in loads(value.node, name) for read in flow.at(node)[:1]]
 
     def skips(statement: ast.stmt) -> bool:
         sums = (node for node in tree.find(statement, ast.BinOp) if isinstance(node.op, ast.Add))
-        return any(name in (name_of(node.left), name_of(node.right)) for node in sums)
+        return any(name in (identifier(node.left), identifier(node.right)) for node in sums)
 
     if not (reads and are_alike(reads[0], value) and value.look.grad) or skips(own):
         return
@@ -265,4 +265,6 @@ def _skip_connections(flow: Flow, value: Value) -> Iterator[Slip]:
         # The sum of a block that ends in a norm goes inside the norm.
         is_norm = value.made.callee.endswith("Norm") and isinstance(value.node, ast.Call)
         inner = value.node.args[0] if is_norm else value.node  # type: ignore[attr-defined]
-        yield from [_slip(inner, 0.95, f"{name} + {tree.text(inner)}")] * (name_of(inner) != name)
+        yield from [_slip(inner, 0.95, f"{name} + {tree.text(inner)}")] * (
+            identifier(inner) != name
+        )

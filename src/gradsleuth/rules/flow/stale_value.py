@@ -8,8 +8,8 @@ from gradsleuth.rules.flow.variables import (
     Binding,
     Variables,
     are_alike,
+    identifier,
     loads,
-    name_of,
     stores,
     variables_of,
 )
@@ -72,7 +72,7 @@ def _never_carried(variables: Variables, one: Pass, binding: Binding) -> Iterato
     calls = filter(None, map(flow.first, tree.find(own, ast.Call)))
     is_recurrent = any(call.made.callee.endswith(_RECURRENT) for call in calls)
     for read in [read for read in reads if _is_like(read, binding.first)][:2]:
-        old, is_lost = name_of(read.node), not readers
+        old, is_lost = identifier(read.node), not readers
         if not (is_lost or is_recurrent or binding.first.look.grad):
             continue
         found = finding(
@@ -88,7 +88,7 @@ def _never_carried(variables: Variables, one: Pass, binding: Binding) -> Iterato
 
 
 def _carries(variables: Variables, one: Pass, binding: Binding, read: Value) -> Iterator[Edit]:
-    name, old, own = binding.name, name_of(read.node), binding.statement
+    name, old, own = binding.name, identifier(read.node), binding.statement
     if one.trains:
         # The graph of the step before has been freed.
         new = "carried" if name == "_" else name
@@ -114,7 +114,7 @@ def _stateless(flow: Flow, one: Pass, binding: Binding) -> Iterator[Lead]:
     is_layer = callee.startswith("torch.") and callee.endswith(_RECURRENT)
     given = tree.argument(call, 1, "hx")
     # A state of None has no value in the trace.
-    has_state = given is not None and (flow.at(given) or stores(one.loop, name_of(given)))
+    has_state = given is not None and (flow.at(given) or stores(one.loop, identifier(given)))
     if not (is_layer and call.args and flow.matters(call)) or one.trains or has_state:
         return
     target = own.targets[0]
@@ -136,7 +136,7 @@ def _stateless(flow: Flow, one: Pass, binding: Binding) -> Iterator[Lead]:
         Before(one.loop, "carried = None"),
         Replace(call, f"{layer}({rows}, carried)"),
     ]
-    if is_cell or name_of(last) != "_":
+    if is_cell or identifier(last) != "_":
         changes.append(After(own, f"carried = {tree.text(last)}"))
     else:
         changes.append(Replace(last, "carried"))
@@ -157,7 +157,7 @@ def _left_over(variables: Variables, one: Pass, binding: Binding) -> Iterator[Le
         return
     reads = [read for read in one.constants if are_alike(read, first) and _is_trained(flow, read)]
     for read in [read for read in reads if read.order > first.order][:1]:
-        old = name_of(read.node)
+        old = identifier(read.node)
         found = finding(
             "warning",
             f"every step trains on the same `{old}`",
@@ -166,7 +166,7 @@ def _left_over(variables: Variables, one: Pass, binding: Binding) -> Iterator[Le
             seen=f"`{old}` is from before the loop, and `{binding.name}` has its shape",
             help=f"use `{binding.name}`",
         )
-        same = (Replace(r.node, binding.name) for r in reads if name_of(r.node) == old)
+        same = (Replace(r.node, binding.name) for r in reads if identifier(r.node) == old)
         yield lead(found, LIKELY, [edit(f"read `{binding.name}` for `{old}`", *same)])
 
 
@@ -223,7 +223,7 @@ def _is_dataset(binding: Binding) -> bool:
 def _wrong_index(variables: Variables, one: Pass) -> Iterator[Lead]:
     """The loop's own counter is never read, and another number picks the item."""
     flow, loop = variables.flow, one.loop
-    counter = name_of(loop.target) if isinstance(loop, ast.For) else ""
+    counter = identifier(loop.target) if isinstance(loop, ast.For) else ""
     first = flow.first(getattr(loop, "target", None))
     if first is None or first.look.kind != "number" or counter[:1] in "_" or loads(loop, counter):
         return
@@ -234,9 +234,9 @@ def _wrong_index(variables: Variables, one: Pass) -> Iterator[Lead]:
         if (holder := tree.enclosing(read.node, ast.Subscript))
         and tree.holds(holder.slice, read.node)
     ]
-    counters = {name_of(getattr(outer, "target", outer)) for outer in flow.code.find(ast.For)}
-    for old in dict.fromkeys(name_of(read.node) for read in indices):
-        nodes = [read.node for read in indices if name_of(read.node) == old]
+    counters = {identifier(getattr(outer, "target", outer)) for outer in flow.code.find(ast.For)}
+    for old in dict.fromkeys(identifier(read.node) for read in indices):
+        nodes = [read.node for read in indices if identifier(read.node) == old]
         found = finding(
             "warning",
             f"this picks by `{old}`, so every pass of the loop gets the same item",

@@ -8,8 +8,8 @@ from gradsleuth.rules.flow.variables import (
     Binding,
     Variables,
     are_alike,
+    identifier,
     loads,
-    name_of,
     stores,
     variables_of,
 )
@@ -99,7 +99,7 @@ def _passed_over(variables: Variables, binding: Binding, beside: list[Binding]) 
         # An unused array of the set-up may be the truth behind the data, which would help unfairly.
         reads = [read for read in reads if read.origin in behind]
     for read in (reads[::-1] if is_copy and _is_simple(binding) else reads)[:MAX_READS]:
-        old = name_of(read.node)
+        old = identifier(read.node)
         is_stale = _is_stale(read, binding)
         found = finding(
             "warning",
@@ -116,20 +116,20 @@ def _passed_over(variables: Variables, binding: Binding, beside: list[Binding]) 
 def _is_stale(read: Value, binding: Binding) -> bool:
     is_head = isinstance(binding.statement, ast.For)
     loops = [binding.statement] if is_head else tree.loops(binding.target)
-    return any(tree.holds(o, read.node) and not stores(o, name_of(read.node)) for o in loops[:1])
+    return any(tree.holds(o, read.node) and not stores(o, identifier(read.node)) for o in loops[:1])
 
 
 def _uses(
     variables: Variables, binding: Binding, beside: list[Binding], read: Value, reads: list[Value]
 ) -> Iterator[Edit]:
-    name, old = binding.name, name_of(read.node)
+    name, old = binding.name, identifier(read.node)
     same = [other.node for other in reads if other.origin is read.origin]
     together = {old: (name, same)}
     for other in beside:
         options = _stand_ins(variables, other) if other is not binding else []
-        if fresh := [o for o in options if name_of(o.node) not in together]:
+        if fresh := [o for o in options if identifier(o.node) not in together]:
             nodes = [option.node for option in fresh if option.origin is fresh[0].origin]
-            together[name_of(fresh[0].node)] = (other.name, nodes)
+            together[identifier(fresh[0].node)] = (other.name, nodes)
     added = edit(f"add `{name}` to `{old}`", Replace(read.node, f"{old} + {name}"))
     is_term = binding.first.look.grad and read.origin not in ancestors([binding.first])
     if is_term and not read.shape:
@@ -210,7 +210,7 @@ def _updated_in_vain(variables: Variables, binding: Binding) -> Iterator[Lead]:
         if read.origin in starts and flow.reaches(read)
     ]
     for read in reads[:1]:
-        old = name_of(read.node)
+        old = identifier(read.node)
         found = finding(
             "warning",
             f"`{name}` is updated in each pass and never used, and this reads `{old}`",

@@ -38,7 +38,7 @@ class Binding:
         return {value.origin for value in self.values}
 
 
-def name_of(node: ast.AST) -> str:
+def identifier(node: ast.AST) -> str:
     return node.arg if isinstance(node, ast.arg) else getattr(node, "id", "")
 
 
@@ -55,7 +55,7 @@ def _mentions(root: ast.AST) -> dict[str, list[ast.Name]]:
         if isinstance(child, ast.FunctionDef | ast.Lambda):
             bound = (node for node in ast.walk(child) if not is_read(node))
             shared = (node.names for node in ast.walk(child) if isinstance(node, _SHARING))
-            own = set(map(name_of, bound)).difference(*shared)
+            own = set(map(identifier, bound)).difference(*shared)
         for name, nodes in _mentions(child).items():
             found[name] += [] if name in own else nodes
     if isinstance(root, ast.Name):
@@ -91,7 +91,7 @@ class Variables:
             holder, values = tree.parent(node), self.flow.at(node)
             if isinstance(node, ast.arg | ast.Name) and not is_read(node):
                 if not isinstance(holder, ast.AugAssign):
-                    yield Binding(name_of(node), node, values)
+                    yield Binding(identifier(node), node, values)
             elif isinstance(holder, ast.Assign | ast.AnnAssign) and holder.value is node:
                 targets = holder.targets if isinstance(holder, ast.Assign) else [holder.target]
                 yield from (Binding(t.id, t, values) for t in targets if isinstance(t, ast.Name))
@@ -122,7 +122,7 @@ class Variables:
         found = [
             (max(value.order for value in earlier), binding)
             for binding in self.bindings
-            if binding.name == name_of(read.node) and binding.scope in scopes
+            if binding.name == identifier(read.node) and binding.scope in scopes
             if (earlier := [value for value in binding.values if value.order < read.order])
         ]
         return (

@@ -8,8 +8,8 @@ from itertools import combinations
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, lead
 from gradsleuth.rules.flow.rows.paths import (
-    computed,
     once_each,
+    results,
     row_index,
     rows_of,
     sides,
@@ -17,7 +17,7 @@ from gradsleuth.rules.flow.rows.paths import (
 from gradsleuth.rules.flow.rows.spelling import substituted
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Edit, Replace, edit
+from gradsleuth.source.edits import Edit, Replace, edit, exchange
 
 # Tokens that only one side has: a start, an end and the padding.
 SPECIAL_TOKENS = 3
@@ -42,7 +42,7 @@ def mismatched_blends(flow: Flow) -> Iterator[Lead]:
             continue
         if first.favours_shuffled != second.favours_shuffled:
             one, other = (weight.node for weight in second.weights)
-            swap = Replace(one, tree.text(other)), Replace(other, tree.text(one))
+            swap = exchange(one, other)
             change = edit("swap the two weights", *swap)
             yield _mixed(flow, second.value.node, first, "the other's weight", change)
         elif first.order.look.digest != second.order.look.digest:
@@ -102,7 +102,7 @@ def _is_complement(value: Value) -> bool:
 def one_sided_tokens(flow: Flow) -> Iterator[Lead]:
     """A start token shifts the words, and the tag of each stays where it was."""
     side = sides(flow)[0]
-    inputs, labels = computed(side.inputs - side.labels), computed(side.labels - side.inputs)
+    inputs, labels = results(side.inputs - side.labels), results(side.labels - side.inputs)
     tokens = [v for v in flow.used_as("input") if len(v.shape) == 2 and "int" in v.look.dtype]
     tags = [v for v in flow.used_as("labels") if v.look.high is not None]
     prefixed = [value for value in inputs if _is_prefixed(value.node)]

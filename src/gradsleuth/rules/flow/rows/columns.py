@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow, Value
-from gradsleuth.rules.flow.rows.paths import carriers, computed, sides
+from gradsleuth.rules.flow.rows.paths import carriers, results, sides
 from gradsleuth.rules.flow.rows.spelling import is_pandas
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Remove, Replace
@@ -46,7 +46,7 @@ def chooser(frame: Value) -> Value:
 
 def added_columns(values: frozenset[Value]) -> Iterator[tuple[str, Value]]:
     """Each column that a line writes to a frame, with what is put there."""
-    for value in computed(v for v in values if v.look.kind == "frame"):
+    for value in results(v for v in values if v.look.kind == "frame"):
         node = value.node
         if isinstance(node, ast.Assign) and (given := value.operand(node.value)):
             key = getattr(getattr(node.targets[0], "slice", None), "value", None)

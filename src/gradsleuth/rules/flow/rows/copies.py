@@ -9,7 +9,7 @@ from gradsleuth.rules.experiment.results import proven
 from gradsleuth.rules.flow import operations as ops
 from gradsleuth.rules.flow.graph import Flow, Value, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, lead
-from gradsleuth.rules.flow.rows.paths import carriers, computed, rows_of, sides, trail
+from gradsleuth.rules.flow.rows.paths import carriers, results, rows_of, sides, trail
 from gradsleuth.rules.flow.rows.spelling import callers_of, is_random, substituted
 from gradsleuth.rules.flow.rows.splitting import Split, by_groups, random_split, shared_rows
 from gradsleuth.rules.rule import finding
@@ -30,11 +30,11 @@ def copies_on_both_sides(flow: Flow) -> Iterator[Lead]:
     if (split := random_split(flow)) is None or not split.rows:
         return
     training = sides(flow)[0]
-    early = [v for v in computed(shared_rows(flow)) if v.order < split.draw.order]
+    early = [v for v in results(shared_rows(flow)) if v.order < split.draw.order]
     inputs = [v for v in early if v in training.inputs and len(v.shape) > 1]
     # The held-out labels may never have been seen, and so be missing from what is shared.
     labels = [
-        v for v in computed(training.labels) if v.order < split.draw.order and _is_of_classes(v)
+        v for v in results(training.labels) if v.order < split.draw.order and _is_of_classes(v)
     ]
     grown = [[v for v in side if rows_of(v) == split.rows] for side in (inputs, labels)]
     joined = [next((v for v in side if _joined_to_itself(v)), None) for side in grown]
@@ -98,7 +98,7 @@ def _joined_to_itself(value: Value) -> int:
     if len(pieces) < 2:
         return 0
     common = frozenset.intersection(*(trail([piece]) for piece in pieces))
-    sizes = [rows_of(v) for v in computed(common) if v.is_array][-1:]
+    sizes = [rows_of(v) for v in results(common) if v.is_array][-1:]
     return next((n for n in sizes if MIN_ORIGINALS <= n < rows_of(value)), 0)
 
 
@@ -147,14 +147,14 @@ def became_one(flow: Flow) -> Iterator[Lead]:
     """Where rows may have come to be on both sides, given that some are."""
     yield from _misnamed(flow)
     (training, held_out), shared = sides(flow), shared_rows(flow)
-    for value in reversed(computed(shared & training.inputs)):
+    for value in reversed(results(shared & training.inputs)):
         if originals := _joined_to_itself(value) or _resampled(value):
             found, edits = _copied(flow, value, random_split(flow), originals)
             yield lead(found, LIKELY, edits)
             return
     tables = descendants(v for v in shared if rows_of(v) or v.look.kind == "object")
     firsts = [
-        next((v for v in computed(own.inputs - shared) if v in tables), None)
+        next((v for v in results(own.inputs - shared) if v in tables), None)
         for own in (training, held_out)
     ]
     # A side that takes as many rows as there are has taken no part.

@@ -15,7 +15,7 @@ from gradsleuth.rules.flow.rows.columns import (
     naming,
     without,
 )
-from gradsleuth.rules.flow.rows.paths import carriers, computed, sides
+from gradsleuth.rules.flow.rows.paths import carriers, results, sides
 from gradsleuth.rules.flow.rows.spelling import has_noise, substituted
 from gradsleuth.rules.flow.rows.windows import cut_of, forecasts
 from gradsleuth.rules.rule import finding
@@ -170,7 +170,7 @@ def _backwards(step: ast.AST) -> list[Change]:
 def smoothed_from_both_sides(flow: Flow) -> Iterator[Lead]:
     """The windows of a forecast are cut from a smoothed copy of the series that they forecast."""
     training = sides(flow)[0]
-    for value in computed(training.inputs - training.labels) if forecasts(flow) else ():
+    for value in results(training.inputs - training.labels) if forecasts(flow) else ():
         node, name = value.node, tree.called(value.node)
         series = next((part for part in carriers(value) if part.origin in training.labels), None)
         mode = tree.argument(node, 2, "mode")

@@ -1,12 +1,13 @@
 """A rule that proves a fault from its effects borrows the line and the edits of a lead."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.findings import Finding
-from gradsleuth.rules.flow.graph import Flow, flow_of
+from gradsleuth.rules.flow.graph import Flow, flow_of, once
 from gradsleuth.rules.flow.leads import POSSIBLE, Lead
 from gradsleuth.rules.rule import NotChecked, Rule
 from gradsleuth.source.code import Code
@@ -16,12 +17,14 @@ from gradsleuth.trace.values import TracedFile
 Mechanism = Callable[[Flow], Iterable[Lead]]
 
 
+@functools.cache
+def _listed(mechanism: Mechanism) -> Mechanism:
+    return once(lambda flow: list(mechanism(flow)))
+
+
 def leads_of(flow: Flow, *mechanisms: Mechanism) -> list[Lead]:
     """The likeliest first."""
-    for mechanism in mechanisms:
-        if mechanism not in flow.answers:
-            flow.answers[mechanism] = list(mechanism(flow))
-    found = (one for mechanism in mechanisms for one in flow.answers[mechanism])
+    found = (one for mechanism in mechanisms for one in _listed(mechanism)(flow))
     return sorted(found, key=lambda one: -one.finding.likelihood)
 
 

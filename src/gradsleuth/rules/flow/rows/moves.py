@@ -10,8 +10,8 @@ from gradsleuth.rules.flow.graph import Flow, Value, in_order
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, UNLIKELY, Lead, lead
 from gradsleuth.rules.flow.rows.paths import (
     carriers,
-    computed,
     once_each,
+    results,
     sides,
     trail,
 )
@@ -38,7 +38,7 @@ _AUGMENTER = re.compile(r"(?i)transform|aug|flip|crop|rotat|affine|^tfm?s?$")
 
 def one_sided_moves(flow: Flow) -> Iterator[Lead]:
     side = sides(flow)[0]
-    inputs, labels = computed(side.inputs - side.labels), computed(side.labels - side.inputs)
+    inputs, labels = results(side.inputs - side.labels), results(side.labels - side.inputs)
     given, met = flow.used_as("input"), flow.used_as("labels")
     # With no steps of its own the label is the unmoved input, and to move it back is the task.
     if not given or not met or not labels:
@@ -65,7 +65,7 @@ def _with_their_moves(flow: Flow, *paths: list[Value]) -> list[list[Value]]:
     found = [list(path) for path in paths]
     for node in (*flow.nodes(ast.Call), *flow.nodes(ast.Subscript)):
         for move in (v for v in flow.at(node)[:MIN_RUNS] if _moves(flow, v) and not v.made.no_grad):
-            behind = computed(trail(carriers(move)[:1]))
+            behind = results(trail(carriers(move)[:1]))
             owners = (n for v in reversed(behind) for n, own in enumerate(nodes) if v.node in own)
             if given.isdisjoint(behind) and (side := next(owners, None)) is not None:
                 found[side].append(move)

@@ -7,13 +7,13 @@ from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead
 from gradsleuth.rules.flow.rows.paths import (
     MIN_ROWS,
-    computed,
     once_each,
+    results,
     row_index,
     rows_of,
 )
 from gradsleuth.rules.flow.rows.reordering import branches, parted
-from gradsleuth.rules.flow.rows.spelling import is_pandas, is_true
+from gradsleuth.rules.flow.rows.spelling import is_literally_true, is_pandas
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Replace, edit
 from gradsleuth.source.names import spell
@@ -24,7 +24,7 @@ _SHUFFLES = ("sample", "sort_values", "shuffle")
 
 def unlike_twins(flow: Flow) -> Iterator[Lead]:
     for ours, theirs in branches(flow):
-        inputs, labels = computed(ours - theirs), computed(theirs - ours)
+        inputs, labels = results(ours - theirs), results(theirs - ours)
         yield from _joined_in_another_order(flow, inputs, labels)
         yield from _split_apart(flow, inputs, labels)
         yield from _loaded_apart(flow, inputs, labels)
@@ -76,7 +76,7 @@ def _loaded_apart(flow: Flow, inputs: list[Value], labels: list[Value]) -> Itera
     ours, theirs = ([v for v in s if tree.called(v.node) == "DataLoader"] for s in (inputs, labels))
     for pair in zip(ours[:1], theirs[:1], strict=False):
         flags = [tree.argument(loader.node, 2, "shuffle") for loader in pair]
-        if shuffles := [flag for flag in flags if flag and is_true(flag)]:
+        if shuffles := [flag for flag in flags if flag and is_literally_true(flag)]:
             change = edit("load both in their order", *(Replace(f, "False") for f in shuffles))
             yield parted(flow, shuffles[-1], pair[0], "inputs", LIKELY, change)
 
@@ -131,7 +131,7 @@ def _looked_up_by_name(flow: Flow, labels: list[Value]) -> Iterator[Lead]:
         if index.look.kind == "text" or "bool" in index.look.dtype:
             continue
         behind = ancestors([series], lambda v: tree.called(v.node) == "reset_index")
-        step = next((v for v in computed(behind) if tree.called(v.node) in _SHUFFLES), None)
+        step = next((v for v in results(behind) if tree.called(v.node) in _SHUFFLES), None)
         is_reset = any(tree.called(v.node) == "reset_index" for v in behind)
         if step is not None and is_pandas(step) and not is_reset:
             code = f"{tree.atom(series.node)}.iloc[{tree.text(index.node)}]"

@@ -42,7 +42,7 @@ def rows_of(value: Value | None) -> int:
     return value.shape[0] if value is not None and is_table and value.shape else 0
 
 
-def computed(values: Iterable[Value]) -> list[Value]:
+def results(values: Iterable[Value]) -> list[Value]:
     """In order, without those that were only passed on."""
     return in_order(value for value in values if not value.is_read)
 

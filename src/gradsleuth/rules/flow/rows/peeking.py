@@ -9,7 +9,7 @@ from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, Lead, lead
 from gradsleuth.rules.flow.rows.columns import added_columns, fed_columns, label_names
 from gradsleuth.rules.flow.rows.copies import side_of
-from gradsleuth.rules.flow.rows.paths import MIN_ROWS, computed, row_index, rows_of, sides
+from gradsleuth.rules.flow.rows.paths import MIN_ROWS, results, row_index, rows_of, sides
 from gradsleuth.rules.flow.rows.spelling import (
     callers_of,
     indexed,
@@ -39,8 +39,8 @@ Test = Callable[[Value], bool]
 
 def reads_all_labels(flow: Flow) -> Iterator[Lead]:
     (training, held_out), shared = sides(flow), shared_rows(flow)
-    parts = computed((training.rows | held_out.rows) - shared)
-    tables = [v for v in computed(shared & training.inputs) if v.is_array and len(v.shape) > 1]
+    parts = results((training.rows | held_out.rows) - shared)
+    tables = [v for v in results(shared & training.inputs) if v.is_array and len(v.shape) > 1]
     dealt = {rows_of(v) for v in parts if v.is_array and v in training.inputs}
     rows = max({rows_of(v) for v in tables} - dealt, default=0)
     # Training rows may be split again, to choose an epoch by, while the test lies elsewhere.
@@ -68,7 +68,7 @@ def reads_all_labels(flow: Flow) -> Iterator[Lead]:
 def _whole_labels(flow: Flow, rows: int) -> Test:
     labels, names = sides(flow)[0].labels, label_names(flow)
     # Labels that are computed from the inputs have those on their path too.
-    last = computed(v for v in labels if v.shape in ((rows,), (rows, 1)))[-1:]
+    last = results(v for v in labels if v.shape in ((rows,), (rows, 1)))[-1:]
 
     def test(value: Value) -> bool:
         if value.look.kind == "frame" and tree.called(value.node) == "corr":
@@ -100,7 +100,7 @@ def _ranked(flow: Flow, rows: int) -> Iterator[tuple[Value, str]]:
             is_labels(value) or is_table or is_random(value) or _is_a_part(value, rows, is_labels)
         )
 
-    for value in computed(v for v in inputs if isinstance(v.node, ast.Subscript) and v.operands):
+    for value in results(v for v in inputs if isinstance(v.node, ast.Subscript) and v.operands):
         table = value.operands[0]
         if len(value.shape) != 2 or len(table.shape) != 2 or value.shape[1] >= table.shape[1]:
             continue
@@ -108,7 +108,7 @@ def _ranked(flow: Flow, rows: int) -> Iterator[tuple[Value, str]]:
         informed = _within(behind, is_labels)
         if any(_ranks(v) and rows_of(v) != rows for v in informed):
             # The first step at which the labels are summed up.
-            summaries = (v for v in computed(informed) if rows_of(v) != rows and _is_figure(v))
+            summaries = (v for v in results(informed) if rows_of(v) != rows and _is_figure(v))
             yield from [(v, _CHOSEN) for v in summaries][:1]
 
 
@@ -144,7 +144,7 @@ def _summed(flow: Flow, rows: int) -> Iterator[tuple[Value, str]]:
     written = [made for name, made in added_columns(training.inputs) if name in fed]
     features = [*written, *(v for v in training.inputs if v.is_array and not v.look.columns)]
     behind = ancestors(features, lambda v: _is_table(v, rows) or is_random(v))
-    for value in computed(behind):
+    for value in results(behind):
         name = tree.called(value.node)
         if tree.calls(tree.statement(value.node), *_GUARDS):
             continue
@@ -188,7 +188,7 @@ def _training_rows(flow: Flow, step: Value, table: str) -> tuple[str, list[Chang
     for _, index in choosers(sides(flow)[0].rows, shared_rows(flow)):
         if index.origin.order < step.order and tree.scope(index.node) is scope and rows_of(index):
             return tree.text(index.node), []
-    for part in computed(sides(flow)[0].inputs - shared_rows(flow))[:1]:
+    for part in results(sides(flow)[0].inputs - shared_rows(flow))[:1]:
         cut, whole = cut_of(part), max(map(rows_of, part.operands[:1]), default=0)
         if isinstance(cut, ast.Slice) and cut.lower is None and whole:
             share = math.floor(100 * rows_of(part) / whole) / 100

@@ -9,9 +9,9 @@ from gradsleuth.rules.flow.rows.columns import added_columns, label_names
 from gradsleuth.rules.flow.rows.paths import (
     MIN_ROWS,
     carriers,
-    computed,
     once_each,
     repeats,
+    results,
     row_index,
     rows_of,
     sides,
@@ -39,7 +39,7 @@ _TOGETHER = "reorder and filter the inputs and the labels together, with the sam
 def one_sided_orders(flow: Flow) -> Iterator[Lead]:
     for inputs, labels in branches(flow):
         for own, other, what in ((inputs, labels, "inputs"), (labels, inputs, "labels")):
-            alone, theirs = computed(own - other), computed(other - own)
+            alone, theirs = results(own - other), results(other - own)
             yield from _indexings(flow, alone, theirs, what)
             yield from _calls(flow, alone, other, theirs, what)
 
@@ -52,7 +52,7 @@ def branches(flow: Flow) -> Iterator[tuple[frozenset[Value], frozenset[Value]]]:
         frames = [p for v in column.children for p in v.operands[:1] if p.look.kind == "frame"]
         if name in label_names(flow) and frames:
             pairs.append((trail(frames[:1]), trail([column])))
-    return (pair for pair in pairs if computed(pair[0] - pair[1]) and computed(pair[1] - pair[0]))
+    return (pair for pair in pairs if results(pair[0] - pair[1]) and results(pair[1] - pair[0]))
 
 
 def parted(flow: Flow, at: ast.AST, step: Value, what: str, likely: float, *edits: Edit) -> Lead:

@@ -106,5 +106,5 @@ def is_pandas(value: Value) -> bool:
     return value.look.type in ("DataFrame", "Series")
 
 
-def is_true(node: ast.AST | None) -> bool:
+def is_literally_true(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and node.value is True

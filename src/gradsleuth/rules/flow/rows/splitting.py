@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
-from gradsleuth.rules.flow.rows.paths import MIN_ROWS, computed, row_index, rows_of, sides
-from gradsleuth.rules.flow.rows.spelling import indexed, is_random, is_true
+from gradsleuth.rules.flow.rows.paths import MIN_ROWS, results, row_index, rows_of, sides
+from gradsleuth.rules.flow.rows.spelling import indexed, is_literally_true, is_random
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Change, Keyword, Remove, Replace
 from gradsleuth.source.names import fresh, spell
@@ -44,7 +44,7 @@ def shared_rows(flow: Flow) -> frozenset[Value]:
 
 def choosers(values: frozenset[Value], shared: frozenset[Value]) -> Iterator[tuple[Value, Value]]:
     """Where one side takes its part of what both share, with the index that it does so by."""
-    for value in computed(values - shared):
+    for value in results(values - shared):
         if value.operands and value.operands[0].origin in shared and (index := row_index(value)):
             yield value, index
 
@@ -58,18 +58,18 @@ def random_split(flow: Flow) -> Split | None:
     names = {tree.called(value.node) for value in behind - shared}
     if any("Group" in name or name in _BY_GROUP for name in names):
         return None
-    tables = [value for value in computed(shared) if rows_of(value) >= MIN_ROWS]
-    for value in reversed(computed(behind | shared)):
+    tables = [value for value in results(shared) if rows_of(value) >= MIN_ROWS]
+    for value in reversed(results(behind | shared)):
         name, rows = tree.called(value.node), max(map(rows_of, [value, *value.operands]))
         shuffle = tree.argument(value.node, None, "shuffle")
-        is_splitter = name in _SPLITTERS and ("Shuffle" in name or is_true(shuffle))
+        is_splitter = name in _SPLITTERS and ("Shuffle" in name or is_literally_true(shuffle))
         if name == "random_split" or is_splitter:
             is_built = not any(v.is_array for v in tables) or any(map(is_window, training.inputs))
             return Split(value, 0 if is_built else rows_of([v for v in tables if v.is_array][-1]))
         if rows not in map(rows_of, tables):
             continue
         if name == "train_test_split":
-            return Split(value, rows) if shuffle is None or is_true(shuffle) else None
+            return Split(value, rows) if shuffle is None or is_literally_true(shuffle) else None
         # A draw that the rows are made from deals nothing out.
         is_index = value not in shared and name in (*_ORDERS, *_CHANCES) and len(value.shape) == 1
         if is_index or name == "shuffle" or (name == "sample" and value.look.kind == "frame"):

@@ -8,7 +8,7 @@ from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, lead
 from gradsleuth.rules.flow.rows.columns import chooser, last_frame
 from gradsleuth.rules.flow.rows.locating import leads_of
-from gradsleuth.rules.flow.rows.paths import carriers, computed, once_each, rows_of, sides, trail
+from gradsleuth.rules.flow.rows.paths import carriers, once_each, results, rows_of, sides, trail
 from gradsleuth.rules.flow.rows.refitting import STATISTICS
 from gradsleuth.rules.flow.rows.spelling import callers_of, is_random, substituted
 from gradsleuth.rules.flow.rows.transforms import other_transforms
@@ -114,7 +114,7 @@ def one_sided_steps(flow: Flow) -> Iterator[Lead]:
 
 
 def _steps(values: frozenset[Value]) -> list[Value]:
-    return [v for v in once_each(computed(values)) if _kind(v) and carriers(v) and not _is_drawn(v)]
+    return [v for v in once_each(results(values)) if _kind(v) and carriers(v) and not _is_drawn(v)]
 
 
 def _kind(value: Value) -> str:

@@ -7,7 +7,7 @@ from gradsleuth.rules.experiment.results import proven
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import CERTAIN, Lead, lead
 from gradsleuth.rules.flow.rows.columns import label_names, last_frame, naming, without
-from gradsleuth.rules.flow.rows.paths import computed, once_each, sides
+from gradsleuth.rules.flow.rows.paths import once_each, results, sides
 from gradsleuth.rules.flow.rows.spelling import substituted
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
@@ -27,7 +27,7 @@ def _cuts(flow: Flow) -> Iterator[tuple[Value, Value]]:
     """Each slice that only the inputs take, with each subscript that only the labels do."""
     training = sides(flow)[0]
     inputs, labels = (
-        [v for v in once_each(computed(own)) if isinstance(v.node, ast.Subscript) and v.operands]
+        [v for v in once_each(results(own)) if isinstance(v.node, ast.Subscript) and v.operands]
         for own in (training.inputs - training.labels, training.labels - training.inputs)
     )
     slices = [value for value in inputs if tree.find(value.node, ast.Slice)]

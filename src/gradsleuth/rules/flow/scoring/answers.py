@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from gradsleuth.messages.metric_names import word_set, words_of
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
-from gradsleuth.rules.flow.operations import is_true
+from gradsleuth.rules.flow.operations import is_true, operation
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import PAIRINGS, RESHAPES, inputs, operation
+from gradsleuth.rules.flow.scoring.steps import HANDS_ON, PAIRINGS, inputs
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Before, Keyword, Replace, edit
 from gradsleuth.source.names import spell
 
 _RANKS = ("topk", "argmax", "argmin", "argsort", "sort", "max", "min", "argpartition")
 # These keep the order within a row, or turn it round.
-_MONOTONE = RESHAPES | word_set("Pow USub abs clamp exp norm pow softmax sqrt sum")
+_MONOTONE = HANDS_ON | word_set("Pow USub abs clamp exp norm pow softmax sqrt sum")
 _FORCING = frozenset({"teacher", "forcing", "tf"})
 _GENERATED = word_set("bleu cer exact forecast generated rollout rouge seq sequence wer word")
 PERFECT = (1, 100)
@@ -89,7 +89,7 @@ def _pairing(scores: Value) -> Value | None:
 
 def _source(value: Value) -> Value:
     value = value.origin
-    turns = RESHAPES | {"t", "transpose", "normalize"}
+    turns = HANDS_ON | {"t", "transpose", "normalize"}
     while operation(value.node) in turns and value.operands and not _picks(value):
         value = value.operands[0].origin
     return value

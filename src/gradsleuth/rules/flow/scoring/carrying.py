@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from gradsleuth.messages.metric_names import OVER_TIME, words_of
 from gradsleuth.messages.phrases import count
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
 from gradsleuth.rules.flow.scoring.meters import Meter, holder_of, meters_of
-from gradsleuth.rules.flow.scoring.steps import operation, trains
+from gradsleuth.rules.flow.scoring.steps import trains
 from gradsleuth.source import tree
 from gradsleuth.source.edits import After, Before, Edit, Move, edit
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from gradsleuth.messages.phrases import shape
 from gradsleuth.rules.flow.graph import Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import argument, number, operation
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import argument, inputs, number, operation, words
+from gradsleuth.rules.flow.scoring.steps import inputs, words
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Keyword, Remove, Replace, edit
 from gradsleuth.trace.measures import Score
@@ -35,7 +36,7 @@ def _is_logit(figure: Figure, value: Value) -> bool:
 def thresholds(figure: Figure) -> Iterator[Flaw]:
     for value in figure.made_by("Gt", "GtE", "gt", "ge"):
         node, scores = value.node, value.operands[0]
-        limit = node.comparators[0] if isinstance(node, ast.Compare) else argument(value, 1)
+        limit = node.comparators[0] if isinstance(node, ast.Compare) else argument(value, 0)
         limits = {number(other, limit) for other in figure.flow.at(node)}
         if limit is None or not scores.shape or scores not in figure.derived:
             continue
@@ -99,7 +100,7 @@ def class_axes(figure: Figure) -> Iterator[Flaw]:
             operation(step.node) not in _SQUASHES for step in figure.between(scores)
         ):
             continue
-        written = argument(value, 1 + (name == "topk"), "dim", "axis")
+        written = argument(value, int(name == "topk"), "dim", "axis")
         axis, text = number(value, written), tree.atom(scores.node)
         classes = {score.classes for score in figure.flow.run.all(Score)}
         if tasks == {"binary"} and scores.shape[1] == 1 and axis in (1, -1) and name != "topk":

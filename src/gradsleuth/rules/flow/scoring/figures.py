@@ -9,9 +9,10 @@ from functools import cached_property
 from gradsleuth.analysis.ranks import fellows, over_all_rows, with_other_shares
 from gradsleuth.messages.metric_names import OVER_TIME, formula_of, word_set, words_of
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants, in_order, once
+from gradsleuth.rules.flow.operations import number, operation
 from gradsleuth.rules.flow.scoring.confusions import confusions
 from gradsleuth.rules.flow.scoring.shown import shown
-from gradsleuth.rules.flow.scoring.steps import RESHAPES, number, operation
+from gradsleuth.rules.flow.scoring.steps import HANDS_ON
 from gradsleuth.source import tree
 from gradsleuth.trace.figures import Rescored
 from gradsleuth.trace.values import TracedFile
@@ -22,7 +23,7 @@ UNBOUNDED = ("loss", "mae", "mse", "rmse", "perplexity")
 CLEAR_SHARE, CLEAR_RATIO = 0.03, 1.1
 # Where only some batches were measured, our figure is so many times less exact.
 SAMPLED = 3.0
-_PLAIN = RESHAPES | word_set(
+_PLAIN = HANDS_ON | word_set(
     "Add Div Eq Mult Pow Sub abs argmax astype eq exp int long max mean softmax sqrt square sum "
     "type accuracy_score f1_score mean_absolute_error mean_squared_error r2_score roc_auc_score "
     "compute update add cross_entropy mse_loss l1_loss"
@@ -82,7 +83,7 @@ class Figure:
         """The steps that compute something, from the outputs up to a value."""
         found = ancestors([value], lambda v: v in self.outputs or v not in self.derived)
         steps = (v for v in found & self.derived if not v.is_read and v not in self.outputs)
-        return in_order(v for v in steps if operation(v.node) not in RESHAPES)
+        return in_order(v for v in steps if operation(v.node) not in HANDS_ON)
 
     def sides(self, value: Value) -> tuple[Value, Value] | None:
         """Of two arrays that meet, the one from the model and the one that is not."""

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE
+from gradsleuth.rules.flow.operations import operation, subject
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
 from gradsleuth.rules.flow.scoring.meters import meters_of
-from gradsleuth.rules.flow.scoring.steps import argument, inputs, is_root, operation
+from gradsleuth.rules.flow.scoring.steps import inputs, is_root
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Replace, edit
 from gradsleuth.source.names import spell, visible
@@ -169,7 +170,7 @@ def _wrong_base(figure: Figure) -> Iterator[Flaw]:
                 [edit("use the natural base", Replace(node, code))],
             )
     for value in figure.made_by("exp"):
-        given = value.operand(argument(value, 0))
+        given = subject(value)
         is_each = given is not None and given.shape and "cross_entropy" in _callees(figure, given)
         if given is not None and is_each and _only_mean_follows(value):
             code = f"{tree.atom(given.node)}.mean().exp()"

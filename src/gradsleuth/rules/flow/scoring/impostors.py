@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Value
 from gradsleuth.rules.flow.leads import CERTAIN
+from gradsleuth.rules.flow.operations import argument, operation
 from gradsleuth.rules.flow.scoring.confusions import BY_ROWS, GUESSES, HALF
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import RESHAPES, argument, operation, words
+from gradsleuth.rules.flow.scoring.steps import HANDS_ON, words
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Keyword, Replace, edit
 from gradsleuth.source.names import spell
@@ -19,7 +20,7 @@ _CELLS = ("tn", "fp", "fn", "tp")
 
 def another_metric(figure: Figure) -> Iterator[Flaw]:
     computed = [v for v in figure.latest.values() if not v.is_read and v.operands]
-    steps = [v for v in computed if operation(v.node) not in RESHAPES]
+    steps = [v for v in computed if operation(v.node) not in HANDS_ON]
     if figure.reading is None or not (what := figure.reading.equals) or not steps:
         return
     node, changes = next(_repairs(figure, what, steps), (steps[-1].node, []))
@@ -92,7 +93,7 @@ def _other_margin(
             swaps = (Replace(one, other.id) for one, other in zip(cells, cells[::-1], strict=True))
             yield tree.statement(cells[0]), list(swaps)
     for value in figure.made_by("sum"):
-        axis, shape = argument(value, 1, "dim", "axis"), value.operands[0].shape
+        axis, shape = argument(value, 0, "dim", "axis"), value.operands[0].shape
         if axis and (along := tree.number(axis)) is not None and shape == shape[:1] * 2:
             yield value.node, [Replace(axis, "0" if along else "1")]
 

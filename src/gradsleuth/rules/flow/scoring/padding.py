@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from gradsleuth.rules.flow.graph import Value, ancestors
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Change, Keyword, Replace, edit
 from gradsleuth.source.names import visible

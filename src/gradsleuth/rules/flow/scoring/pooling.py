@@ -8,6 +8,7 @@ from gradsleuth.messages.metric_names import TRAINING, word_set, words_of
 from gradsleuth.messages.phrases import figure as written
 from gradsleuth.rules.flow.graph import Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import number, operation
 from gradsleuth.rules.flow.scoring.confusions import SAME
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
@@ -16,8 +17,6 @@ from gradsleuth.rules.flow.scoring.steps import (
     inputs,
     is_root,
     iterated,
-    number,
-    operation,
     repeats_within_a_step,
     words,
 )

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from gradsleuth.messages.metric_names import higher_is_better, word_set
 from gradsleuth.rules.flow.graph import Value, ancestors, descendants, in_order
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import PAIRINGS, operation, words
+from gradsleuth.rules.flow.scoring.steps import PAIRINGS, words
 from gradsleuth.rules.flow.scoring.units import MIN_SKILL
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Move, Replace, edit

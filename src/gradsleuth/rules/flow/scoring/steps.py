@@ -2,14 +2,14 @@
 
 import ast
 import itertools
-import math
 
 from gradsleuth.messages.metric_names import word_set, words_of
 from gradsleuth.rules.flow.graph import Flow, Value
+from gradsleuth.rules.flow.operations import argument, number, operation
 from gradsleuth.source import tree
 
 # These hand the numbers on as they are, in another shape, type or container.
-RESHAPES = word_set(
+HANDS_ON = word_set(
     "Name Attribute Subscript List Tuple ListComp GeneratorExp Dict append array asarray cat "
     "clone concatenate contiguous copy cpu detach double extend flatten float hstack item numpy "
     "ravel reshape squeeze stack tensor to tolist unsqueeze view view_as vstack zip arg"
@@ -21,34 +21,9 @@ PAIRINGS = word_set(
 )
 
 
-def operation(node: ast.AST) -> str:
-    """`sum` for a call of that name, `Div` for a division, `Eq` for `==`, or the kind of node."""
-    if isinstance(node, ast.BinOp | ast.AugAssign | ast.UnaryOp):
-        return type(node.op).__name__
-    if isinstance(node, ast.Compare):
-        return type(node.ops[0]).__name__
-    return tree.called(node) or type(node).__name__
-
-
 def inputs(value: Value) -> list[Value]:
     """Its operands, without a loss or another module that was called."""
     return [operand for operand in value.operands if operand.look.kind != "module"]
-
-
-def number(value: Value, node: ast.AST | None) -> float | None:
-    """The single number that a part of a value's expression had."""
-    if (literal := tree.number(node)) is not None:
-        return literal
-    part = value.operand(node)
-    return part.look.mean if part is not None and math.prod(part.shape) == 1 else None
-
-
-def argument(value: Value, position: int, *names: str) -> ast.expr | None:
-    """Counted as in `torch.argmax(x, 1)`, also where it is written `x.argmax(1)`."""
-    receiver = tree.receiver(value.node)
-    if value.operand(receiver) is None:
-        return tree.argument(value.node, position, *names)
-    return tree.argument(value.node, position - 1, *names) if position else receiver
 
 
 def words(node: ast.AST | None) -> frozenset[str]:
@@ -67,7 +42,7 @@ def is_root(value: Value) -> bool:
 
 
 def _power(value: Value) -> float | None:
-    return number(value, argument(value, 1, "exponent"))
+    return number(value, argument(value, 0, "exponent"))
 
 
 def repeats_within_a_step(flow: Flow, node: ast.AST) -> bool:

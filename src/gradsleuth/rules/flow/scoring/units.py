@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from gradsleuth.messages.phrases import figure as written
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, in_order
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
-from gradsleuth.rules.flow.scoring.steps import operation
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.names import visible

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, Lead, lead
-from gradsleuth.rules.flow.scoring.steps import operation, words
+from gradsleuth.rules.flow.operations import operation
+from gradsleuth.rules.flow.scoring.steps import words
 from gradsleuth.rules.flow.state.objects import identity, owners, trained_models
 from gradsleuth.rules.flow.state.syncs import syncs_of
 from gradsleuth.rules.rule import finding

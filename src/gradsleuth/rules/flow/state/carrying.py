@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from gradsleuth.messages.phrases import count
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, POSSIBLE, Lead, lead
-from gradsleuth.rules.flow.scoring.steps import iterated, operation, words
+from gradsleuth.rules.flow.operations import operation
+from gradsleuth.rules.flow.scoring.steps import iterated, words
 from gradsleuth.rules.flow.state.objects import (
     building,
     calls_of,

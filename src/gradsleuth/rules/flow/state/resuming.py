@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, Lead, lead
-from gradsleuth.rules.flow.scoring.steps import iterated, operation, words
+from gradsleuth.rules.flow.operations import operation
+from gradsleuth.rules.flow.scoring.steps import iterated, words
 from gradsleuth.rules.flow.state.objects import calls_of, identity, is_schedule, optimizers
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree

@@ -9,8 +9,9 @@ from gradsleuth.messages.metric_names import direction_of
 from gradsleuth.messages.phrases import count
 from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import CERTAIN, LIKELY, Lead, lead
+from gradsleuth.rules.flow.operations import operation
 from gradsleuth.rules.flow.scoring.figures import figures_of
-from gradsleuth.rules.flow.scoring.steps import operation, words
+from gradsleuth.rules.flow.scoring.steps import words
 from gradsleuth.rules.flow.state.objects import stores_of
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree

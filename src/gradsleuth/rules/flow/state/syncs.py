@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from gradsleuth.messages.phrases import count, figure, percent
 from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, lead
-from gradsleuth.rules.flow.scoring.steps import number, operation, words
+from gradsleuth.rules.flow.operations import number, operation
+from gradsleuth.rules.flow.scoring.steps import words
 from gradsleuth.rules.flow.state.objects import (
     building,
     calls_of,
@@ -18,7 +19,7 @@ from gradsleuth.rules.flow.state.objects import (
 )
 from gradsleuth.rules.rule import finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import After, Move, Replace, edit
+from gradsleuth.source.edits import After, Move, Replace, edit, exchange
 from gradsleuth.source.names import fresh, visible
 
 # An average that keeps less of itself than this at each update is no average.
@@ -90,7 +91,7 @@ def wrong_way(flow: Flow) -> Iterator[Lead]:
             seen=f"{flow.quote(one)} is trained, and {flow.quote(other)} never changes",
             help="copy from the model that is trained",
         )
-        swaps = Replace(one, tree.text(other)), Replace(other, tree.text(one))
+        swaps = exchange(one, other)
         yield lead(found, LIKELY, [edit("copy the other way", *swaps)])
 
 
