@@ -135,6 +135,44 @@ def test_a_sweep_with_little_time_tries_three_rates(monkeypatch, steps, status):
     assert all(f"after {steps} steps" in item.detail for item in checklist(result)[6:8])
 
 
+def test_the_last_tensors_learn_alone_without_a_copy_or_a_gradient_of_the_others():
+    _, tape, weights = adapted()
+    whole, part = TapeLearner([tape], weights), TapeLearner([tape], weights, start=1)
+    assert whole.learn(0).loss == part.learn(0).loss
+    assert part.weights[0] is weights[0] and weights[0].grad is None
+    torch.testing.assert_close([p.grad for p in part.parameters], [whole.parameters[1].grad])
+
+
+@pytest.mark.parametrize(("steps", "alone"), [(300, True), (2, False)])
+def test_a_big_model_fits_a_batch_with_its_last_tensors_first(
+    nothing_is_small, monkeypatch, steps, alone
+):
+    def hurried(learner, deadline):
+        return overfit.overfit(learner, 300 if len(learner.parameters) > 2 else steps, deadline)
+
+    monkeypatch.setattr(recording, "overfit", hurried)
+    monkeypatch.setattr(overfit, "BIG_RATES", (0.1,))
+    (result,) = experiment_on(plain)[1].all(Overfit)
+    assert result.passed
+    assert result.summary.endswith("by the last 2 tensors alone") == alone
+
+
+def test_a_sweep_that_has_no_room_shrinks_to_the_last_tensors(nothing_is_small, monkeypatch):
+    def learn(learner, batch):
+        if len(learner.parameters) > 2:
+            torch.empty(MORE_THAN_THERE_IS, dtype=torch.uint8)
+        return usual(learner, batch)
+
+    usual = TapeLearner.learn
+    monkeypatch.setattr(TapeLearner, "learn", learn)
+    result, run = experiment_on(plain)
+    (sweep,) = run.all(RateSweep)
+    assert (sweep.status, sweep.best, len(sweep.trials) >= 3) == ("inconclusive", None, True)
+    for item in checklist(result)[6:8]:
+        assert item.status == "skipped" and item.detail.startswith("skill ")
+        assert item.detail.endswith("last 2 tensors learnt: the experiment ran out of memory")
+
+
 def test_a_sweep_clears_the_rate_of_a_run_that_is_too_short_for_the_rules():
     result, run = experiment_on(plain)
     assert result.checks["lr-too-low"].status == "skipped" and run.all(RateSweep)[0].passed

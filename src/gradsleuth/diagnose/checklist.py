@@ -175,6 +175,8 @@ def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -
         return Item(name, "failed", f"{failed}: {text}")
     if describe is _overfit and run.all(Overfit)[0].failed:
         return Item(name, "failed", text)
+    if name in _RATES and not (sweep := run.all(RateSweep)[0]).all_weights:
+        return Item(name, "skipped", f"{text}; not judged: {sweep.summary}")
     own = [check for rule, check in result.checks.items() if catalogue()[rule].checklist == name]
     if name in _RATES and any(check.status == "failed" for check in own):
         return Item(name, "skipped", f"{text}; not judged: another fault upsets the steps")

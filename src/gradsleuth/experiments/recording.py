@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 from torch import Tensor
@@ -21,9 +21,15 @@ from gradsleuth.experiments.checks.overfit import overfit
 from gradsleuth.experiments.standing import Standing
 from gradsleuth.experiments.state import clone_optimizer, no_autocast
 from gradsleuth.experiments.tape.frozen import Frozen
-from gradsleuth.experiments.tape.memory import OutOfMemory, is_big, is_out_of_memory
+from gradsleuth.experiments.tape.memory import (
+    OutOfMemory,
+    is_big,
+    is_out_of_memory,
+    start_of_small_end,
+)
 from gradsleuth.experiments.tape.ops import Inconclusive, Tape
 from gradsleuth.experiments.tape.replay import Program
+from gradsleuth.messages.phrases import count
 from gradsleuth.trace.experiments import (
     Dependence,
     GradientCheck,
@@ -56,6 +62,7 @@ LEAST_REPLAYS = 240
 # The share of the remaining time that one experiment may take.
 TIME_SHARE = 0.35
 _TURNS = "two optimizers take turns, as in a GAN"
+Some = TypeVar("Some", bound=Result)
 
 
 @dataclass(eq=False)
@@ -152,7 +159,7 @@ class Recording:
             ),
             (
                 Overfit(status="inconclusive", summary=""),
-                lambda: overfit(self._learner(), deadline=share()),
+                lambda: self._overfit(share()),
             ),
             (RateSweep(status="inconclusive", summary=""), lambda: self._sweep(deadline)),
         ]
@@ -162,7 +169,7 @@ class Recording:
         for blank, run in plans[:1] if only_gradients else plans:
             yield replace(self._attempt(blank, run, deadline), fit=self.fit)
 
-    def _attempt(self, blank: Result, run: Callable[[], Result], deadline: float) -> Result:
+    def _attempt(self, blank: Some, run: Callable[[], Some], deadline: float) -> Some:
         try:
             if not self.tapes:
                 raise next(iter(self.refusals), Inconclusive("no second step was seen to record"))
@@ -191,16 +198,39 @@ class Recording:
             if not self.takes_turns and (found := self.rows.reference(self.held_out)):
                 yield replace(found, fit=self.fit)
 
-    def _learner(self) -> TapeLearner:
+    def _learner(self, start: int) -> TapeLearner:
         if self.takes_turns:
             raise Inconclusive(_TURNS)
-        return TapeLearner(self.tapes, self.weights)
+        return TapeLearner(self.tapes, self.weights, start)
+
+    def _overfit(self, deadline: float) -> Overfit:
+        """What a big model's last tensors can fit, the whole can. Only a failure needs them all."""
+        if start := start_of_small_end(self.weights):
+            halfway = (time.monotonic() + deadline) / 2
+            found = overfit(self._learner(start), deadline=halfway)
+            if found.passed:
+                part = f"by the last {count(len(self.weights) - start, 'tensor')} alone"
+                return replace(found, summary=f"{found.summary}, {part}")
+        return overfit(self._learner(0), deadline=deadline)
 
     def _sweep(self, deadline: float) -> RateSweep:
+        """Where the whole model is too slow or too large, its last tensors give some figures."""
         if not self.optimizers:
             raise Inconclusive(self.no_sweep)
-        learner = self._learner()
-        stand_ins = {id(w): p for w, p in zip(self.weights, learner.parameters, strict=True)}
+        start = start_of_small_end(self.weights)
+        blank = RateSweep(status="inconclusive", summary="")
+        whole = self._attempt(blank, lambda: self._sweep_from(0, deadline), deadline)
+        if whole.trials or not start:
+            return whole
+        part = self._attempt(blank, lambda: self._sweep_from(start, deadline), deadline)
+        if not part.trials:
+            return whole
+        why = f"only the last {count(len(self.weights) - start, 'tensor')} learnt: {whole.summary}"
+        return replace(rates.unranked(part, why), partial=True, all_weights=False)
+
+    def _sweep_from(self, start: int, deadline: float) -> RateSweep:
+        learner = self._learner(start)
+        stand_ins = {id(w): p for w, p in zip(self.weights, learner.weights, strict=True)}
         learner.learn(0)
         learner.reset()
         wall, cpu = time.monotonic(), time.process_time()

@@ -110,6 +110,8 @@ class RateSweep(Result, frozen=True, kw_only=True):
     trials: tuple[Trial, ...] = ()
     # There was time only for the run's own rate, a tenth of it and ten times it.
     partial: bool = False
+    # False if only a big model's last tensors were trained.
+    all_weights: bool = True
 
 
 class Dependence(Result, frozen=True, kw_only=True):

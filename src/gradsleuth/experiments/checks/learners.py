@@ -40,13 +40,17 @@ class Learner(Protocol):
 
 
 class TapeLearner:
-    """Trains on recorded steps, each of which holds its own batch."""
+    """Trains on recorded steps, each of which holds its own batch.
 
-    def __init__(self, tapes: Sequence[Tape], weights: Sequence[Tensor]) -> None:
+    The weights before `start` stay as they are: they are not copied, and get no backward pass.
+    """
+
+    def __init__(self, tapes: Sequence[Tape], weights: Sequence[Tensor], start: int = 0) -> None:
         _require_closed(tapes)
-        self._tapes = tapes
-        self._first = weights
-        self.parameters = [weight.detach().clone().requires_grad_() for weight in weights]
+        self._tapes = [tape.training_from(start) for tape in tapes]
+        self._first = weights[start:]
+        self.parameters = [weight.detach().clone().requires_grad_() for weight in self._first]
+        self.weights = [*weights[:start], *self.parameters]
         self.batches = len(tapes)
         self._programs: dict[tuple[int, bool], Program] = {}
 
@@ -62,7 +66,7 @@ class TapeLearner:
         if tape.scale != 1 and not all(g.sum().isfinite() for g in gradients.values()):
             gradients = {}  # A GradScaler skips the step.
         for index, gradient in gradients.items():
-            parameter, gradient = self.parameters[index], gradient.div_(tape.scale)
+            parameter, gradient = self.weights[index], gradient.div_(tape.scale)
             if not gradient.is_sparse and gradient.stride() != parameter.stride():
                 gradient = torch.empty_like(parameter).copy_(gradient)  # Fused optimizers need it.
             parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
@@ -78,7 +82,7 @@ class TapeLearner:
             self._programs[batch, backward] = Program(
                 tape, wanted + tape.gradient_taps if backward else wanted
             )
-        return self._programs[batch, backward].run(self.parameters, call=with_fresh_noise())
+        return self._programs[batch, backward].run(self.weights, call=with_fresh_noise())
 
 
 class EagerLearner:

@@ -69,8 +69,13 @@ def sweep_nearby(learner: Learner, recipe: Recipe, steps: int, deadline: float) 
     found = replace(_Sweep(learner, recipe, steps, deadline).nearby(), partial=True)
     if steps >= MIN_STEPS:
         return found
-    summary = f"there was time for only {steps} steps at each rate, too few to rank them"
-    return replace(found, status="inconclusive", summary=summary, best=None, low=None, high=None)
+    why = f"there was time for only {steps} steps at each rate, too few to rank them"
+    return unranked(found, why)
+
+
+def unranked(found: RateSweep, why: str) -> RateSweep:
+    """Its figures, without a judgement of any rate."""
+    return replace(found, status="inconclusive", summary=why, best=None, low=None, high=None)
 
 
 class _Sweep:

@@ -1,8 +1,9 @@
 """Whether there is room for a tape, and what happens when there is none."""
 
+import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_big(tensors: Iterable[Tensor]) -> bool:
     return sum(tensor.numel() * tensor.itemsize for tensor in tensors) > SMALL_BYTES
+
+
+def start_of_small_end(tensors: Sequence[Tensor]) -> int:
+    """The index from which on they are small together. The last two always count: a head."""
+    sizes = itertools.accumulate(tensor.numel() * tensor.itemsize for tensor in reversed(tensors))
+    return max(len(tensors) - max(sum(size <= SMALL_BYTES for size in sizes), 2), 0)
 
 
 @contextmanager

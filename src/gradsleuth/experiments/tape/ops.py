@@ -7,7 +7,7 @@ no parameter, model input or noise was computed once, and stands in the argument
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -174,6 +174,11 @@ class Tape:
     @property
     def gradient_taps(self) -> list[Op]:
         return [tap for taps in self.gradients.values() for tap in taps]
+
+    def training_from(self, start: int) -> "Tape":
+        """The same step, with the gradients of only the parameters from this one on."""
+        kept = {index: taps for index, taps in self.gradients.items() if index >= start}
+        return replace(self, gradients=kept)
 
     @property
     def branches(self) -> list[Op]:
