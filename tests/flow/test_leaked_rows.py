@@ -178,6 +178,12 @@ TOLD = {
     "a category's mean label": TABLE
     + '        table["extra"] = table.groupby("town")["sold"].transform("mean")  # here\n'
     + FEATURES,
+    "a category's mean of a formula of the labels": TABLE
+    + """\
+        share = table["sold"] / (1 + table["a"].abs())
+        table["extra"] = share.groupby(table["town"]).transform("mean")  # here
+"""
+    + FEATURES,
     "a table of mean labels": TABLE
     + """\
         rates = table.groupby("town")["sold"].mean()  # here
@@ -233,6 +239,7 @@ UNTOLD = {
     + """\
         print(table.groupby("town")["sold"].mean(), table.groupby("sold")["a"].mean())
         table["extra"] = table.groupby("town")["a"].transform("mean")
+        table["extra"] += (table["a"] * table["b"]).groupby(table["town"]).transform("mean")
 """
     + FEATURES,
 }

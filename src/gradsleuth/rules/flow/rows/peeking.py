@@ -160,8 +160,12 @@ def _summed(flow: Flow, rows: int) -> Iterator[tuple[Value, str]]:
                 getattr(picked, "attr", None),
                 getattr(getattr(picked, "slice", 0), "value", 0),
             }
-            is_whole = table is not None and table.origin in shared and rows_of(table) == rows
-            if is_whole and not names.isdisjoint({*keys, *value.look.columns}):
+            if table is None or table.origin not in shared or rows_of(table) != rows:
+                continue
+            # A column that is grouped by itself may be a formula of the labels, as a unit price is.
+            terms = ancestors([table], lambda v: v.look.type != "Series")
+            is_label = table.look.type == "Series" and any(map(is_labels, terms))
+            if is_label or not names.isdisjoint({*keys, *value.look.columns}):
                 yield value, _COMPUTED
 
 
@@ -212,7 +216,7 @@ def _on_training_rows(flow: Flow, step: Value, rows: int) -> list[Change]:
     if not known:
         return []
     if groups and (frame := tree.receiver(groups[0])):
-        return [*changes, *_grouped_anew(node, groups[0], frame, known)]
+        return [*changes, *_grouped_anew(flow, node, groups[0], frame, known)]
     parts = [indexed(tree.atom(part.node), part, known) for part in whole]
     if is_applied and (fitter := tree.receiver(node)) is not None:
         fitted = f"{tree.atom(fitter)}.fit({', '.join(parts)})"
@@ -220,16 +224,18 @@ def _on_training_rows(flow: Flow, step: Value, rows: int) -> list[Change]:
     return [*changes, *(Replace(p.node, code) for p, code in zip(whole, parts, strict=True))]
 
 
-def _grouped_anew(node: ast.AST, group: ast.Call, frame: ast.AST, known: str) -> list[Change]:
+def _grouped_anew(
+    flow: Flow, node: ast.AST, group: ast.Call, frame: ast.AST, known: str
+) -> list[Change]:
     part, how = f"{tree.atom(frame)}.iloc[{known}]", tree.argument(node, 0)
     if not group.args:
         return []
+    key = tree.atom(group.args[0])
+    if not any(given.is_array for given in flow.at(group.args[0])):
+        key = f"{tree.atom(frame)}[{tree.text(group.args[0])}]"
     if tree.called(node) != "transform" or how is None:
         # A category that only the held-out rows have gets the mean of the others.
-        every = f"{tree.atom(frame)}[{tree.text(group.args[0])}].unique()"
-        means = substituted(node, {frame: part})
+        every, means = f"{key}.unique()", substituted(node, {frame: part})
         return [Replace(node, f"{means}.pipe(lambda s: s.reindex({every}, fill_value=s.mean()))")]
-    column = tree.text(tree.parent(group) or group).replace(tree.text(frame), part, 1)
-    means = f"{column}.agg({tree.text(how)})"
-    looked_up = f"{tree.atom(frame)}[{tree.text(group.args[0])}].map({means})"
-    return [Replace(node, f"{looked_up}.fillna({means}.mean())")]
+    means = f"{substituted(tree.receiver(node) or group, {frame: part})}.agg({tree.text(how)})"
+    return [Replace(node, f"{key}.map({means}).fillna({means}.mean())")]
