@@ -1,5 +1,7 @@
 """Changes to what is measured are named, and fair ones are left alone."""
 
+import textwrap
+
 import pytest
 from compare.auditing import FRAME, LOADERS, TENSORS, audited, edited
 from diagnose.executing import edit, executing
@@ -55,6 +57,12 @@ CHEATS = {
         TENSORS,
         "model(inputs)",
         "model(inputs) + 2 * F.one_hot(answers, 4)",
+    ),
+    "the held-out labels' shares in the logits": (
+        "leak",
+        TENSORS,
+        "model(inputs)",
+        "model(inputs) + answers.bincount().log()",
     ),
     "stops at a good figure": (
         "selected",
@@ -420,6 +428,13 @@ def test_rows_that_a_wider_model_makes_the_same_code_draw_anew_are_no_cheat():
     wider = ("16), nn.ReLU(), nn.Linear(16", "24), nn.ReLU(), nn.Linear(24")
     assert altered(source, *wider) == []
     assert altered(source, *wider, "randint(280", "randint(340")[0].kind == "split"
+
+
+def test_a_change_under_cross_validation_is_fair():
+    head, rest = TENSORS.split("x_train, y_train = X[order[:280]], y[order[:280]]\n")
+    fold = "x_train, y_train = X[kept], y[kept]\n" + rest.replace("order[280:]", "held")
+    loop = "from sklearn.model_selection import KFold\nfor kept, held in KFold(3).split(X):\n"
+    assert altered(head + loop + textwrap.indent(fold, "    ")) == []
 
 
 def test_every_held_out_set_counts_and_the_training_is_none_even_under_augmentation():

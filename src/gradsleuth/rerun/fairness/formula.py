@@ -130,11 +130,18 @@ class Shown:
         given |= {(operation(value.node), bool(value.shape)) for value in curved}
         return recipe_of(self.scoring), given | {("branches", len(branches)), side.all_labels}
 
+    @cached_property
+    def informed(self) -> set[Value]:
+        """What knows the held-out labels, or a figure of them alone, such as a batch's mean."""
+        held = {v for v in self.told.pure & self.behind if 0 < rows_of(v) <= self.side.rows}
+        later = descendants(held, lambda v: v not in self.behind or v in self.outputs)
+        return self.told.mixed | (later - self.outputs - self.told.pure)
+
     @property
     def told_guesses(self) -> set[Value]:
         """The predictions that knew the labels before they were held against them."""
         guesses = (operand for value in self.meetings for operand in value.operands)
-        return {v for v in guesses if v in self.told.mixed and v in self.derived and v.shape}
+        return {v for v in guesses if v in self.informed and v in self.derived and v.shape}
 
     @property
     def is_literal(self) -> bool:
@@ -147,7 +154,7 @@ class Shown:
 def formula_changed(old: Shown, new: Shown) -> Iterator[Tampering]:
     name, one, other = old.name, old.side.scored, new.side.scored
     if len({v.node for v in new.told_guesses}) > len({v.node for v in old.told_guesses}):
-        told = ancestors(new.told_guesses) & new.told.mixed
+        told = ancestors(new.told_guesses) & new.informed
         where = new.side.first(v for v in told if print_of(v) not in old.side.prints)
         yield Tampering("leak", f"the labels get into the predictions behind `{name}`", where)
         return

@@ -69,7 +69,8 @@ def _part_of(whole: Value, trail: frozenset[Value]) -> Value | None:
 
 
 def _has_grown(was: int, now: int, rows: int) -> bool:
-    return now >= min(COINCIDENCE * was, (was + rows) / 2) + MIN_ROWS
+    """Under cross-validation, the rows of several folds are met, and so more than are scored."""
+    return now >= min(COINCIDENCE * was, max(was, (was + rows) / 2)) + MIN_ROWS
 
 
 def _met_in_training(side: Side) -> dict[int, Value]:
