@@ -101,7 +101,7 @@ def _rate(larger: bool) -> _Figure:
 
 
 def _skill(value: float) -> str:
-    return f"{value:.2f}" if value > -1 else "below -1"
+    return f"{value:z.2f}" if value > -1 else "below -1"
 
 
 def _scale(run: Run, training: Training) -> str:
