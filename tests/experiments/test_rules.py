@@ -61,11 +61,11 @@ def test_the_rules_are_skipped_without_the_experiments():
     assert {watch.checks[rule] for rule in RULES} == {"skipped"}
 
 
-def train_at(rate, steps):
+def train_at(rate, steps, kind=torch.optim.Adam):
     def train():
         x, y, _, _ = toy.classes(2048)
         model = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 4))
-        optimizer = torch.optim.Adam(model.parameters(), rate)
+        optimizer = kind(model.parameters(), rate)
         for rows in torch.randint(2048, (steps, 32)):
             optimizer.zero_grad()
             F.cross_entropy(model(x[rows]), y[rows]).backward()
@@ -79,6 +79,11 @@ def test_a_sweep_settles_the_rate_and_gives_the_range(rate, rule):
     result, _ = train_at(rate, 150)
     assert result.findings[0].rule == rule
     assert result.findings[0].help.startswith("use a rate")
+
+
+def test_a_usual_rate_that_learns_slowly_is_a_note():
+    result, _ = train_at(0.01, 150, torch.optim.SGD)
+    assert [(f.rule, f.severity) for f in result.findings] == [("lr-too-low", "note")]
 
 
 def test_a_low_rate_that_gets_there_in_the_end_is_not_blamed_for_a_short_sweep():

@@ -45,6 +45,8 @@ FROZEN_STEP = 5e-6
 MIN_FROZEN_STEPS = 20
 # Norms within this factor were all set by a limit, and the usual limits lie above the second.
 SAME_NORM, TINY_NORM = 1.1, 0.05
+# People start from rates like these. If one learns at all, doing better with another is tuning.
+USUAL_RATE, USUAL_ADAPTIVE_RATE = 5e-3, 3e-4
 
 
 def _starts_afresh(training: Training) -> bool:
@@ -77,7 +79,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
     with a sweep.
 
     Silent on a warm-up, on fine-tuning, and on a run too short to judge, unless the weights stand
-    all but still: that is a fault under any loss.
+    all but still: that is a fault under any loss. A usual rate that learns slowly is only a note.
 
     ```diff
     - optimizer = SGD(model.parameters(), lr=1e-6)
@@ -87,7 +89,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
     swept = {t.id: sweep for t in run.trainings if (sweep := sweeps.shows_too_low(run, t))}
     for training in (t for t in run.trainings if t.id in swept):
         yield finding(
-            "warning",
+            "note" if _is_a_matter_of_tuning(training) else "warning",
             f"the learning rate of {figure(training.peak_rate)} is too low",
             rate_span(run, code, training),
             seen=f"{sweeps.described(swept[training.id])}; {outcome(training)}",
@@ -130,6 +132,11 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             lr=rate,
             moved=share,
         )
+
+
+def _is_a_matter_of_tuning(training: Training) -> bool:
+    usual = USUAL_ADAPTIVE_RATE if training.optimizer.adaptive else USUAL_RATE
+    return training.peak_rate >= usual and not training.at_chance
 
 
 def _throttled_by(run: Run, training: Training) -> int:
