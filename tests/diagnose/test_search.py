@@ -7,7 +7,7 @@ import pytest
 from diagnose.executing import edit, executing
 
 from gradsleuth.diagnose.fix import fix
-from gradsleuth.diagnose.gains import gain_of, is_tuning, size_of
+from gradsleuth.diagnose.gains import gain_of, hidden_error, is_tuning, size_of
 from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.judge.apply import code_of
 from gradsleuth.report.json_report import render_json
@@ -102,6 +102,18 @@ def test_a_gain_from_an_easier_test_or_from_a_rate_proves_nothing(tmp_path):
         assert not tampering(*faster.pairs[0])
         assert gain.size > 0.5
         assert is_tuning(executor, faster, gain)
+
+
+@pytest.mark.slow
+def test_an_error_that_was_hidden_shows_on_a_second_seed_too(tmp_path):
+    harder = CARRIED.replace("0] > 0)", "0] + 0.4 * torch.randn(500) > 0)")
+    with executing(tmp_path, CARRIED) as (executor, first):
+        proof = hidden_error(executor, trial(executor, first, edit(tmp_path, harder)))
+        alike = trial(executor, first, edit(tmp_path, CARRIED.replace("0.05", "0.051")))
+
+        assert hidden_error(executor, alike) is None
+    assert "seeds" in proof.measure
+    assert abs(proof.after - proof.before) > 0.04
 
 
 @pytest.mark.parametrize(

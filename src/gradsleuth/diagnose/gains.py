@@ -22,6 +22,8 @@ GAP_FROM_CHANCE = 0.15
 ON_FRESH_SEEDS = 0.6
 # A gain is tuning if a rate so many times larger or smaller brings this share of it.
 OTHER_RATE, AS_GOOD = 5.0, 0.7
+# A flattered figure hides at least this share of the honest error.
+MIN_HIDDEN = 0.25
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,16 @@ def on_fresh_seeds(executor: Executor, made: Trial, first: Gain, bar: float) -> 
         if t_value(sizes) >= T_NEEDED.get(len(sizes), math.inf):
             return _proof(made.pairs, made, name)
     return None
+
+
+def hidden_error(executor: Executor, made: Trial) -> Proof | None:
+    """The figures, if an edit against a flattering fault makes them worse on two seeds."""
+    hidden = gain_of(made.pairs[0][::-1], made.terms.measure)
+    if hidden.size < MIN_HIDDEN or not executor.can_afford(2):
+        return None
+    made = with_another_seed(executor, made)
+    least = min(_size(pair[::-1], made, hidden.figure) for pair in made.pairs)
+    return _proof(made.pairs, made, hidden.figure) if least >= ON_FRESH_SEEDS * MIN_HIDDEN else None
 
 
 def is_tuning(executor: Executor, made: Trial, first: Gain) -> bool:

@@ -12,6 +12,7 @@ from gradsleuth.diagnose.curves import curves_of
 from gradsleuth.diagnose.gains import (
     Gain,
     gain_of,
+    hidden_error,
     is_tuning,
     on_fresh_seeds,
     standing_by_own_figures,
@@ -166,6 +167,8 @@ def _settle(executor: Executor, baseline: Execution, attempt: Attempt, made: Tri
     if mending.flatters:
         if holds and made.comparison.outcome in ("better", "worse"):
             return _confirmed(baseline, attempt, made, proof, made.after)
+        if holds and lead.likelihood >= LIKELY and (honest := hidden_error(executor, made)):
+            return replace(_confirmed(baseline, attempt, made, honest, made.after), outcome="worse")
         return _ruled(attempt, "no-effect" if holds else "inconclusive", proof)
     gain = gain_of(made.pairs[0], made.terms.measure, strict=lead.likelihood < UNLIKELY)
     if gain.size < _bar(lead) or not _is_fair(made, mending.changes_data):
