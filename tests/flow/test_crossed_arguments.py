@@ -11,6 +11,15 @@ FAULTS = {
         },
         "+ 1, model(x))",
     ),
+    "quantile-turned-by-its-caller": (
+        {
+            "data": "def pinball(target, pred, q=0.9):\n"
+            "    gap = target - pred\n"
+            "    return torch.max(q * gap, (q - 1) * gap).mean()",
+            "loss": "loss = pinball(model(x), x[:, 0, :3] + 1)  # here",
+        },
+        "+ 1, model(x))",
+    ),
     "quantile-from-the-other-end": (
         {
             "data": "quantile = 0.9",

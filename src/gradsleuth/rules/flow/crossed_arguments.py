@@ -52,14 +52,19 @@ def crossed_arguments(flow: Flow) -> Iterator[Lead]:
     + loss = pinball(y, model(x))
     ```
     """
+    crossed, turned = set[ast.AST | None](), list[tuple[ast.AST, Lead]]()
     for node in flow.nodes(ast.Call):
         calls = [call for call in flow.at(node) if not call.made.no_grad]
         if call := max(calls, key=lambda one: one.look.grad, default=None):
             function = _definition(flow, call)
-            yield from list(_roles(flow, call, function)) or _names(flow, call, function)
+            if roles := list(_roles(flow, call, function)):
+                crossed.add(function)
+            yield from roles or _names(flow, call, function)
             yield from _unpacked(flow, call, function)
-            yield from _other_quantile(flow, call)
             yield from _grids(flow, call)
+            turned += [(tree.scope(node), one) for one in _other_quantile(flow, call)]
+    # A loss that is right as written is turned round by its caller.
+    yield from (one for function, one in turned if function not in crossed)
 
 
 def _definition(flow: Flow, call: Value) -> ast.FunctionDef | None:
