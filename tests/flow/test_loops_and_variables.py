@@ -63,6 +63,14 @@ SLIPS = {
         "large = [p for p in weights if p.dim() > 1]  # here\n"
         "optimizer = torch.optim.SGD(small + large, lr=0.1)" + LOOP,
     ),
+    "a loader that is started anew for each step": (
+        "idle-loop",
+        "loop",
+        "loader = list(batches(X, Y))\n"
+        "for step in range(8):\n"
+        "    x, y = {next(iter(loader))|loader[step % 4]}  # here\n"
+        "    update(F.cross_entropy(model(x), y))",
+    ),
     "a window that is moved on and never read": (
         "unused-value",
         "forward",

@@ -3,6 +3,14 @@ from flow.tiny import assert_mended_to, assert_quiet
 
 FAULTS = {
     "time-and-channels": ({"forward": "h = x.reshape(6, 4, 10)  # here"}, "x.transpose(1, 2)"),
+    "mask-for-each-head": (
+        {
+            "layers": "self.attend = nn.MultiheadAttention(4, 2, batch_first=True)",
+            "forward": "mask = (x @ x.mT < 0).repeat(2, 1, 1)  # here\n"
+            "h, _ = self.attend(x, x, x, attn_mask=mask)",
+        },
+        "repeat_interleave(2, dim=0)",
+    ),
     "channels-last": (
         {
             "data": "x = np.ones((6, 5, 5, 3), 'f')\nx = x.reshape(-1, 3, 5, 5)  # here",

@@ -1,5 +1,6 @@
 import pytest
-from flow.tiny import assert_mended_to, assert_quiet
+from flow.tiny import assert_mended_to, assert_quiet, script
+from tracing import assert_found_and_mended
 
 FAULTS = {
     "squares": (
@@ -26,6 +27,13 @@ FAULTS = {
             "x = torch.tensor(out).float()"
         },
         'int).astype("float32")',
+    ),
+    "timestamps": (
+        {
+            "data": "times = (1.7e9 + x.double().numpy().cumsum(1)).astype('float32')  # here\n"
+            "x = torch.tensor(np.diff(times, axis=1)).float()"
+        },
+        "astype('float64')",
     ),
     "clamped": ({"data": "x = x.clamp(0, 1)  # here"}, "x = x  #"),
     "scaled-twice": (
@@ -98,3 +106,13 @@ def test_the_fault_is_marked_and_mended(tmp_path, name):
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_a_look_alike_is_left_alone(tmp_path, name):
     assert_quiet(tmp_path, "values-lost", LOOK_ALIKES[name])
+
+
+def test_a_count_that_wraps_on_its_way_to_a_printed_figure_is_marked(tmp_path):
+    scoring = """
+with torch.no_grad():
+    guess = model(x).argmax(1).byte()
+    cells = (y.byte() + 20) * 30 + guess  # here
+    print("val_acc", (cells.long() // 30 - 20 == guess).float().mean().item())
+"""
+    assert_found_and_mended(tmp_path, script() + scoring, "values-lost")

@@ -34,12 +34,44 @@ FAULTS = {
         },
         "x + positions",
     ),
+    "one-position-for-all": (
+        {
+            "layers": "self.attend = nn.MultiheadAttention(4, 1, batch_first=True)\n"
+            "self.place = nn.Parameter(torch.randn(1, 1, 4))",
+            "forward": "x = x + self.place\nh, _ = self.attend(x, x, x)  # here",
+        },
+        "x + positions",
+    ),
+    "slope-of-one": (
+        {"layers": "self.inner = nn.Sequential(nn.Linear(4, 8), nn.LeakyReLU(True))  # here"},
+        "LeakyReLU(0.01)",
+    ),
+    "norm-of-one-value": (
+        {
+            "layers": "self.norm = nn.LayerNorm(1)  # here",
+            "forward": "h = self.norm(self.inner(x)[..., None])",
+        },
+        "h = self.inner(x)[..., None]",
+    ),
     "scaled-up": (
         {"forward": "h = self.inner(x)\nscores = h @ h.mT * 8  # here\nh = scores.softmax(-1) @ h"},
         "/ math.sqrt(8)",
     ),
 }
 LOOK_ALIKES = {
+    "positions": {
+        "layers": "self.attend = nn.MultiheadAttention(4, 1, batch_first=True)\n"
+        "self.place = nn.Parameter(torch.randn(10, 4))",
+        "forward": "x = x + self.place\nh, _ = self.attend(x, x, x)",
+    },
+    "norm-of-large-values": {
+        "layers": "self.norm = nn.LayerNorm(4)",
+        "forward": "h = self.norm(x * 1e6)",
+    },
+    "leaky-and-normed": {
+        "layers": "self.norm = nn.LayerNorm(8)",
+        "forward": "h = F.leaky_relu(self.norm(self.inner(x)), 0.2, True)",
+    },
     "activated": {
         "layers": "self.inner = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8))"
     },

@@ -27,7 +27,7 @@ from gradsleuth.source.edits import (
 from gradsleuth.source.names import bound_names
 
 # New code may use these without asking whether the file imports them.
-_IMPORTED_ON_DEMAND = ("copy", "math", "numpy", "torch")
+_IMPORTED_ON_DEMAND = ("copy", "itertools", "math", "numpy", "torch")
 _TIGHT = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.Attribute, ast.Starred)
 _LOOSE = (
     cst.BinaryOperation,

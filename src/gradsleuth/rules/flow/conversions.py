@@ -1,6 +1,7 @@
 """Conversions of the data that keep its shape and lose what it says."""
 
 import ast
+import math
 from collections.abc import Iterator
 
 from gradsleuth.rules.flow import operations as ops
@@ -16,6 +17,8 @@ FEW, SEVERAL = 6, 4
 CLAMPED_SPREAD = 0.6
 # Data that is scaled already lies within this of zero, and scaling it again shrinks it so much.
 UNIT_RANGE, SHRINKAGE = 8.0, 12.0
+# The bits in a float's fraction. From that power of two on, it skips whole numbers.
+_FRACTIONS = {"float32": 24, "float16": 11, "bfloat16": 8}
 _MARKERS = (-99, -999, -9999, -99999, -999.25, -32768, 9999, 99999)
 _RANGES = {"uint8": (0, 255), "int8": (-128, 127), "int16": (-32768, 32767)}
 
@@ -30,6 +33,7 @@ def conversions(flow: Flow) -> Iterator[Lead]:
     ]
     for value, source in data:
         yield from _narrowed(flow, value, source)
+        yield from _coarsened(flow, value, source)
         yield from _stored(flow, value, source)
         yield from _blended(flow, value, source)
     yield from _scaled_twice(flow, data)
@@ -77,6 +81,20 @@ def _narrowed(flow: Flow, value: Value, source: Value) -> Iterator[Lead]:
     elif name in ("clip", "clamp") and is_flat and len(ops.arguments(value)) == 2:
         says = ("this clamp flattens much of the data", seen, "drop the clamp")
         yield _lead(flow, value, says, POSSIBLE, Replace(value.node, array))
+
+
+def _coarsened(flow: Flow, value: Value, source: Value) -> Iterator[Lead]:
+    """Timestamps and identifiers are too large for a short float to tell them apart."""
+    old, new = source.look, value.look
+    peak, bits = max(abs(old.low or 0), abs(old.high or 0)), _FRACTIONS.get(new.dtype)
+    is_cast = ops.name_of(value) in ops.CASTS | ops.COPIES and old.dtype.endswith("64")
+    if bits and is_cast and peak >= 2**bits and not new.grad:
+        seen = f"near {peak:.3g}, {new.dtype} has steps of {2 ** (math.frexp(peak)[1] - bits):,}"
+        says = (f"this cast to {new.dtype} rounds large values", seen, "keep them in float64")
+        wide = ".double()" if old.kind == "tensor" else '.astype("float64")'
+        code = tree.atom(source.node) + wide
+        code = f"torch.as_tensor({code})" if new.kind == "tensor" != old.kind else code
+        yield _lead(flow, value, says, POSSIBLE, Replace(value.node, code))
 
 
 def _stored(flow: Flow, value: Value, array: Value) -> Iterator[Lead]:

@@ -16,7 +16,8 @@ from gradsleuth.rules.flow.variables import (
 )
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import After, Move, Remove, Replace, edit
+from gradsleuth.source.edits import After, Before, Move, Remove, Replace, edit
+from gradsleuth.source.names import fresh
 
 _COLLECTING = ast.ListComp | ast.SetComp | ast.DictComp
 _COLLECTORS = ("list", "tuple", "set", "dict", "sorted")
@@ -32,8 +33,8 @@ def idle_loop(flow: Flow) -> Iterator[Lead]:
     """A loop does far less than it seems to.
 
     Its iterator is spent after the first epoch, or by an earlier list. It is left at its first
-    pass. It overwrites the data that it goes through, or takes nearly the same rows each time. Or
-    only its last pass counts, because a sum is written as `=`, or a statement is indented too
+    pass. It overwrites the data that it goes through, or takes the same rows each time, or nearly.
+    Or only its last pass counts, because a sum is written as `=`, or a statement is indented too
     little.
 
     A spent iterator is a finding on sight. The rest are findings only if an edit is shown to help.
@@ -54,6 +55,7 @@ def idle_loop(flow: Flow) -> Iterator[Lead]:
         yield from _only_the_last(variables, one)
         yield from _shadowed(flow, one)
         yield from _creeping(flow, one)
+        yield from _restarted(flow, one)
     yield from _gone_through_twice(flow)
 
 
@@ -120,6 +122,29 @@ def _spent(variables: Variables, one: Pass) -> Iterator[Lead]:
     edits.append(edit("keep its items in a list", Replace(made, f"list({tree.text(made)})")))
     # A stream may rightly run dry, but not before most of the epochs have begun.
     yield lead(found, CERTAIN if idle == 2 and empty > 1 else LIKELY, edits)
+
+
+def _restarted(flow: Flow, one: Pass) -> Iterator[Lead]:
+    """`next(iter(loader))` in each pass, where the loader does not shuffle."""
+    for call in tree.calls(one.loop, "next") if one.trains else ():
+        start = tree.argument(call, 0)
+        if tree.loops(call)[0] is not one.loop or tree.called(start) != "iter":
+            continue
+        bound = (b for b in one.bindings if b.statement is tree.statement(call))
+        given = next((flow.at(b.target) for b in bound if flow.reaches(b.first)), [])
+        is_alike = len({value.look.digest for value in given}) == 1 < len(given)
+        if start is None or not is_alike or (loader := tree.argument(start, 0)) is None:
+            continue
+        found = finding(
+            "warning",
+            "this starts over in every pass, and so always takes the first batch",
+            flow.span(call),
+            seen=f"the model was given the same rows each time, in {count(one.count, 'step')}",
+            help="make the iterator once, before the loop",
+        )
+        name, outermost = fresh(one.loop, "batches"), tree.loops(call)[-1]
+        once = Before(outermost, f"{name} = itertools.cycle({tree.text(loader)})")
+        yield lead(found, LIKELY, [edit("go through all the batches", once, Replace(start, name))])
 
 
 def _left_at_once(flow: Flow, one: Pass) -> Iterator[Lead]:

@@ -14,6 +14,7 @@ from gradsleuth.source import tree
 from gradsleuth.source.edits import Replace, edit
 
 _RESHAPES = ("reshape", "view", "reshape_as", "view_as")
+_ATTENDING = ("MultiheadAttention", "Transformer")
 # Further orders are hardly ever the one that was meant.
 MAX_ORDERS = 2
 
@@ -182,6 +183,28 @@ def _merged_unlike(flow: Flow) -> Iterator[Lead]:
             is_odd_one = _is_tiled(axis) or not axis.parts[0].is_rows
             change = edit(f"use `{code}`", Replace(merge.node, code))
             yield lead(found, LIKELY if is_odd_one else POSSIBLE, [change])
+    for value in ops.named(flow, *TILINGS):
+        if value.node not in blamed and value in flow.behind_loss:
+            yield from _rows_interleaved(flow, value)
+
+
+def _rows_interleaved(flow: Flow, tiling: Value) -> Iterator[Lead]:
+    """torch's attention wants a mask for each row and head, with the heads of a row together."""
+    after = (user for value in descendants([tiling]) for user in ops.users(value))
+    masked = (user for user in after if ops.name_of(user).startswith(_ATTENDING))
+    for axis in layout(flow, tiling)[:1] if len(tiling.shape) == 3 and not tiling.look.grad else ():
+        if axis.merged_by is not tiling or len(axis.parts) != 2 or repeats_each(tiling):
+            continue
+        if (user := next(masked, None)) and (code := _other_order(tiling, axis)):
+            found = finding(
+                "error",
+                "this repeats the whole batch, where each row's mask should be repeated",
+                flow.span(tiling.node, f"runs through {tuple(_sizes(axis))}"),
+                flow.span(user.node, f"runs through {tuple(_sizes(axis)[::-1])}"),
+                seen="most heads get the mask of another row",
+                help=f"use `{code}`",
+            )
+            yield lead(found, LIKELY, [edit(f"use `{code}`", Replace(tiling.node, code))])
 
 
 def _disagreements(flow: Flow, value: Value) -> Iterator[tuple[Axis, list[int], Value]]:

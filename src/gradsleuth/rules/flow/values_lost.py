@@ -9,6 +9,7 @@ from gradsleuth.rules.flow.conversions import conversions
 from gradsleuth.rules.flow.graph import Flow, Value, descendants
 from gradsleuth.rules.flow.leads import CERTAIN, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.flow.overwrites import overwritten
+from gradsleuth.rules.flow.scoring.figures import figures_of
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
 from gradsleuth.source.edits import Replace, edit
@@ -27,13 +28,14 @@ _MODULAR = ("Mod", "BitAnd", "BitXor", "BitOr", "RShift", "LShift")
     mending=Mending(changes_data=True),
 )
 def values_lost(flow: Flow) -> Iterator[Lead]:
-    """The data loses its contents on the way to the model.
+    """The data loses its contents on the way to the model, or to a printed figure.
 
     Arithmetic on 8- or 16-bit integers wraps around, and a dataset that is augmented in place
     decays as it is read: these two are reported on sight. The others are reported only if the edit
-    makes the model clearly better: a cast or a clamp that leaves few values, fractions stored into
-    an integer array, one buffer appended again and again, data that is scaled twice, a marker such
-    as -999 that is taken for a number, and class labels that are resized by interpolation.
+    makes the model clearly better: a cast or a clamp that leaves few values, timestamps that are
+    rounded to float32, fractions stored into an integer array, one buffer appended again and again,
+    data that is scaled twice, a marker such as -999 that is taken for a number, and class labels
+    that are resized by interpolation.
 
     It is silent on hashes, which wrap on purpose.
 
@@ -51,9 +53,10 @@ def _wrapped(flow: Flow) -> Iterator[Lead]:
         if value := flow.value(record.value):
             shares[value.node].append(record.share)
     tainted: set[ast.AST] = set()
+    counted = flow.nodes_behind_loss | {v.node for one in figures_of(flow) for v in one.behind}
     for node, found in shares.items():
         value, share = flow.at(node)[0], sum(found) / len(flow.at(node))
-        if node in tainted or node not in flow.nodes_behind_loss or share < MIN_WRAPPED:
+        if node in tainted or node not in counted or share < MIN_WRAPPED:
             continue
         after = descendants(flow.at(node))
         statement = tree.statement(node)

@@ -13,9 +13,12 @@ from gradsleuth.source.names import spell
 
 _LINEAR = ("Linear", "Conv1d", "Conv2d", "Conv3d")
 _AFFINE = frozenset({"Dropout", "dropout", "BatchNorm1d", "BatchNorm2d", "Identity"}) | ops.RESHAPES
-_ORDERED = ("Add", "cat", "LSTM", "GRU", "RNN", "Conv1d")
+_ORDERED = ("LSTM", "GRU", "RNN", "Conv1d")
+_NORMS = ("LayerNorm", "layer_norm", "GroupNorm", "group_norm")
 # With scores that are spread wider than this, a softmax picks one key and passes on no gradient.
 MAX_SPREAD = 4.0
+# A norm's output has a spread of about 1. With this much, it varies only by rounding.
+FLAT = 1e-4
 
 
 @flow_rule(
@@ -27,7 +30,8 @@ def weakened_model(flow: Flow) -> Iterator[Lead]:
 
     Linear layers with nothing between them are one linear layer. `[layer] * n` is one layer, n
     times. Attention knows nothing of order unless positions are added, and picks a single key
-    unless its scores are scaled. A network of ReLUs has a second derivative of zero.
+    unless its scores are scaled. A network of ReLUs has a second derivative of zero. An activation
+    may hand its input on as it is, and a layer may give one value whatever it is given.
 
     Each of these may be meant, so it is reported only if the edit makes the model far better.
 
@@ -36,7 +40,7 @@ def weakened_model(flow: Flow) -> Iterator[Lead]:
     + nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 2))
     ```
     """
-    for mechanism in (_stacked, _repeated, _unordered, _unscaled, _uncurved):
+    for mechanism in (_stacked, _repeated, _unordered, _unscaled, _uncurved, _straight, _constant):
         yield from mechanism(flow)
 
 
@@ -108,9 +112,9 @@ def _unordered(flow: Flow) -> Iterator[Lead]:
             continue
         behind = ancestors([given], stop=lambda value: not value.look.grad)
         steps = [value for value in behind if value.look.grad or value is given]
-        if any(ops.name_of(value.origin) in _ORDERED for value in steps):
-            continue
         name, is_first = tree.atom(given.node), is_batch_first(layers[0])
+        if any(_tells_the_order(value.origin, int(is_first)) for value in steps):
+            continue
         table = (
             f"steps = torch.arange({name}.size({int(is_first)}))[:, None]\n"
             f"waves = torch.arange({given.shape[2]})\n"
@@ -128,6 +132,56 @@ def _unordered(flow: Flow) -> Iterator[Lead]:
         changes = (Replace(node, added) for node in uses)
         with_positions = edit("add sinusoidal positions", Before(call.node, table), *changes)
         yield lead(found, POSSIBLE, [with_positions])
+
+
+def _tells_the_order(value: Value, axis: int) -> bool:
+    """Adding the same to every step does not, and nor does making the sequence longer."""
+    if len(value.shape) == 3 and ops.name_of(value) == "Add":
+        return all((1, 1, 1, *array.shape)[axis - 3] > 1 for array in ops.arrays_in(value))
+    if len(value.shape) == 3 and ops.name_of(value) == "cat":
+        return (ops.number(value, tree.argument(value.node, 1, "dim")) or 0) % 3 != axis
+    return ops.name_of(value) in ("Add", "cat", *_ORDERED)
+
+
+def _straight(flow: Flow) -> Iterator[Lead]:
+    """`LeakyReLU(True)` was meant to work in place, and has a slope of 1 on both sides."""
+    slopes = {
+        node: value
+        for value in ops.named(flow, "LeakyReLU", "leaky_relu")
+        if not ops.is_layer_call(value)
+        if (node := tree.argument(value.node, int(value.is_array), "negative_slope"))
+        if getattr(node, "value", None) is True or ops.number(value, node) == 1
+    }
+    if slopes:
+        found = finding(
+            "error",
+            "this activation hands its input on as it is",
+            *(flow.span(value.node) for value in slopes.values()),
+            seen="its first argument is the slope below zero, and that is 1",
+            help="use a small slope, such as 0.01",
+        )
+        changes = (Replace(node, "0.01") for node in slopes)
+        yield lead(found, LIKELY, [edit("use a slope of 0.01", *changes)])
+
+
+def _constant(flow: Flow) -> Iterator[Lead]:
+    """A norm over a single value leaves only its own bias."""
+    for value in ops.named(flow, *_NORMS):
+        given, built = ops.subject(value), ops.settings(flow, value)
+        if given is None or value not in flow.behind_loss or not value.is_array:
+            continue
+        # A scale that starts at zero has moved by the later steps.
+        spread = max(one.look.std or 0 for one in flow.at(value.node))
+        if spread < FLAT * min(given.look.std or 0, 1) and len(given.shape) > 1:
+            found = finding(
+                "error",
+                "this gives the same value, whatever its input",
+                flow.span(built.node if built else value.node),
+                flow.span(value.node if built is not value else None, f"is given {given.shape}"),
+                seen="it takes the mean of a single value from that value, which leaves nothing",
+                help="drop it, or normalise over more values",
+            )
+            yield lead(found, LIKELY, [edit("drop it", Replace(value.node, tree.atom(given.node)))])
 
 
 def _uncurved(flow: Flow) -> Iterator[Lead]:
