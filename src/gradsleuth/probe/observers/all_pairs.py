@@ -43,6 +43,8 @@ class _Grid:
     spelt_out: bool
     # The first op on the way that took its size, or "".
     size: str = ""
+    # It is the exponential of a distance, which alone is a kernel, and in a sum may be a softplus.
+    kernel: bool = False
 
 
 class AllPairs(Observer):
@@ -59,6 +61,7 @@ class AllPairs(Observer):
             return
         made = op.made
         if known := [self._grids[parent] for parent in made.parents if parent in self._grids]:
+            known.sort(key=lambda grid: grid.kernel == (op.name in terms.SUMS))
             if (grid := self._carried(op, known[0])) is not None:
                 self._grids[made] = grid
         elif op.name in _JOINING and len(op.inputs) == 2 and not (made.layer_site or made.params):
@@ -92,8 +95,10 @@ class AllPairs(Observer):
         cells = math.prod(grid.start.shape)
         if op.name in _AVERAGES:
             return grid
-        if not (both or op.name in _PER_ELEMENT) or (op.name == "exp" and grid.size):
+        if not (both or op.name in _PER_ELEMENT):
             return None
+        if op.name == "exp" and grid.size:
+            return replace(grid, kernel=True)
         # A hinge is a margin between pairs, unless it only bounds a ratio or a root.
         if op.name in ("clamp", "clip") and not grid.size and _is_one_sided(op):
             return None
@@ -115,7 +120,7 @@ class AllPairs(Observer):
         learnt = set(ancestry(made, follow=lambda parent: parent.grad)) if made else set()
         for end, grid in grids.items():
             # Squared distances between all pairs say no more than the means and variances do.
-            meant = grid.spelt_out and grid.size in ("", "abs")
+            meant = grid.kernel or (grid.spelt_out and grid.size in ("", "abs"))
             if end in learnt and end.grad and math.prod(end.shape) == 1 and not meant:
                 self.probe.write(grid.sample)
                 return
