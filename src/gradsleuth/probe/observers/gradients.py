@@ -259,11 +259,11 @@ def _cleared(tracker: _Tracker, followed: _Gradient, site: int, grad: torch.Tens
 def _repeats(lost: Backward, used: Backward) -> bool:
     """Whether a cleared backward was another batch of the same work as the one that was used.
 
-    SAM and attacks clear a pass on purpose, but theirs is called from elsewhere.
+    Or another term of it, where the one that was used met no data. SAM and attacks clear a pass on
+    purpose, but theirs is called from elsewhere.
     """
-    return lost.site == used.site and [f.site for f in lost.forwards] == [
-        f.site for f in used.forwards
-    ]
+    calls = [forward.site for forward in used.forwards]
+    return lost.site == used.site and calls in ([], [forward.site for forward in lost.forwards])
 
 
 def _repeats_input(backward: Backward) -> bool:
