@@ -1,5 +1,6 @@
 import ast
 import math
+import re
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
@@ -48,6 +49,7 @@ MIN_LABELS = 40
 ALIKE, NOISE = 1.5, 0.02
 # The predictions of a model with less skill follow no numbering at all.
 LEARNT_SKILL = 0.3
+_VOCABULARY = re.compile(r"(?i)vocab|word|token|char")
 
 
 def _validations(run: Run) -> list[tuple[Training, Curve, Evaluation]]:
@@ -294,9 +296,13 @@ def label_mapping_mismatch(run: Run, code: Code) -> Iterator[Finding]:
         if curve.final < LEARNT_SKILL:
             continue
         if error - renamed > ERROR_GAINED and renamed < error / 2 and renamed < 0.3:
+            label = "this numbers the classes in the order in which they come"
+            unsorted = filter(_may_run_per_split, _unsorted_classes(Project(code, only_saved=True)))
+            order = [span_of(tree.file_of(node).path, node, label) for node in unsorted]
             yield finding(
                 "warning",
                 "the validation labels number the classes differently from the training labels",
+                *(order if len(order) == 1 else ()),
                 *_source(run, code, seen, "these labels use another numbering"),
                 seen=f"validation is {percent(error)} wrong, but only {percent(renamed)} "
                 "once its classes are renumbered",
@@ -344,21 +350,31 @@ def _scaling(project: Project, inputs: ast.expr | None) -> tuple[ast.expr, ast.e
     return None
 
 
-@label_mapping_mismatch.remedy
-def _number_in_sorted_order(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
+def _may_run_per_split(order: ast.expr) -> bool:
+    """It stands in a function, and numbers no vocabulary."""
+    is_vocabulary = _VOCABULARY.search(tree.text(tree.statement(order)))
+    return isinstance(tree.scope(order), ast.FunctionDef) and not is_vocabulary
+
+
+def _unsorted_classes(project: Project) -> list[ast.expr]:
     """Classes that are numbered as they come get other numbers in another split."""
-    orders = dict.fromkeys(
+    orders = (
         source
         for call in project.calls("enumerate")
         if _builds_a_table(call)
         for source in origins(project, tree.argument(call, 0))
         if tree.called(source) in ("list", "set", "listdir", "fromkeys", "unique", "keys")
     )
+    return list(dict.fromkeys(orders))
+
+
+@label_mapping_mismatch.remedy
+def _number_in_sorted_order(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     changes = [
         Replace(order.func, "sorted")
         if isinstance(order, ast.Call) and tree.called(order) == "list"
         else Replace(order, f"sorted({tree.text(order)})")
-        for order in orders
+        for order in _unsorted_classes(project)
     ]
     yield edit("number the classes in sorted order", *changes)
 
