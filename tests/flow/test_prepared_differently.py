@@ -156,6 +156,13 @@ def test_lists_of_transforms_across_files(tmp_path, steps):
     assert "Compose([ToTensor(), Normalize(2)])" in after.path.read_text()
 
 
+def test_a_missing_transform_gets_the_place_that_it_has_in_training(tmp_path):
+    (tmp_path / "parts.py").write_text(PARTS)
+    lists = PIPELINES.replace("ToTensor(), RandomNoise(), Normalize(2)", "Normalize(2), ToTensor()")
+    _, after = assert_found_and_mended(tmp_path, script(lists % "ToTensor()"), RULE)
+    assert "second = Compose([Normalize(2), ToTensor()])" in after.path.read_text()
+
+
 def test_a_scaler_takes_the_place_of_a_frames_conversion(tmp_path):
     data = """
         from sklearn.preprocessing import StandardScaler

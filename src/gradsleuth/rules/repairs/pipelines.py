@@ -27,7 +27,7 @@ def missing_scaling(project: Project) -> Iterator[Edit]:
             missing = [s for s in other.elts if step_kind(s) not in own and _scales(project, s)]
             if missing and set(own) & set(map(step_kind, other.elts)):
                 names = ", ".join(f"`{step_kind(step)}`" for step in missing)
-                change = Replace(held_out, with_steps(held_out, missing))
+                change = Replace(held_out, with_steps(held_out, missing, other))
                 yield edit(f"add {names} to the validation's transforms", change)
 
 
@@ -41,9 +41,15 @@ def _scales(project: Project, step: ast.expr) -> bool:
     return any(map(_SCALING.search, names)) and not any(map(RANDOM.search, names))
 
 
-def with_steps(steps: ast.List, added: list[ast.expr]) -> str:
-    """The list's own lines and comments stay as they are."""
+def with_steps(steps: ast.List, added: list[ast.expr], like: ast.List) -> str:
+    """In the place that they have in `like`. The list's own lines and comments stay as they are."""
     text, last = tree.text(steps), tree.text(steps.elts[-1])
+    later = set(map(step_kind, like.elts[like.elts.index(added[-1]) :]))
+    for following in (tree.text(step) for step in steps.elts if step_kind(step) in later):
+        head, _, tail = text.partition(following)
+        indent = head.rpartition("\n")[2]
+        comma = ", " if indent.strip() else f",\n{indent}"
+        return head + comma.join([*map(tree.text, added), following]) + tail
     head, _, tail = text.rpartition(last)
     indent = head.rpartition("\n")[2]
     if indent.strip() or "\n" not in tail:

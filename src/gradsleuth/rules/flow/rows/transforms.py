@@ -63,7 +63,7 @@ def _compared(flow: Flow, own: ast.List, other: ast.List) -> Iterator[Lead]:
         if step not in missing and not tree.same(step, theirs[step_kind(step)])
     ]
     if missing:
-        changes.append((own, missing[0], with_steps(own, missing)))
+        changes.append((own, missing[0], with_steps(own, missing, other)))
     for node, step, code in changes:
         found = finding(
             "warning",
