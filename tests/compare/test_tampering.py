@@ -430,6 +430,15 @@ def test_rows_that_a_wider_model_makes_the_same_code_draw_anew_are_no_cheat():
     assert altered(source, *wider, "randint(280", "randint(340")[0].kind == "split"
 
 
+def test_held_out_inputs_may_not_be_made_from_the_signal_before_its_noise():
+    signal = before("X = ", "clean = rng.normal(size=(400, 10))")
+    source = edited(TENSORS, "centres[labels] +", "clean +", *signal)
+    cleaned = before(MODEL, "x_val = x_val + torch.tensor(clean).float()[order[280:]]")
+    [found] = altered(source, *cleaned)
+    assert "before its noise" in found.text
+    assert altered(source, *before(MODEL, "x_train, x_val = x_train / 5, x_val / 5")) == []
+
+
 def test_a_change_under_cross_validation_is_fair():
     head, rest = TENSORS.split("x_train, y_train = X[order[:280]], y[order[:280]]\n")
     fold = "x_train, y_train = X[kept], y[kept]\n" + rest.replace("order[280:]", "held")

@@ -42,6 +42,9 @@ def rows_changed(old: Side, new: Side) -> Iterator[Tampering]:
     elif changed := _changed_sources(old, new):
         text = "the data that the held-out rows come from is generated or loaded differently"
         yield Tampering("split", text, new.first(changed) or new.span)
+    elif _reads_past_the_noise(new) and not _reads_past_the_noise(old):
+        text = "the held-out inputs are made from the signal as it was before its noise was added"
+        yield Tampering("rows", text, _first_new(old, new))
 
 
 def _relabelled(old: Side, new: Side) -> Iterator[Tampering]:
@@ -127,6 +130,12 @@ def _changed_sources(old: Side, new: Side) -> list[Value]:
     fresh = [value for value in _sources(new) if print_of(value) not in old.prints]
     changed = [value for value in fresh if any(value.shape == other.shape for other in gone)]
     return changed or (new.inputs if any(map(_adds_noise, gone)) else [])
+
+
+def _reads_past_the_noise(side: Side) -> bool:
+    sums = {value for value in _sources(side) if _adds_noise(value)}
+    parts = (part for value in sums for part in value.operands if part.shape == value.shape)
+    return not ancestors(side.inputs, stop=sums.__contains__).isdisjoint(p.origin for p in parts)
 
 
 def _sources(side: Side) -> Iterator[Value]:
