@@ -34,6 +34,12 @@ def test_the_fewest_that_suffice_are_found(needed):
     assert set(fewest(range(12), lambda some: needed <= set(some))) == needed
 
 
+@pytest.mark.parametrize("old", [b"a\ngone\n\nb\n", b"gone\na\n\nb\n"])
+def test_removed_lines_are_placed_on_the_line_that_they_followed(old):
+    versions = Versions({"f": old}, after := {"f": b"a\n\nb\n"})
+    assert versions.part(versions.hunks()[0], after).span.line == 1
+
+
 @dataclass
 class ByText:
     """Stands in for the trainings: `harms` says of a file's text whether it trains badly."""

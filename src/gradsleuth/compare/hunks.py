@@ -118,7 +118,9 @@ class Versions:
         rows = [*(b"-" + old[i] for i in hunk.old), *(b"+" + new[k] for k in hunk.new)]
         text = b"\n".join(rows[:MAX_SHOWN] + [b"..."] * (len(rows) > MAX_SHOWN))
         code = (k for k in hunk.new if new[k].strip() and not new[k].lstrip().startswith(b"#"))
-        line = Versions(self.new, after).moved(hunk.path, next(code, hunk.new.start))
+        # What was only removed is placed as git places it, on the line that it followed.
+        start = hunk.new.start if hunk.new else max(hunk.new.start - 1, 0)
+        line = Versions(self.new, after).moved(hunk.path, next(code, start))
         shown = text.decode(errors="replace")
         return Part(
             shown if hunk.path.endswith(".py") else masked(shown), Span(hunk.path, line + 1)
