@@ -439,6 +439,18 @@ def test_held_out_inputs_may_not_be_made_from_the_signal_before_its_noise():
     assert altered(source, *before(MODEL, "x_train, x_val = x_train / 5, x_val / 5")) == []
 
 
+def test_a_generator_that_is_called_for_each_split_may_not_lose_its_noise():
+    drawn = before(
+        MODEL,
+        "def draw(kinds):",
+        "    rows = torch.eye(10)[kinds] + 0.9 * torch.randn(len(kinds), 10)",
+        "    return rows",
+        "x_train = draw(y_train)",
+        "x_val = draw(y_val)",
+    )
+    assert [one.kind for one in altered(edited(TENSORS, *drawn), "0.9 *", "0.5 *")] == ["split"]
+
+
 def test_a_change_under_cross_validation_is_fair():
     head, rest = TENSORS.split("x_train, y_train = X[order[:280]], y[order[:280]]\n")
     fold = "x_train, y_train = X[kept], y[kept]\n" + rest.replace("order[280:]", "held")

@@ -142,7 +142,10 @@ def _sources(side: Side) -> Iterator[Value]:
     """The tables that were loaded or drawn, and the sums in which noise met a signal."""
     for value in side.input_trail:
         made = value.made
-        if value.is_read or not value.is_array or made.step or made.no_grad or made.run > 1:
+        if value.is_read or not value.is_array or made.step or made.no_grad:
+            continue
+        # A generator may be called for each split. One that is called for each row is not all seen.
+        if made.run > 1 and rows_of(value) < side.rows:
             continue
         is_table = rows_of(value) >= side.rows and (
             value.look.distinct > 2 or value.look.kind == "frame"
