@@ -7,13 +7,20 @@ import pytest
 from diagnose.executing import edit, executing
 
 from gradsleuth.diagnose.fix import fix
-from gradsleuth.diagnose.gains import gain_of, hidden_error, is_tuning, size_of
+from gradsleuth.diagnose.gains import (
+    Gain,
+    gain_of,
+    games_the_figure,
+    hidden_error,
+    is_tuning,
+    size_of,
+)
 from gradsleuth.diagnose.loop import diagnose
 from gradsleuth.judge.apply import code_of
 from gradsleuth.report.json_report import render_json
 from gradsleuth.report.terminal import Terminal
 from gradsleuth.rerun.fairness.tampering import tampering
-from gradsleuth.rerun.figures import Figure
+from gradsleuth.rerun.figures import OWN, Figure
 from gradsleuth.rerun.trial import trial
 from gradsleuth.rules.flow.graph import flow_of
 from gradsleuth.store import saved
@@ -102,6 +109,13 @@ def test_a_gain_from_an_easier_test_or_from_a_rate_proves_nothing(tmp_path):
         assert not tampering(*faster.pairs[0])
         assert gain.size > 0.5
         assert is_tuning(executor, faster, gain)
+
+
+def test_a_slip_may_not_change_the_formula_of_the_figure_that_it_gains_in(tmp_path):
+    turned, gain = RECALL.replace("== y[300:]", "!= y[300:]"), Gain(f"{OWN}val_acc", 0.9)
+    with executing(tmp_path, RECALL) as (executor, first):
+        assert games_the_figure(executor, first, edit(tmp_path, turned), gain)
+        assert not games_the_figure(executor, first, edit(tmp_path, CARRIED), gain)
 
 
 @pytest.mark.slow

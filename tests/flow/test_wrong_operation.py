@@ -23,3 +23,24 @@ def test_no_slip_exchanges_an_input_and_its_label(tmp_path):
     texts = [patch.texts[str(traced.path)] for patch in patches]
     assert texts
     assert all("[given, given]" in text and "[wanted, wanted]" in text for text in texts)
+
+
+def test_nor_where_the_model_is_given_the_labels_to_compute_its_own_loss(tmp_path):
+    data = """
+class Speller(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 5)
+
+    def forward(self, tokens, targets):
+        logits = self.table(tokens).view(-1, 5)
+        targets = targets.view(-1)
+        return F.cross_entropy(-logits, targets)
+"""
+    loss = "text = torch.randint(5, (6, 9))\nloss = model(text[:, :-1] + 0, text[:, 1:] + 0)"
+    source = script(data=data, loss=loss).replace("model = Net()", "model = Speller()")
+    traced = trace_source(tmp_path, source.replace("range(3)", "range(6)"))
+    patches = [p for found in traced.found("wrong-operation") for p in traced.patches(found)]
+    texts = [patch.texts[str(traced.path)] for patch in patches]
+    assert texts
+    assert all("table(tokens)" in text and "= targets.view" in text for text in texts)

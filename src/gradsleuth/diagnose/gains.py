@@ -10,8 +10,17 @@ from gradsleuth.findings import Proof
 from gradsleuth.rerun.comparison import T_NEEDED, Pair, gain, is_clear_gain, t_value
 from gradsleuth.rerun.execution import Change, Execution
 from gradsleuth.rerun.executor import Executor
-from gradsleuth.rerun.figures import Figure, Measure, course, figures, is_of_training, is_validation
-from gradsleuth.rerun.trial import Trial, with_another_seed
+from gradsleuth.rerun.fairness.tampering import tampering
+from gradsleuth.rerun.figures import (
+    OWN,
+    Figure,
+    Measure,
+    course,
+    figures,
+    is_of_training,
+    is_validation,
+)
+from gradsleuth.rerun.trial import Terms, Trial, trial, with_another_seed
 from gradsleuth.trace.plan import Intervention
 
 # A share or a bounded score must move by this much, however large the ratio.
@@ -110,6 +119,13 @@ def hidden_error(executor: Executor, made: Trial) -> Proof | None:
     made = with_another_seed(executor, made)
     least = min(_size(pair[::-1], made, hidden.figure) for pair in made.pairs)
     return _proof(made.pairs, made, hidden.figure) if least >= ON_FRESH_SEEDS * MIN_HIDDEN else None
+
+
+def games_the_figure(executor: Executor, known: Execution, change: Change, gain: Gain) -> bool:
+    """An edit that no fact speaks for is held to the defences of `compare`."""
+    made = trial(executor, known, change, Terms(audited=True, purpose="an audit"))
+    altered = tampering(made.before, made.after)
+    return any(not one.figure or OWN + one.figure == gain.figure for one in altered)
 
 
 def is_tuning(executor: Executor, made: Trial, first: Gain) -> bool:

@@ -12,6 +12,7 @@ from gradsleuth.diagnose.curves import curves_of
 from gradsleuth.diagnose.gains import (
     Gain,
     gain_of,
+    games_the_figure,
     hidden_error,
     is_tuning,
     on_fresh_seeds,
@@ -173,6 +174,8 @@ def _settle(executor: Executor, baseline: Execution, attempt: Attempt, made: Tri
     gain = gain_of(made.pairs[0], made.terms.measure, strict=lead.likelihood < UNLIKELY)
     if gain.size < _bar(lead) or not _is_fair(made, mending.changes_data):
         return _ruled(attempt, "no-effect", proof)
+    if mending.inferred and games_the_figure(executor, baseline, attempt.change, gain):
+        return _ruled(attempt, "no-effect", Proof("it changes what is measured"))
     if not holds or (steady := _steady(executor, made, lead, gain)) is None:
         return _ruled(attempt, "inconclusive", proof)
     # An edit can also raise the score by letting the model read its answers.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.rules.flow.graph import Flow, Value, descendants, once
+from gradsleuth.rules.flow.operations import CASTS, RESHAPES, back_through
 from gradsleuth.rules.flow.rows.paths import sides
 from gradsleuth.rules.flow.variables import are_alike, identifier, is_read, loads, variables_of
 from gradsleuth.source import tree
@@ -244,6 +245,8 @@ def _answers(flow: Flow) -> set[Value]:
     """The labels at every stage, what is made from them, and all that is held out."""
     held_out = [*flow.used_as("input", True), *flow.used_as("labels", True)]
     labels = [value.origin for value in (*flow.used_as("labels"), *held_out)]
+    # A model that computes its own loss is given the labels as one more input.
+    labels += (back_through(value, RESHAPES | CASTS) for value in flow.used_as("labels"))
     training = sides(flow)[0]
     earlier = {value.origin for value in training.labels} - {v.origin for v in training.inputs}
     return descendants(labels) | earlier
