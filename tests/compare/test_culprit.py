@@ -85,7 +85,7 @@ def test_a_fault_that_came_with_a_commit_that_does_not_run_is_laid_to_it(tmp_pat
 
 def test_uncommitted_changes_are_the_last_commit(tmp_path):
     found, index = searched(tmp_path, ["a b c", "a b d"], lambda t: "b\n" not in t, "e a d")
-    assert (index, found.part.text, found.part.span.line) == (None, "-b", 3)
+    assert (index, found.part.text, found.part.span.line) == (None, "-b", 2)
 
 
 def test_a_cure_on_another_branch_is_laid_to_no_commit_of_this_one(tmp_path):

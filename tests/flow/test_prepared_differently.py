@@ -1,6 +1,7 @@
 import pytest
+from flow import tiny
 from flow.rows_scripts import assert_mended, assert_quiet, script
-from tracing import assert_found_and_mended
+from tracing import assert_found_and_mended, trace_source
 
 RULE = "prepared-differently"
 FRAMES = """
@@ -161,6 +162,17 @@ def test_a_missing_transform_gets_the_place_that_it_has_in_training(tmp_path):
     lists = PIPELINES.replace("ToTensor(), RandomNoise(), Normalize(2)", "Normalize(2), ToTensor()")
     _, after = assert_found_and_mended(tmp_path, script(lists % "ToTensor()"), RULE)
     assert "second = Compose([Normalize(2), ToTensor()])" in after.path.read_text()
+
+
+def test_the_models_own_steps_prepare_nothing_where_its_output_is_fed_back(tmp_path):
+    sampling = """
+with torch.no_grad():
+    drawn = torch.randn(6, 10, 4)
+    drawn = drawn + model(drawn)[:, :1, None]
+    print(F.cross_entropy(model(drawn), y))
+"""
+    source = tiny.script("h = self.inner(x).transpose(1, 2)") + sampling
+    assert not trace_source(tmp_path, source).found(RULE)
 
 
 def test_a_scaler_takes_the_place_of_a_frames_conversion(tmp_path):

@@ -86,7 +86,9 @@ def one_sided_steps(flow: Flow) -> Iterator[Lead]:
     own, other = held_out.inputs - training.inputs, training.inputs - held_out.inputs
     if not own or not other:
         return
-    ours, theirs = _steps(other), _steps(own)
+    # Where an output is fed back in, as in sampling, the model's own steps lie on the way.
+    learnt = {value.node for value in flow.behind_loss if value.look.grad}
+    ours, theirs = ([v for v in _steps(side) if v.node not in learnt] for side in (other, own))
     nodes = {value.node for value in own}
     spare = [step for step in theirs if step.node not in {v.node for v in other}]
     missing = []
