@@ -89,9 +89,10 @@ def test_a_small_gap_is_settled_by_seeds_that_change_the_run_and_by_no_others(tm
             "the script's own "
         )
 
-    with executing(tmp_path, scoring((0.5, 0.5, 0.5))) as (executor, first):
+    with executing(tmp_path, scoring((0.5,) * 5)) as (executor, first):
         assert outcome(first, (0.56, 0.55, 0.57)) == ("better", "test_f1, as a mean of 3 seeds,")
         assert outcome(first, (0.56, 0.42, 0.5))[0] == "same"
+        assert outcome(first, (0.53, 0.95, 0.5, 0.5, 0.5))[0] == "unsettled"
         pinned = {"before": "torch.default_generator.manual_seed(7)"}
         base = executor.execute(edit(tmp_path, scoring((0.5,), **pinned)))
         assert outcome(base, (0.56,), **pinned) == ("unsettled", "test_f1")

@@ -148,7 +148,9 @@ def _over_seeds(pairs: Sequence[Pair], measure: Measure) -> Comparison:
         values = {name: t_value([gain(*both) for both in series[name]]) for name in hopeful}
         if sure := [name for name in hopeful if values[name] >= T_NEEDED[len(sound)]]:
             return _comparison("better", sure[0], series)
-        hopeful = [name for name in hopeful if values[name] >= T_PROMISING]
+        # A gain on one seed alone, as where the other side blew up, is not the lack of any.
+        uneven = {name for name in hopeful if any(is_clear_gain(*both) for both in series[name])}
+        hopeful = [name for name in hopeful if values[name] >= T_PROMISING or name in uneven]
     if not hopeful:
         return _comparison("same", next(iter(series)), series)
     wants_seeds = len(sound) == len(pairs) < max(T_NEEDED)
