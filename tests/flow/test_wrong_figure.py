@@ -376,6 +376,22 @@ SUSPECTS = {
     ),
 }
 LOOK_ALIKES = {
+    "a score for each label, from layers that are called one by one": (
+        "classes",
+        "layers = [nn.Linear(4, 4), nn.Linear(4, 4)]\n"
+        "shuffled = DataLoader(TensorDataset(x_val, y_val), batch_size=64, shuffle=True)",
+        """
+        xb, yb = next(iter(shuffled))
+        scores = []
+        for label in range(3):
+            h, parts = xb + label, []
+            for layer in layers:
+                h = layer(h)
+                parts += [h.pow(2).mean(1)]
+            scores += [sum(parts).unsqueeze(1)]
+        print("error", 1 - torch.cat(scores, 1).argmax(1).eq(yb).float().mean().item())
+        """,
+    ),
     "counts by hand, also of the other class": (
         "binary",
         "",

@@ -88,7 +88,10 @@ class Figure:
     def sides(self, value: Value) -> tuple[Value, Value] | None:
         """Of two arrays that meet, the one from the model and the one that is not."""
         both = [o for o in value.operands if o.shape and o.look.kind in ("tensor", "array", "list")]
-        if len(both) < 2 or self.is_guess(both[0]) == self.is_guess(both[1]):
+        # Lists that are added only follow each other.
+        if len(both) < 2 or (operation(value.node) == "Add" and both[0].look.kind == "list"):
+            return None
+        if self.is_guess(both[0]) == self.is_guess(both[1]):
             return None
         return (both[0], both[1]) if self.is_guess(both[0]) else (both[1], both[0])
 
