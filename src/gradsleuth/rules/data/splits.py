@@ -22,11 +22,13 @@ from gradsleuth.source.code import Code, span_of
 from gradsleuth.source.edits import Edit, Replace, edit
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import origins
-from gradsleuth.trace.measures import Evaluation, Inputs
+from gradsleuth.trace.measures import Evaluation, Inputs, Summary
 from gradsleuth.trace.values import TracedFile
 
 # Real data sets have a few duplicates, and so a few shared rows after an honest split.
 MIN_OVERLAP = 0.05
+# Where a row holds few bits, as a small image in black and white does, they may have this many.
+NATURAL_OVERLAP = 0.1
 MIN_SHARED_ROWS = 8
 # Rows coincide by chance unless they hold this much more information than it takes to number them.
 # The margin is wide, because related columns make the estimate too high.
@@ -80,6 +82,12 @@ def _can_tell_rows(training: Training, seen: Evaluation) -> bool:
         return True
     spare = SPARE_BITS if "float" in inputs.summary.dtype else SPARE_BITS_OF_TOKENS
     return inputs.bits >= math.log2(max(inputs.distinct_rows, 1)) + spare
+
+
+def _has_two_values(inputs: Summary) -> bool:
+    """Only then is the variance the largest that the range and the mean allow."""
+    widest = (inputs.high - inputs.mean) * (inputs.mean - inputs.low)
+    return math.isclose(inputs.std**2, widest, rel_tol=0.02)
 
 
 def _latest_scorings(run: Run) -> list[tuple[Training, Evaluation]]:
@@ -171,7 +179,7 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
     its data says validation or test.
 
     Silent on folds, on held-out nodes and edges of a graph, and on small discrete inputs that
-    coincide by chance.
+    coincide by chance. Under a tenth of rows of zeros and ones is a note.
 
     ```diff
     - train, val = split(oversample(rows))
@@ -192,7 +200,7 @@ def train_val_overlap(run: Run, code: Code) -> Iterator[Finding]:
             continue
         mistaken = mistaken_data(code, seen.site, inputs.site) if is_training_set(seen) else []
         found = finding(
-            "warning",
+            "note" if _has_two_values(seen.inputs) and share < NATURAL_OVERLAP else "warning",
             "a figure that is presented as held out comes from the training rows"
             if is_training_set(seen)
             else "the validation set overlaps the training set",

@@ -19,7 +19,7 @@ from gradsleuth.trace.models import Model
 MIN_UNUSED = 8
 # A graph that backward has emptied holds about 10 KB, so it takes many to be worth a note.
 MIN_SPENT = 40
-# A pile that is let go again and again does no harm below this size.
+# A pile that does not grow with the training does no harm below this size.
 LARGE_BYTES = 32e6
 
 
@@ -36,7 +36,8 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
 
     A graph that no backward went through holds every activation of its forward pass, so validation
     without `no_grad` that keeps its losses fills the memory. After backward a graph holds little,
-    and keeping those is only a note. So is a small pile that is let go again and again.
+    and keeping those is only a note. So is a small pile that is let go again and again, or that
+    forms after the training.
 
     Silent on detached losses, on graphs that a later backward uses, and on recurrent state.
 
@@ -50,7 +51,8 @@ def graph_retained(run: Run, code: Code) -> Iterator[Finding]:
         if pile.unused >= MIN_UNUSED and not pile.ever_used and run.steps:
             held = pile.unused * pile.bytes_each
             passes = (s for s in run.events(Pass) if s.event.site == pile.site and s.event.grad)
-            bounded = sum(seen.count for seen in passes) >= 2 * pile.unused
+            is_let_go = sum(seen.count for seen in passes) >= 2 * pile.unused
+            bounded = is_let_go or pile.step >= run.steps
             yield finding(
                 "note" if bounded and held < LARGE_BYTES else "warning",
                 "graphs that no backward will use pile up in memory",

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
 from gradsleuth.analysis.skill import mean
-from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE
+from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding
 from gradsleuth.messages.phrases import percent
 from gradsleuth.rules.loss.samples import (
@@ -122,8 +122,14 @@ def _is_harmed(run: Run, sample: LossSample) -> bool:
         or (training.steps >= MIN_STEPS_TO_JUDGE and (curve.final_error or 0) > STUCK_ERROR)
         for training in run.trainings
         for curve in training.curves
-        if curve.site == sample.site and training.gauge
+        if curve.site == sample.site and training.gauge and not _validates_well(training)
     )
+
+
+def _validates_well(training: Training) -> bool:
+    """Heavy dropout makes mistakes in training that the model does not make."""
+    last = training.last_validation
+    return last is not None and last.error is not None and last.error <= STUCK_ERROR
 
 
 @output_range.minor_remedy
