@@ -27,7 +27,7 @@ def test_a_refactoring_is_bit_identical():
     [
         ("torch.manual_seed(0)", "torch.manual_seed(1)", 1, "initial weights of `0.weight`", 7),
         ("float32) * 5", "float32) * 4", 1, "training data", 10),
-        ("nn.ReLU()", "nn.Tanh()", 1, "output of `1`", 15),
+        ("nn.ReLU()", "nn.Tanh()", 1, "output of `Tanh`", 15),
         ("loss.backward()", "(loss * 2).backward()", 1, "output of `mul`", 30),
         ("lr=0.01", "lr=0.02", 1, "learning rate", 16),
         ("lr=0.01", "lr=0.01, weight_decay=0.5", 1, "update of `0.weight`", 16),

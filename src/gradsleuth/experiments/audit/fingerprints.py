@@ -65,7 +65,8 @@ class Fingerprinter(Observer):
         if not (self._is_marked and forward.grad):
             return
         owner = forward.model.ref() or call.module
-        self._layers |= {id(layer): name for name, layer in owner.named_modules()}
+        for name, layer in owner.named_modules():
+            self._layers[id(layer)] = type(layer).__name__ if name.isdigit() else name
         for name, weight in owner.named_parameters():
             state = self.probe.registry.find(weight)
             if state is not None and state not in self._weights:
