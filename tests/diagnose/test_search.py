@@ -180,3 +180,40 @@ def test_a_script_that_fails_only_when_traced_runs_untraced_and_the_report_says_
     assert first.works
     assert result.checks["stale-value"].status == "skipped"
     assert any("could not be traced" in problem for problem in result.problems)
+
+
+LOUDNESS = """\
+import torch
+from torch import nn
+torch.manual_seed(0)
+y = torch.arange(600) % 2
+x = torch.randn(600, 32) * (1 + 2 * y[:, None])
+
+class Listener(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.InstanceNorm1d(1)
+        self.head = nn.Linear(1, 2)
+
+    def forward(self, x):
+        return self.head(self.norm(x[:, None]).abs().mean(2))
+
+model = Listener()
+optimizer = torch.optim.Adam(model.parameters(), 0.1)
+for step in range(100):
+    rows = torch.randint(400, (32,))
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+    optimizer.step()
+with torch.no_grad():
+    print("val_acc", (model(x[400:]).argmax(1) == y[400:]).float().mean().item())
+"""
+
+
+def test_a_norm_that_takes_away_what_the_labels_depend_on(tmp_path):
+    with executing(tmp_path, LOUDNESS) as (executor, _):
+        result = diagnose(executor, tmp_path / "saved")
+
+    [found] = [finding for finding in result.findings if finding.severity != "note"]
+    assert (found.rule, found.line, found.verdict) == ("weakened-model", 10, "confirmed")
+    assert result.health.reference.learner == "levels"

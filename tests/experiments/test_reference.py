@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from experiments.experimenting import experiment_on
 from torch import nn
 
+from gradsleuth.analysis.standing import standing_of
 from gradsleuth.experiments.checks.labels import Examples
 from gradsleuth.experiments.checks.reference import fit_reference
 from gradsleuth.report.health import summary
@@ -28,6 +29,17 @@ def test_classes_that_no_line_parts_are_fitted_by_neighbours():
     found = reference(lambda x: (x[:, :1] * x[:, 1:2] > 0).float(), "classes")
     assert (found.learner, found.measure) == ("neighbours", "error")
     assert found.figure < 0.2 < 0.4 < found.baseline
+
+
+def test_a_signals_strength_is_fitted_by_its_levels():
+    def signals(count):
+        labels = torch.arange(count)[:, None] % 3
+        noise = torch.randn(count, 64, generator=torch.Generator().manual_seed(count))
+        return Examples(noise * 2**labels, labels.float())
+
+    found = fit_reference(signals(600), signals(200), "classes")
+    assert found.learner == "levels"
+    assert found.figure < 0.05
 
 
 def test_a_few_rows_give_no_figure():
@@ -57,3 +69,25 @@ def test_a_network_that_reads_half_of_its_columns_loses(columns):
     assert run.main_training.loses_to_reference == result.health.reference.model_is_worse == loses
     assert result.unexplained.startswith("a linear model on the same rows scores") == loses
     assert "linear model" in dict(summary(run, run.main_training))["reference"]
+
+
+@pytest.mark.parametrize(("columns", "rate", "standing"), [(4, 0.01, "fair"), (3, 0.1, "lost")])
+def test_a_run_that_loses_is_not_lost_while_its_loss_falls_fast(columns, rate, standing):
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(x[:, :columns])
+
+    def train():
+        torch.manual_seed(0)
+        model, x, held_out = Net(columns, 1), rows(200), rows(100)
+        optimizer = torch.optim.SGD(model.parameters(), rate)
+        for _ in range(50):
+            optimizer.zero_grad()
+            F.mse_loss(model(x), x.sum(1, keepdim=True)).backward()
+            optimizer.step()
+        with torch.no_grad():
+            F.mse_loss(model(held_out), held_out.sum(1, keepdim=True))
+
+    _, run = experiment_on(train, seconds=0.01)
+    assert run.main_training.loses_to_reference
+    assert standing_of(run) == standing

@@ -24,8 +24,20 @@ FAULTS = {
         },
         "1 / weights",
     ),
+    "rate-for-its-logarithm": (
+        {
+            "data": "criterion = nn.PoissonNLLLoss()  # here",
+            "loss": "loss = criterion(F.softplus(model(x)[:, 0]) + 1e-6, y)",
+        },
+        "nn.PoissonNLLLoss(log_input=False)",
+    ),
+    "rate-for-its-logarithm-in-a-function": (
+        {"loss": "loss = F.poisson_nll_loss(model(x)[:, 0].exp(), y, True)  # here"},
+        ", y, False)",
+    ),
 }
 LOOK_ALIKES = {
+    "logarithm-of-a-rate": {"loss": "loss = F.poisson_nll_loss(model(x)[:, 0], y)"},
     "weighted-sum": {
         "loss": "out = model(x)\n"
         "fit = F.mse_loss(model.inner(x), x.repeat(1, 1, 2))\n"

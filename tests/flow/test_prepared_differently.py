@@ -185,3 +185,26 @@ def test_a_scaler_takes_the_place_of_a_frames_conversion(tmp_path):
     """
     _, after = assert_mended(tmp_path, "prepared-differently", data)
     assert "torch.tensor(scaler.transform(rest))" in after.path.read_text()
+
+
+PIECES = """
+    tables = [pd.DataFrame({"kind": np.where(part, "b", "a")}) for part in (y[:90], y[90:])]
+    for table in tables:
+        table["label"] = pd.factorize(table["kind"])[0]  # here
+    y = pd.concat(tables)["label"].to_numpy()
+"""
+COLUMNS = """
+    table = pd.DataFrame({"kind": np.where(y, "b", "a"), "size": np.where(x[:, 1] > 0, "s", "l")})
+    for column in table:
+        table[column] = pd.factorize(table[column])[0]
+    x, y = table[["size"]].to_numpy(), table["kind"].to_numpy()
+"""
+
+
+def test_a_column_that_is_numbered_in_each_of_the_joined_tables(tmp_path):
+    _, after = assert_mended(tmp_path, RULE, PIECES)
+    assert "sort=True" in after.path.read_text()
+
+
+def test_each_column_of_one_table_may_have_its_own_numbering(tmp_path):
+    assert_quiet(tmp_path, RULE, COLUMNS)

@@ -580,3 +580,14 @@ def test_hits_over_all_positions_and_a_count_without_the_padding(tmp_path):
     """
     before = "model[0].weight.data[:, 0] = -9"
     assert not trace_source(tmp_path, script("padded", before, scoring)).found("wrong-figure")
+
+
+def test_a_mean_of_batches_that_were_gathered_first(tmp_path):
+    scoring = """
+        pairs = [(truth, model(rows)) for rows, truth in val_loader]
+        r2 = np.mean([r2_score(truth, said) for truth, said in pairs])  # here
+        print(f"val_r2 {r2:.3f}")
+    """
+    before, after = assert_found_and_mended(tmp_path, script("values", "", scoring), "wrong-figure")
+    assert "mean of each batch" in before.found("wrong-figure")[0].message
+    assert not after.found("wrong-figure")

@@ -121,6 +121,9 @@ served = Net()
 served.load_state_dict(model.state_dict())
 print("val_loss", validate(served))
 """
+BUFFER = NORMALISER.replace(
+    "self.centre = torch.zeros(4)", 'self.register_buffer("centre", torch.zeros(4), False)'
+)
 FILTER = """
 saved = nn.Sequential(nn.Linear(4, 1)).state_dict()
 state = model.state_dict()
@@ -287,6 +290,7 @@ FAULTS = {
         resume(rate='optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)'),
     ),
     "a normaliser": ("state-not-restored", NORMALISER),
+    "a buffer that is not saved": ("state-not-restored", BUFFER),
     "a filter that passes nothing": ("state-not-restored", BUILD + FILTER),
     "folds": ("model-carried-over", FOLDS.format(splitter="KFold", mark=HERE, reset="")),
     "a recurrent state": ("state-carried-over", RECURRENT.format(kept="state.detach()")),

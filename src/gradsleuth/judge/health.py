@@ -24,6 +24,12 @@ SKILL_LOST = 0.3
 # A figure from fewer labels than this is mostly luck.
 MIN_LABELS = 30
 
+_LEARNERS = {
+    "linear": "a linear model on the same rows",
+    "neighbours": "a nearest-neighbour model on the same rows",
+    "levels": "a model of each row's mean and spread alone",
+}
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -67,8 +73,7 @@ class Reference:
     model_is_worse: bool
 
     def __str__(self) -> str:
-        learner = "a linear model" if self.learner == "linear" else "a nearest-neighbour model"
-        return f"{learner} on the same rows {self.scores(self.figure)}"
+        return f"{_LEARNERS[self.learner]} {self.scores(self.figure)}"
 
     def scores(self, value: float) -> str:
         wrong = self.measure == "error"

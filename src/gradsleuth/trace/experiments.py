@@ -147,7 +147,7 @@ class LabelAudit(Result, frozen=True, kw_only=True):
 class Reference(Record, frozen=True, kw_only=True):
     """The best of a few cheap learners, fitted on training rows and scored on held-out ones."""
 
-    # "linear" or "neighbours".
+    # "linear", "neighbours", or "levels" for neighbours by each row's mean and spread alone.
     learner: str
     # "error" is the share of wrong answers. "squared" and "absolute" are mean distances.
     measure: str

@@ -18,6 +18,8 @@ MAX_HELD_OUT, MAX_OUTPUTS = 1000, 1000
 # Per training row. So few settings that choosing among them on the held-out rows flatters little.
 RIDGES = (1e-3, 1e-1, 3.0)
 NEIGHBOURS = (3, 15)
+# A row of fewer values has no spread worth the name.
+MIN_SIGNAL = 16
 _MEASURES = {CLASSES: "error", BINARY: "error", SQUARED: "squared", ABSOLUTE: "absolute"}
 
 
@@ -31,10 +33,9 @@ def fit_reference(train: Examples, held_out: Examples, kind: str) -> Reference |
         targets = F.one_hot(targets[:, 0].long(), width).float()
     rows, others = standardised(train.features, held_out.features[::stride])
     truth = held_out.labels[::stride]
-    scored = [
-        (name, _losses(guess, truth, kind))
-        for name, guess in (*_linear(rows, targets, others), *_nearest(rows, targets, others))
-    ]
+    guesses = [*_linear(rows, targets, others), *_nearest(rows, targets, others)]
+    guesses += _by_levels(train.features, targets, held_out.features[::stride])
+    scored = [(name, _losses(guess, truth, kind)) for name, guess in guesses]
     name, losses = min(scored, key=lambda pair: float(pair[1].mean().nan_to_num(math.inf)))
     if not losses.isfinite().all():
         return None
@@ -61,6 +62,14 @@ def _nearest(rows: Tensor, targets: Tensor, others: Tensor) -> Iterator[tuple[st
     nearest = torch.cdist(others, rows).topk(max(NEIGHBOURS), largest=False).indices
     for count in NEIGHBOURS:
         yield "neighbours", F.embedding_bag(nearest[:, :count], targets, mode="mean")
+
+
+def _by_levels(rows: Tensor, targets: Tensor, others: Tensor) -> list[tuple[str, Tensor]]:
+    """A signal's strength is no linear function of it, and its phase hides it from neighbours."""
+    if rows.shape[1] < MIN_SIGNAL:
+        return []
+    known, new = standardised(*(torch.stack(torch.std_mean(t, 1), 1) for t in (rows, others)))
+    return [("levels", guess) for _, guess in _nearest(known, targets, new)][-1:]
 
 
 def _losses(guess: Tensor, truth: Tensor, kind: str) -> Tensor:

@@ -31,7 +31,7 @@ def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
 
     - Validation labels follow their inputs, and training labels are no better than chance.
     - Masks match their images only after a flip or a shift, and the model does badly.
-    - The model can memorise a batch, yet no learning rate, neighbour or class mean predicts unseen
+    - The model can memorise a batch, yet no learning rate and no cheap learner predicts unseen
       labels better than chance. A task that is too hard looks the same, so this is not confirmed.
 
     To fix it, apply each reordering and each geometric augmentation to both.
@@ -66,7 +66,7 @@ def labels_misaligned(run: Run, code: Code) -> Iterator[Finding]:
 
 def _nothing_generalises(run: Run, audit: LabelAudit) -> bool:
     training = run.training(audit.fit)
-    if training is None or training.curve is None:
+    if training is None or training.curve is None or training.loses_to_reference:
         return False
     held_out = held_out_skill(training)
     failed = training.at_chance if held_out is None else held_out < NO_SKILL

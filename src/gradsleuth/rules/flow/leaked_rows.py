@@ -9,6 +9,7 @@ from gradsleuth.rules.flow.rows.foresight import (
     row_numbers,
     smoothed_from_both_sides,
 )
+from gradsleuth.rules.flow.rows.links import held_out_links_in_the_graph
 from gradsleuth.rules.flow.rows.locating import findings_of, leads_of, locate
 from gradsleuth.rules.flow.rows.paths import sides
 from gradsleuth.rules.flow.rows.peeking import reads_all_labels
@@ -73,8 +74,8 @@ def label_leak(flow: Flow) -> Iterator[Lead]:
     Reported on sight: features that are selected, encoded or filled in by the labels of all rows;
     the target column among the features; and a window that holds its own target.
     Reported if removing it clearly moves the figure: a column that is computed from the target, or
-    from its later rows, as by a centred or unshifted window, `shift(-1)` or `bfill`; and one that
-    numbers the rows.
+    from its later rows, as by a centred or unshifted window, `shift(-1)` or `bfill`; one that
+    numbers the rows; and a graph that is built from the held-out links too.
 
     Silent on a scaler that is fitted on all rows, and on synthetic features that are drawn around
     their labels.
@@ -85,4 +86,5 @@ def label_leak(flow: Flow) -> Iterator[Lead]:
     ```
     """
     ahead = features_that_see_ahead, smoothed_from_both_sides, row_numbers
-    yield from leads_of(flow, label_among_inputs, reads_all_labels, *ahead)[:1]
+    told = label_among_inputs, reads_all_labels, held_out_links_in_the_graph
+    yield from leads_of(flow, *told, *ahead)[:1]

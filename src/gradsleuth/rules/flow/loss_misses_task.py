@@ -1,5 +1,4 @@
 import ast
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +8,11 @@ from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Replace, edit
+from gradsleuth.source.edits import Keyword, Replace, edit
 
 _SAME = ops.PERMUTATIONS | ops.RESHAPES | ops.COPIES
 _COMPARING = ("cosine_similarity", "pairwise_distance", "cdist", "mse_loss", "MSELoss", "Sub")
+_POSITIVE = ("softplus", "Softplus", "exp", "relu", "ReLU", "abs")
 _COUNTS = ("bincount", "value_counts")
 # A mean over fewer elements of a row than this hardly changes the balance.
 MIN_ELEMENTS = 16
@@ -33,6 +33,7 @@ def loss_misses_task(flow: Flow) -> Iterator[Lead]:
 
     One of two towers is compared with itself. Or one term is a mean over a row's elements and the
     other a sum, which drowns it. Or the classes' weights favour those that are common already.
+    Or a loss that takes the logarithm of a rate is given the rate.
 
     It is reported only if the edit makes the model clearly better.
 
@@ -41,7 +42,8 @@ def loss_misses_task(flow: Flow) -> Iterator[Lead]:
     + logits = text @ image.T
     ```
     """
-    return itertools.chain(_self_compared(flow), _drowned(flow), _weights_inverted(flow))
+    for mechanism in (_self_compared, _drowned, _weights_inverted, _rates_for_logs):
+        yield from mechanism(flow)
 
 
 def _self_compared(flow: Flow) -> Iterator[Lead]:
@@ -195,3 +197,25 @@ def _grows_with_counts(weights: Value) -> bool:
             return False
         value = source.origin if source and is_whole else None
     return value is not None and ops.name_of(value) in _COUNTS
+
+
+def _rates_for_logs(flow: Flow) -> Iterator[Lead]:
+    """The Poisson loss applies `exp` itself, unless it is told not to."""
+    for loss in ops.named(flow, "poisson_nll_loss", "PoissonNLLLoss"):
+        given = ops.subject(loss) if loss.is_array else None
+        options = ops.settings(flow, loss) if given else None
+        if given is None or options is None or not isinstance(options.node, ast.Call):
+            continue
+        flag = tree.argument(options.node, 2 if options is loss else 0, "log_input")
+        step = ops.back_through(given, _SAME | {"Add", "clamp", "clamp_min"})
+        if ops.name_of(step) in _POSITIVE and (flag is None or ops.is_true(options, flag)):
+            found = finding(
+                "error",
+                "this loss takes the logarithm of a rate, and is given the rate",
+                flow.span(options.node, "this applies `exp` to its input"),
+                flow.span(step.node, "which is made positive here already"),
+                seen="the model learns to give the logarithm, and no rate below 1",
+                help="pass `log_input=False`",
+            )
+            change = Replace(flag, "False") if flag else Keyword(options.node, "log_input", "False")
+            yield lead(found, LIKELY, [edit("pass `log_input=False`", change)])

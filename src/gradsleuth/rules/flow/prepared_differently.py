@@ -5,7 +5,7 @@ from gradsleuth.rules.flow.graph import Flow
 from gradsleuth.rules.flow.leads import Lead, flow_rule
 from gradsleuth.rules.flow.rows.locating import leads_of, locate, not_taken_by
 from gradsleuth.rules.flow.rows.lookups import other_tables
-from gradsleuth.rules.flow.rows.refitting import refitted, renumbered
+from gradsleuth.rules.flow.rows.refitting import numbered_in_pieces, refitted, renumbered
 from gradsleuth.rules.flow.rows.steps import one_sided_steps, other_columns
 from gradsleuth.rules.flow.rows.transforms import other_flags, other_transforms
 from gradsleuth.rules.rule import Harm, Mending
@@ -27,8 +27,9 @@ def prepared_differently(flow: Flow) -> Iterator[Lead]:
     """A held-out row reaches the model as other numbers than it would in training.
 
     `diagnose` compares the two paths from the source to the model. It looks for other columns; a
-    scaler, statistics or a vocabulary that are fitted again; a step, a transform or a setting that
-    one side lacks; and augmentation of the held-out rows.
+    scaler, statistics or a vocabulary that are fitted again, also for each of the tables that are
+    joined; a step, a transform or a setting that one side lacks; and augmentation of the held-out
+    rows.
 
     The same columns in another order are reported on sight. The rest is reported only if preparing
     both alike gives a clearly better result.
@@ -39,5 +40,5 @@ def prepared_differently(flow: Flow) -> Iterator[Lead]:
     + x_test = scaler.transform(x_test)
     ```
     """
-    leads = leads_of(flow, renumbered, other_tables, *_PREPARATIONS)
+    leads = leads_of(flow, renumbered, numbered_in_pieces, other_tables, *_PREPARATIONS)
     yield from not_taken_by(flow, leads, train_val_mismatch, label_mapping_mismatch)

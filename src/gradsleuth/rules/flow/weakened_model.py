@@ -15,6 +15,7 @@ _LINEAR = ("Linear", "Conv1d", "Conv2d", "Conv3d")
 _AFFINE = frozenset({"Dropout", "dropout", "BatchNorm1d", "BatchNorm2d", "Identity"}) | ops.RESHAPES
 _ORDERED = ("LSTM", "GRU", "RNN", "Conv1d")
 _NORMS = ("LayerNorm", "layer_norm", "GroupNorm", "group_norm")
+_OF_EACH_ROW = (*_NORMS, "normalize", "instance_norm", *(f"InstanceNorm{n}d" for n in "123"))
 # With scores that are spread wider than this, a softmax picks one key and passes on no gradient.
 MAX_SPREAD = 4.0
 # A norm's output has a spread of about 1. With this much, it varies only by rounding.
@@ -31,7 +32,8 @@ def weakened_model(flow: Flow) -> Iterator[Lead]:
     Linear layers with nothing between them are one linear layer. `[layer] * n` is one layer, n
     times. Attention knows nothing of order unless positions are added, and picks a single key
     unless its scores are scaled. A network of ReLUs has a second derivative of zero. An activation
-    may hand its input on as it is, and a layer may give one value whatever it is given.
+    may hand its input on as it is, and a layer may give one value whatever it is given. A norm of
+    each row on its own takes away the row's strength, which may be what the task asks for.
 
     Each of these may be meant, so it is reported only if the edit makes the model far better.
 
@@ -40,7 +42,8 @@ def weakened_model(flow: Flow) -> Iterator[Lead]:
     + nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 2))
     ```
     """
-    for mechanism in (_stacked, _repeated, _unordered, _unscaled, _uncurved, _straight, _constant):
+    norms = _constant, _levelled
+    for mechanism in (_stacked, _repeated, _unordered, _unscaled, _uncurved, _straight, *norms):
         yield from mechanism(flow)
 
 
@@ -182,6 +185,29 @@ def _constant(flow: Flow) -> Iterator[Lead]:
                 help="drop it, or normalise over more values",
             )
             yield lead(found, LIKELY, [edit("drop it", Replace(value.node, tree.atom(given.node)))])
+
+
+def _levelled(flow: Flow) -> Iterator[Lead]:
+    training = flow.run.final_training
+    reference = training.reference if training and training.loses_to_reference else None
+    if reference is None or reference.learner != "levels":
+        return
+    norms = [(v, ops.subject(v)) for v in ops.named(flow, *_OF_EACH_ROW) if v in flow.behind_loss]
+    drops = {
+        v: Replace(v.node, tree.atom(given.node)) for v, given in norms if given and v.is_array
+    }
+    for value in list(drops)[:1]:
+        built = ops.settings(flow, value) or value
+        found = finding(
+            "error",
+            "this gives every row the same strength, and the labels depend on that strength",
+            flow.span(built.node),
+            flow.span(value.node if built is not value else None, "each row is normalised alone"),
+            seen="each row's mean and spread alone predict the labels better than the model does",
+            help="normalise over the batch or the data set, and not within each row",
+        )
+        edits = (edit("drop it", *some) for some in ([drops[value]], drops.values()))
+        yield lead(found, LIKELY, edits)
 
 
 def _uncurved(flow: Flow) -> Iterator[Lead]:

@@ -73,7 +73,7 @@ def state_not_restored(flow: Flow) -> Iterator[Lead]:
     """A run goes on from a checkpoint, and starts a part of its state afresh.
 
     That is the count of steps behind the rate, the schedule, the optimizer, or a normaliser that is
-    no buffer. The first is a finding on sight, and the rest only if an edit is shown to help.
+    not saved. The first is a finding on sight, and the rest only if an edit is shown to help.
 
     Also a checkpoint whose keys are filtered until none is left, one that holds only a part of the
     trained model, a model that is rebuilt with other settings, and an old optimizer's rate that

@@ -71,6 +71,30 @@ def renumbered(flow: Flow) -> Iterator[Lead]:
         yield lead(found, likelihood, [*edits, *_fitted_once(flow, [(own, twin)])])
 
 
+def numbered_in_pieces(flow: Flow) -> Iterator[Lead]:
+    """One column is numbered by first appearance in each of several tables."""
+    training, held_out = sides(flow)
+    # A table that is changed inside a list is not seen to reach either side.
+    compared = held_out.reach - training.reach
+    by_column: dict[str, list[Value]] = defaultdict(list)
+    for call in flow.calls("factorize"):
+        for value in flow.at(call) if not tree.argument(call, None, "sort") else ():
+            if value not in compared and (names := _data(value).look.columns):
+                by_column[names[0]].append(value)
+    for column, pieces in by_column.items():
+        if len({(_data(piece).shape, _data(piece).look.digest) for piece in pieces}) > 1:
+            calls = list(dict.fromkeys(v.node for v in pieces if isinstance(v.node, ast.Call)))
+            found = finding(
+                "warning",
+                f"`{column}` is numbered anew in each table",
+                *(flow.span(call, "this numbers in order of appearance") for call in calls),
+                seen="one number can stand for one thing in one table, and for another in the next",
+                help="build one mapping from name to index, and use it for every table",
+            )
+            ordered = (Keyword(call, "sort", "True") for call in calls)
+            yield lead(found, LIKELY, [edit("number them in sorted order", *ordered)])
+
+
 def numbered_anew(flow: Flow, own: Value, twin: Value) -> Finding:
     return finding(
         "warning",

@@ -137,7 +137,7 @@ class Figure:
             ours = [
                 (variant, rescored)
                 for rescored in self.flow.run.all(Rescored)
-                if rescored.step == value.made.step
+                if rescored.step == value.made.step and not self._is_of_one_batch(rescored)
                 for variant in rescored.pooled.get(self.formula, ())
                 if math.isfinite(variant)
             ]
@@ -151,6 +151,12 @@ class Figure:
                 clear = self.differ(printed, nearest, 1 if rescored.is_whole else SAMPLED)
                 return Reading(printed, nearest, rescored, clear)
         return None
+
+    def _is_of_one_batch(self, rescored: Rescored) -> bool:
+        """One batch among several estimates a mean over the rows, and no other figure."""
+        both = (figures.get(self.formula) for figures in (rescored.pooled, rescored.by_batch))
+        is_mean = self.formula in (*UNBOUNDED, "accuracy", "error")
+        return not (rescored.is_whole or is_mean) and len(set(both)) == 1
 
     def _over_ranks(self, printed: float, own: float, rescored: Rescored) -> Reading | None:
         """Where ranks split the rows, any figure among theirs may be the gathered one."""

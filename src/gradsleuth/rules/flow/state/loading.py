@@ -1,7 +1,7 @@
 """What does not get from a saved model into the one that is loaded."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradsleuth.messages.phrases import count
 from gradsleuth.rules.flow.graph import Flow, Value, ancestors
@@ -24,30 +24,46 @@ from gradsleuth.source.names import fresh, spell
 
 
 def left_out_of_the_state(flow: Flow) -> Iterator[Lead]:
-    """A model's plain attribute that is set from the data, and so is lost when it is loaded."""
-    loaded = {load.operands[0].look.type for load in calls_of(flow, "load_state_dict")}
-    for node in flow.code.find(ast.Assign) if loaded else ():
-        target, made = node.targets[0], flow.first(node.value)
-        owner = tree.enclosing(node, ast.ClassDef)
-        if made is None or owner is None or not isinstance(target, ast.Attribute):
-            continue
-        is_plain = made.look.type == "Tensor" and not made.look.grad and flow.runs(node) > 1
-        if not is_plain or getattr(tree.scope(node), "name", "") != "__init__":
+    """A model's tensor that is set from the data and is not saved, and so is lost on loading."""
+    for node, name, first, edits in _unsaved(flow) if calls_of(flow, "load_state_dict") else ():
+        made, owner = flow.first(first), tree.enclosing(node, ast.ClassDef)
+        if made is None or made.look.type != "Tensor" or made.look.grad or flow.runs(node) < 2:
             continue
         forward = [f for f in tree.find(owner, ast.FunctionDef) if f.name == "forward"]
-        seen = [v for f in forward for read in tree.mentions(f, target) for v in flow.at(read)]
+        reads = (n for f in forward for n in tree.find(f, ast.Attribute) if tree.text(n) == name)
+        seen = [value for read in reads for value in flow.at(read)]
         if len({value.look.digest for value in seen}) > 1 and any(
             v.look.digest == made.look.digest and v.made.step for v in seen
         ):
             found = finding(
                 "warning",
-                f"`{tree.text(target)}` is not saved with the weights, so loading loses it",
-                flow.span(node, "this is a plain attribute"),
+                f"`{name}` is not saved with the weights, so loading loses it",
+                flow.span(node, "this is no part of `state_dict()`"),
                 seen="the model changes it as it is used, and the loaded one has its first value",
-                help="make it a buffer",
+                help="make it a persistent buffer",
             )
+            yield lead(found, LIKELY, edits)
+
+
+def _unsaved(flow: Flow) -> Iterator[tuple[ast.AST, str, ast.AST | None, Iterable[Edit]]]:
+    """Plain attributes and passing buffers, each with its name, its first value and its edits."""
+    for node in flow.code.find(ast.Assign):
+        target = node.targets[0]
+        if (
+            isinstance(target, ast.Attribute)
+            and getattr(tree.scope(node), "name", "") == "__init__"
+        ):
             code = f'self.register_buffer("{target.attr}", {tree.text(node.value)})'
-            yield lead(found, LIKELY, _as_buffers(code, node))
+            yield node, tree.text(target), node.value, _as_buffers(code, node)
+    flags = {
+        call: flag
+        for call in flow.code.calls("register_buffer")
+        if getattr(flag := tree.argument(call, 2, "persistent"), "value", None) is False and flag
+    }
+    for call in flags:
+        name = f"self.{getattr(tree.argument(call, 0, 'name'), 'value', '')}"
+        kept = (Replace(f, "True") for c, f in flags.items() if tree.scope(c) is tree.scope(call))
+        yield call, name, tree.argument(call, 1, "tensor"), [edit("save the buffers", *kept)]
 
 
 def _as_buffers(code: str, node: ast.Assign) -> Iterator[Edit]:
