@@ -11,7 +11,7 @@ Standing = Literal["lost", "poor", "fair", "excellent", "unknown"]
 # and above the second there is room for one far beyond any tuning.
 EXCELLENT, POOR, LOST = 0.03, 0.25, 0.9
 # A run is on its way beyond this skill, if its last quarter took this share off the loss.
-UNDER_WAY, STILL_FALLING = 0.5, 0.2
+UNDER_WAY, FALLING_FAST = 0.5, 0.2
 
 
 def standing_of(run: Run) -> Standing:
@@ -33,11 +33,7 @@ def standing_of(run: Run) -> Standing:
 
 def _is_on_its_way(training: Training) -> bool:
     """It was only stopped early. Any edit that speeds it up would pass for a repair."""
-    if (gauge := training.gauge) is None:
-        return False
-    quarter = training.steps / 4
-    earlier, later = (gauge.between(start * quarter, (start + 1) * quarter) for start in (2, 3))
-    return later > UNDER_WAY and 1 - later < (1 - STILL_FALLING) * (1 - earlier)
+    return (training.skill or 0) > UNDER_WAY and training.was_falling(training.steps, FALLING_FAST)
 
 
 def by_remaining(share: float) -> Standing:

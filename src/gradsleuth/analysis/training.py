@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gradsleuth.analysis.progress import fall, gives_one_output
-from gradsleuth.analysis.skill import Curve
+from gradsleuth.analysis.skill import Curve, mean
 from gradsleuth.trace.experiments import Reference
 from gradsleuth.trace.loop import Window
 from gradsleuth.trace.measures import TRAINED_SHARE, Activations, Evaluation, Inputs, Loader, Score
@@ -129,6 +129,14 @@ class Training:
         """Without a gauge, the first loss of fresh weights stands in for that of a constant."""
         by_its_fall = self.unsupervised == OWN_LOSS and self.is_fresh and bool(self.windows)
         return (self.gauge is not None or by_its_fall) and not self.is_range_test
+
+    def was_falling(self, end: int, share: float) -> bool:
+        """Whether the last quarter of the steps up to `end` took this share off the loss."""
+        earlier, later = (
+            mean([w.loss for w in self.windows if start * end <= w.start < stop * end])
+            for start, stop in ((0.5, 0.75), (0.75, 1.0))
+        )
+        return later < earlier - share * abs(earlier)
 
     def poor(self, skill: float) -> bool:
         """Whether the run had time to learn, and surely ended below this skill."""

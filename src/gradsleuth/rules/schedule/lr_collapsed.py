@@ -3,7 +3,6 @@ import math
 from collections.abc import Iterator
 
 from gradsleuth.analysis.run import Run
-from gradsleuth.analysis.skill import mean
 from gradsleuth.analysis.training import MIN_STEPS_TO_JUDGE, Training
 from gradsleuth.findings import Finding, Span
 from gradsleuth.messages.phrases import figure, percent
@@ -113,11 +112,7 @@ def _was_learning(training: Training, on_plateau: bool) -> bool:
     # So few steps cannot show a trend, and cannot have been enough.
     if end < MIN_STEPS_TO_JUDGE and training.poor(0.8):
         return True
-    earlier, later = (
-        mean([w.loss for w in training.windows if start * end <= w.start < stop * end])
-        for start, stop in ((0.5, 0.75), (0.75, 1.0))
-    )
-    return not on_plateau and later < earlier - STILL_FALLING * abs(earlier)
+    return not on_plateau and training.was_falling(end, STILL_FALLING)
 
 
 @lr_collapsed.remedy
