@@ -326,3 +326,19 @@ def test_a_held_out_output_is_no_batch_for_its_own_input(tmp_path):
     )
     source = SCRIPT.format(forward=textwrap.indent(FORWARD, " " * 8), loop=loop)
     assert not trace_source(tmp_path, source).found("stale-value")
+
+
+@pytest.mark.parametrize(
+    "moving",
+    ['rows, y = [t.to("cpu") for t in batch]', 'given, y = batch\n        rows = given.to("cpu")'],
+)
+def test_a_tensor_that_is_moved_to_where_it_is_has_been_used(tmp_path, moving):
+    loop = (
+        "for epoch in range(2):\n"
+        "    for batch in batches(X, Y):\n"
+        f"        {moving}\n"
+        "        update(F.cross_entropy(model(rows), y))"
+    )
+    source = SCRIPT.format(forward=textwrap.indent(FORWARD, " " * 8), loop=loop)
+    traced = trace_source(tmp_path, source)
+    assert not traced.found("stale-value") + traced.found("unused-value")

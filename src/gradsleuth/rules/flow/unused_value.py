@@ -71,7 +71,7 @@ def _stand_ins(variables: Variables, binding: Binding) -> list[Value]:
         for node in variables.reads_in(binding.scope)
         if node.id != binding.name
         and not (_is_simple(binding) and tree.holds(binding.statement, node))
-        if tree.start(node) > tree.start(binding.target)
+        if tree.start(node) > tree.start(binding.target) and binding.is_visible_at(node)
         if flow.matters(node) or tree.last_name(tree.parent(node)) == "backward"
     )
     return [

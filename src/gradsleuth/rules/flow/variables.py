@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gradsleuth.rules.flow.graph import Flow, Value, once
+from gradsleuth.rules.flow.operations import CASTS, COPIES
 from gradsleuth.source import tree
 
 _SHARING = (ast.Global, ast.Nonlocal)
@@ -36,6 +37,11 @@ class Binding:
     @cached_property
     def origins(self) -> set[Value]:
         return {value.origin for value in self.values}
+
+    def is_visible_at(self, node: ast.AST) -> bool:
+        """A comprehension keeps its variables to itself."""
+        clause = tree.enclosing(self.target, ast.comprehension)
+        return clause is None or tree.holds(tree.parent(clause) or clause, node)
 
 
 def identifier(node: ast.AST) -> str:
@@ -135,7 +141,7 @@ class Variables:
         earlier = [
             (value.order, binding.name, value)
             for binding in self.bindings
-            if binding.scope is scope
+            if binding.scope is scope and binding.is_visible_at(read.node)
             for value in binding.values
             if value.order < read.order
         ]
@@ -161,7 +167,10 @@ def _is_later_state(value: Value) -> bool:
 def _is_used(read: Value) -> bool:
     holder = tree.parent(read.node)
     is_operand = isinstance(holder, ast.Attribute) or tree.called(holder) == "len"
-    return bool(read.children) or not is_operand or tree.stands_alone(tree.parent(holder))
+    # These may give back the very same tensor, which is then no child of this read.
+    is_handed_on = isinstance(holder, ast.Attribute) and holder.attr in CASTS | COPIES
+    is_acted_on = is_handed_on or tree.stands_alone(tree.parent(holder))
+    return bool(read.children) or not is_operand or is_acted_on
 
 
 @once
