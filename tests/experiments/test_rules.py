@@ -8,6 +8,8 @@ from scripts import toy
 from torch import nn
 from watching import marked_lines, watch_script
 
+import gradsleuth
+from gradsleuth.diagnose.checklist import checklist
 from gradsleuth.rules.catalogue import catalogue
 from gradsleuth.trace.experiments import RateSweep
 
@@ -84,6 +86,23 @@ def test_a_sweep_settles_the_rate_and_gives_the_range(rate, rule):
 def test_a_usual_rate_that_learns_slowly_is_a_note():
     result, _ = train_at(0.01, 150, torch.optim.SGD)
     assert [(f.rule, f.severity) for f in result.findings] == [("lr-too-low", "note")]
+    larger = next(item for item in checklist(result) if item.name == "a larger rate")
+    assert larger.detail.endswith("it may be mere tuning")
+
+
+def test_a_usual_rate_that_moves_the_weights_a_little_is_a_note_without_a_sweep():
+    torch.manual_seed(0)
+    x = torch.randn(25_600, 16)
+    y = (x[:, :1] + torch.randn(len(x), 1) > 0).float()
+    with gradsleuth.watch(quiet=True) as watch:
+        model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU())
+        model.append(nn.Linear(32, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.018)
+        for inputs, labels in zip(x.split(64), y.split(64), strict=True):
+            optimizer.zero_grad()
+            F.binary_cross_entropy_with_logits(model(inputs), labels).backward()
+            optimizer.step()
+    assert [(f.rule, f.severity) for f in watch.findings] == [("lr-too-low", "note")]
 
 
 def test_a_low_rate_that_gets_there_in_the_end_is_not_blamed_for_a_short_sweep():

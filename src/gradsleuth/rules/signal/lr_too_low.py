@@ -89,7 +89,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
     swept = {t.id: sweep for t in run.trainings if (sweep := sweeps.shows_too_low(run, t))}
     for training in (t for t in run.trainings if t.id in swept):
         yield finding(
-            "note" if _is_a_matter_of_tuning(training) else "warning",
+            "note" if _has_a_usual_rate(training) and not training.at_chance else "warning",
             f"the learning rate of {figure(training.peak_rate)} is too low",
             rate_span(run, code, training),
             seen=f"{sweeps.described(swept[training.id])}; {outcome(training)}",
@@ -118,7 +118,7 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
             else "try a hundred times the rate"
         )
         yield finding(
-            "warning",
+            "note" if _has_a_usual_rate(training) and share >= BARELY_MOVED else "warning",
             f"the learning rate of {figure(rate)} is too low"
             if rate
             else "the steps are too small",
@@ -134,9 +134,9 @@ def lr_too_low(run: Run, code: Code) -> Iterator[Finding]:
         )
 
 
-def _is_a_matter_of_tuning(training: Training) -> bool:
+def _has_a_usual_rate(training: Training) -> bool:
     usual = USUAL_ADAPTIVE_RATE if training.optimizer.adaptive else USUAL_RATE
-    return training.peak_rate >= usual and not training.at_chance
+    return training.peak_rate >= usual
 
 
 def _throttled_by(run: Run, training: Training) -> int:
