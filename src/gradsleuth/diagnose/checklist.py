@@ -180,8 +180,8 @@ def _item(result: Result, name: str, describe: _Figure, faults: Iterable[str]) -
     own = [check for rule, check in result.checks.items() if catalogue()[rule].checklist == name]
     if name in _RATES and any(check.status == "failed" for check in own):
         is_noted = any(catalogue()[f.rule].checklist == name for f in result.findings)
-        why = "it may be mere tuning" if is_noted else "another fault upsets the steps"
-        return Item(name, "skipped", f"{text}; not judged: {why}")
+        doubt = "it may be mere tuning" if is_noted else "another fault upsets the steps"
+        return Item(name, "skipped", f"{text}; not judged: {doubt}")
     # A sweep can clear the rate of a run that is too short for the rules.
     is_swept = name in _RATES and run.all(RateSweep)[0].passed
     if not is_swept and all(check.status == "skipped" for check in own):
