@@ -9,9 +9,10 @@ from toy import classes
 torch.manual_seed(0)
 x, y, x_val, y_val = classes(n=144)
 loader = DataLoader(TensorDataset(x, y), batch_size=2, shuffle=True)  # here
-model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 32))  # here
-model.extend([nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 4)])
-optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
+# With the default epsilon, or a higher rate, each CPU's rounding sends the run its own way.
+model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32, eps=0.01), nn.ReLU())  # here
+model.extend([nn.Linear(32, 32), nn.BatchNorm1d(32, eps=0.01), nn.ReLU(), nn.Linear(32, 4)])
+optimizer = torch.optim.SGD(model.parameters(), lr=0.005, momentum=0.9)
 for _ in range(2):
     for inputs, labels in loader:
         optimizer.zero_grad()
