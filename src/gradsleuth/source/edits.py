@@ -141,3 +141,8 @@ def exchange(one: ast.AST, other: ast.AST) -> tuple[Replace, Replace]:
 
 class CannotEdit(Exception):
     """The source does not have the form that a change needs."""
+
+
+def set_argument(call: ast.Call, given: ast.AST | None, name: str, code: str) -> Replace | Keyword:
+    """Change it where it is given, which may be by position, and otherwise add it by name."""
+    return Replace(given, code) if given else Keyword(call, name, code)

@@ -8,7 +8,7 @@ from gradsleuth.rules.flow.graph import Flow, Value
 from gradsleuth.rules.flow.leads import LIKELY, POSSIBLE, Lead, flow_rule, lead
 from gradsleuth.rules.rule import Mending, finding
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Keyword, Replace, edit
+from gradsleuth.source.edits import Replace, edit, set_argument
 
 _SAME = ops.PERMUTATIONS | ops.RESHAPES | ops.COPIES
 _COMPARING = ("cosine_similarity", "pairwise_distance", "cdist", "mse_loss", "MSELoss", "Sub")
@@ -217,5 +217,5 @@ def _rates_for_logs(flow: Flow) -> Iterator[Lead]:
                 seen="the model learns to give the logarithm, and no rate below 1",
                 help="pass `log_input=False`",
             )
-            change = Replace(flag, "False") if flag else Keyword(options.node, "log_input", "False")
+            change = set_argument(options.node, flag, "log_input", "False")
             yield lead(found, LIKELY, [edit("pass `log_input=False`", change)])

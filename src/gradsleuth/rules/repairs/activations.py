@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gradsleuth.analysis.run import Run
 from gradsleuth.rules.repairs.loop import model_called
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Change, Keyword, Remove, Replace
+from gradsleuth.source.edits import Change, Remove, Replace, set_argument
 from gradsleuth.source.names import full_name, spell
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import ingredients, origins
@@ -103,7 +103,7 @@ def along(call: ast.AST | None, axis: int) -> list[Change]:
         return []
     takes_input = tree.called(call).islower() and operand(call) in call.args
     given = tree.argument(call, int(takes_input), "dim", "axis")
-    return [Replace(given, str(axis)) if given else Keyword(call, "dim", str(axis))]
+    return [set_argument(call, given, "dim", str(axis))]
 
 
 def _is_logit(run: Run, project: Project, node: ast.AST, removed: ast.AST | None) -> bool:

@@ -15,7 +15,7 @@ from gradsleuth.rules.schedule.paths import PLATEAU, Schedule, schedulers, sched
 from gradsleuth.rules.subjects import observed
 from gradsleuth.source import tree
 from gradsleuth.source.code import Code
-from gradsleuth.source.edits import After, Edit, Keyword, Remove, Replace, edit
+from gradsleuth.source.edits import After, Edit, Remove, Replace, edit, set_argument
 from gradsleuth.source.project import Project
 from gradsleuth.source.values import entries
 from gradsleuth.trace.loop import PlateauStep
@@ -226,5 +226,5 @@ def _other_mode(found: Finding, run: Run, project: Project) -> Iterator[Edit]:
     built, mode = project.call(found.span), f'"{found.evidence["mode"]}"'
     if built is not None:
         given = tree.argument(built, 1, "mode")
-        change = Replace(given, mode) if given else Keyword(built, "mode", mode)
+        change = set_argument(built, given, "mode", mode)
         yield edit(f"pass `mode={mode}`", change)

@@ -11,7 +11,7 @@ from gradsleuth.rules.flow.scoring.figures import Figure
 from gradsleuth.rules.flow.scoring.flaws import Flaw
 from gradsleuth.rules.flow.scoring.steps import HANDS_ON, PAIRINGS, inputs
 from gradsleuth.source import tree
-from gradsleuth.source.edits import Before, Keyword, Replace, edit
+from gradsleuth.source.edits import Before, Keyword, Replace, edit, set_argument
 from gradsleuth.source.names import spell
 
 _RANKS = ("topk", "argmax", "argmin", "argsort", "sort", "max", "min", "argpartition")
@@ -164,7 +164,7 @@ def teacher_forcing(figure: Figure) -> Iterator[Flaw]:
                 is_meant = passed is not None and given[0].look.mean == 1
                 if is_meant and not words_of(figure.name) & _GENERATED:
                     continue
-                change = Replace(passed, "0") if passed else Keyword(node, parameter.arg, "0")
+                change = set_argument(node, passed, parameter.arg, "0")
                 yield Flaw(
                     node,
                     "is measured with the true sequence fed to the decoder",
@@ -222,5 +222,5 @@ def _unshuffling(flow: Flow, loader: Value) -> Replace | Keyword | None:
         if any(result.origin is loader for result in flow.at(call)):
             position = names.index(flag.id) - (names[0] == "self")
             given = tree.argument(call, position, flag.id)
-            return Replace(given, "False") if given else Keyword(call, flag.id, "False")
+            return set_argument(call, given, flag.id, "False")
     return None
