@@ -46,33 +46,7 @@ def test_a_few_rows_give_no_figure():
     assert fit_reference(*[Examples(rows(10), rows(10))] * 2, "squared") is None
 
 
-@pytest.mark.parametrize("columns", [4, 2])
-def test_a_network_that_reads_half_of_its_columns_loses(columns):
-    class Net(nn.Linear):
-        def forward(self, x):
-            return super().forward(x[:, :columns])
-
-    def train():
-        torch.manual_seed(0)
-        model, x, held_out = Net(columns, 1), rows(200), rows(100)
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        weights = torch.tensor([[2.0], [2.0], [1.0], [1.0]])
-        for _ in range(60):
-            optimizer.zero_grad()
-            F.mse_loss(model(x), x @ weights).backward()
-            optimizer.step()
-        with torch.no_grad():
-            F.mse_loss(model(held_out), held_out @ weights)
-
-    result, run = experiment_on(train, seconds=0.01)
-    loses = columns == 2
-    assert run.main_training.loses_to_reference == result.health.reference.model_is_worse == loses
-    assert result.unexplained.startswith("a linear model on the same rows scores") == loses
-    assert "linear model" in dict(summary(run, run.main_training))["reference"]
-
-
-@pytest.mark.parametrize(("columns", "rate", "standing"), [(4, 0.01, "fair"), (3, 0.1, "lost")])
-def test_a_run_that_loses_is_not_lost_while_its_loss_falls_fast(columns, rate, standing):
+def regress_on_first(columns, label, rate, steps):
     class Net(nn.Linear):
         def forward(self, x):
             return super().forward(x[:, :columns])
@@ -81,13 +55,28 @@ def test_a_run_that_loses_is_not_lost_while_its_loss_falls_fast(columns, rate, s
         torch.manual_seed(0)
         model, x, held_out = Net(columns, 1), rows(200), rows(100)
         optimizer = torch.optim.SGD(model.parameters(), rate)
-        for _ in range(50):
+        for _ in range(steps):
             optimizer.zero_grad()
-            F.mse_loss(model(x), x.sum(1, keepdim=True)).backward()
+            F.mse_loss(model(x), label(x)).backward()
             optimizer.step()
         with torch.no_grad():
-            F.mse_loss(model(held_out), held_out.sum(1, keepdim=True))
+            F.mse_loss(model(held_out), label(held_out))
 
-    _, run = experiment_on(train, seconds=0.01)
+    return experiment_on(train, seconds=0.01)
+
+
+@pytest.mark.parametrize("columns", [4, 2])
+def test_a_network_that_reads_half_of_its_columns_loses(columns):
+    weights = torch.tensor([[2.0], [2.0], [1.0], [1.0]])
+    result, run = regress_on_first(columns, lambda x: x @ weights, rate=0.1, steps=60)
+    loses = columns == 2
+    assert run.main_training.loses_to_reference == result.health.reference.model_is_worse == loses
+    assert result.unexplained.startswith("a linear model on the same rows scores") == loses
+    assert "linear model" in dict(summary(run, run.main_training))["reference"]
+
+
+@pytest.mark.parametrize(("columns", "rate", "standing"), [(4, 0.01, "fair"), (3, 0.1, "lost")])
+def test_a_run_that_loses_is_not_lost_while_its_loss_falls_fast(columns, rate, standing):
+    _, run = regress_on_first(columns, lambda x: x.sum(1, keepdim=True), rate, steps=50)
     assert run.main_training.loses_to_reference
     assert standing_of(run) == standing
